@@ -1,0 +1,1 @@
+"""FLOPs, bytes and rooflines of GPU operations, without a trace."""

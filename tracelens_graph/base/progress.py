@@ -1,0 +1,28 @@
+"""Progress bars and stage timings."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("tracelens_graph")
+
+
+@contextmanager
+def progress_bar(title: str, total: int, unit: str, shown: bool | None) -> Iterator[Callable[[int], object]]:
+    """Yields a function that advances the bar. With `shown=None` it shows on a terminal, and only for long work."""
+    if not (sys.stderr is not None and sys.stderr.isatty() if shown is None else shown):
+        yield lambda _: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=title, total=total, unit=unit, unit_scale=unit == "B", leave=False, delay=0 if shown else 0.5) as bar:
+        yield bar.update
+
+
+@contextmanager
+def stage(name: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    log.info("%s took %.3f s", name, time.perf_counter() - start)

@@ -1,0 +1,52 @@
+"""The `tracelens-graph` command, and the one place where an error becomes a line and an exit status."""
+
+import sys
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from tracelens_graph.base.errors import TraceError, describe_os_error
+from tracelens_graph.base.text import printable
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+_MODULES = {"report": "report", "compare": "compare", "record": "record", "targets": "targets", "demo": "demo"}
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"tracelens-graph: {printable(message)}", err=True)
+    sys.exit(status)
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        command: click.Command = getattr(import_module(f"tracelens_graph.cli.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TraceError as error:
+            _fail(str(error), BAD_INPUT)
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader of our output has gone
+        except OSError as error:
+            _fail(describe_os_error(error), BAD_INPUT)
+        except MemoryError:
+            _fail("out of memory", BAD_INPUT)
+        except KeyboardInterrupt:
+            _fail("interrupted", INTERRUPTED)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="tracelens-graph")
+def main() -> None:
+    """Ops, shapes and rooflines for the kernels of CUDA and HIP graph replays."""

@@ -1,0 +1,1 @@
+"""Captured graphs, their replays and the links between them."""

@@ -1,0 +1,1 @@
+"""The waterfall that gives each GPU event its op and shapes."""

@@ -1,0 +1,1 @@
+"""From a kernel's name to the line that defines it."""

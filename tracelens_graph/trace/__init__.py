@@ -1,0 +1,1 @@
+"""From a profile's bytes to columns: reading, repair, the perf tree, steps and the GPU."""

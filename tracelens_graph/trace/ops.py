@@ -1,0 +1,80 @@
+"""Ops as the profiler recorded them, and the place of one among its neighbours."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any
+
+Dims = tuple[int, ...]
+
+# The capitalised scalars are the 2021 spellings; tensors of those types are written in lower case.
+_NOT_TENSORS = frozenset(
+    {"", "Scalar", "ScalarList", "TensorList", "GenericList", "Int", "Double", "Bool", "None", "String", "Device"}
+    | {"Tuple", "Object", "Generator", "GenericDict", "Storage", "Stream", "SymInt", "ComplexDouble", "PyObject"}
+)
+
+
+@dataclass(frozen=True)
+class Arg:
+    """One positional input."""
+
+    type: str = ""  # as in the trace: "c10::BFloat16", "Scalar", "TensorList"
+    dims: Dims = ()
+    strides: Dims | None = None
+    text: str = ""  # its entry in `Concrete Inputs`
+    items: tuple[Dims, ...] = ()  # the tensors of a list, whose dtype is not recorded
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.type not in _NOT_TENSORS or bool(self.dims)
+
+    @property
+    def numel(self) -> int:
+        return prod(self.dims)
+
+    @property
+    def value(self) -> Any:
+        """The number, bool or list that was passed; None where the trace does not say."""
+        try:
+            return json.loads(self.text.replace("True", "true").replace("False", "false"))
+        except (ValueError, RecursionError):
+            return float(self.text) if self.text.rstrip(".").lstrip("-").isdecimal() else None
+
+
+@dataclass(frozen=True)
+class Op:
+    """A `cpu_op`'s name and inputs. Calls with equal inputs share one."""
+
+    name: str
+    args: tuple[Arg, ...] = ()
+    attributes: tuple[tuple[str, str], ...] = ()  # keyword inputs: Inductor's kernel_file, a collective's sizes
+
+    @cached_property
+    def has_tensors(self) -> bool:
+        return any(arg.is_tensor or arg.type == "TensorList" or arg.items for arg in self.args)
+
+    @cached_property
+    def input_dims(self) -> str:
+        """JSON text, as in the trace."""
+        return json.dumps([arg.items or arg.dims for arg in self.args])
+
+    @cached_property
+    def dtypes(self) -> str:
+        return json.dumps([arg.type for arg in self.args])
+
+    def attribute(self, key: str) -> str | None:
+        return dict(self.attributes).get(key)
+
+
+@dataclass(frozen=True, eq=False)
+class OpSite:
+    """An op with its surroundings. Calls that look alike share one object, so identity is equality."""
+
+    op: Op
+    ancestors: tuple[Op, ...] = ()  # the ops around it, innermost first
+    nested: tuple[Op, ...] = ()  # the ops inside it at any depth, in time order
+    family: tuple[Op, ...] = ()  # `nested` of the nearest ancestor with tensor inputs; it includes `op`
+    stack: tuple[str, ...] = ()  # Python frames, outermost first
+    module: str | None = None
+    call_site: str | None = None

@@ -1,0 +1,24 @@
+"""What the workload models return."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.trace.step_load import StepLoad
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user's options and the model's config add to a call's own shapes."""
+
+    context_length: float | None = None
+    sliding_window: int | None = None  # of this call's layer; 0 means known to have none
+
+
+@dataclass(frozen=True)
+class Part:
+    """Kernels of one call that share a row of the ops table, and the work that they do together."""
+
+    positions: tuple[int, ...]  # in `Call.kernels`; the main kernel comes first
+    category: str
+    estimate: Estimate | Callable[[StepLoad], Estimate]  # a function where the work depends on the step
