@@ -1,0 +1,79 @@
+"""A kernel's name, taken apart."""
+
+import re
+from typing import NamedTuple
+
+from tracelens_graph.base.text import printable, shorten
+from tracelens_graph.classify.mangling import MAX_NAME_LENGTH, demangle, outline, without_suffix
+
+SHORT_NAME_WIDTH = 80
+
+_ANONYMOUS = re.compile(r"(?:\(anonymous namespace\)|<unnamed>|\{anonymous\}|`anonymous namespace'|_GLOBAL__N_\w+)::")
+_RETURN_TYPE = re.compile(
+    r"(?:__global__ |static |typename )*(?:void (?:__cdecl )?|[\w:]*enable_if.*?>(?:::type)? (?=[A-Za-z_][\w:]*(?:[<(]|$)))?"
+)
+_PATH = re.compile(r"[^<(]*")
+_QUALIFIED = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*")
+
+# Functions that only start the functor in their template arguments.
+_LAUNCHER = re.compile(
+    r"_?(?:\w+_)?elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|kernelPointwiseApply\d"
+    r"|distribution_\w+|[Kk]ernel\d?|device_kernel|kentry\w*|\w+_entry|kernel_entry\w*|(?:for_each|transform|static)_kernel"
+    r"|_kernel_agent|(?:unary|binary)_kernel|trampoline_kernel"
+)
+# What stands between a launcher and its functor: types, adaptors and guards for an architecture.
+_NOT_A_FUNCTOR = re.compile(
+    r"void|bool|char|short|int|long|float|double|unsigned|signed|const|true|false|lambda|operator|auto|instance|T\d*"
+    r"|(?:c10|std|cute|thrust)::.*|.*(?:_t|[Ff]loat\d+\w*|[Hh]alf2?|Metadata|Array|TensorIterator\w*|OpaqueType|Empty)"
+    r"|.*(?:gpu_kernel\w*|gpu_index_kernel|(?:[AB]Un|Bin)aryFunctor|ReduceOp|enable_sm\w+|\wOp\w*Functor)"
+)
+# Where a name goes on with its configuration: Triton's constants, Tensile's solution, CuTe DSL's argument types.
+_CONFIGURATION = re.compile(r"(?<=[a-z0-9])_(?:[A-Z]{2,}(?:_[A-Z][A-Z0-9]*)+_(?:\d|True|False|None)|BLOCK_|object_at_)")
+
+
+class KernelName(NamedTuple):
+    scope: tuple[str, ...]
+    function: str
+    functor: str  # with its own scope; only generic launchers have one
+    arguments: str  # template and call arguments
+
+    @property
+    def stem(self) -> str:
+        """The function's name without the configuration that some compilers append."""
+        found = _CONFIGURATION.search(self.function)
+        return self.function[: found.start()] if found else self.function
+
+    @property
+    def short(self) -> str:
+        function = "::".join((*self.scope[-1:], self.function)) if self.function == "kernel" else self.function
+        if self.functor:
+            function += f"<{self.functor.rpartition('::')[2]}>"
+        elif " " in function:
+            function += f" {self.arguments}"  # "Memcpy HtoD (Pinned -> Device)" is prose, not a call
+        return shorten(printable(function.strip()), SHORT_NAME_WIDTH)
+
+
+def parse_name(name: str) -> KernelName:
+    text = without_suffix(name[: MAX_NAME_LENGTH + 1])
+    text = _ANONYMOUS.sub("", outline(demangle(text))[:MAX_NAME_LENGTH])
+    text = _RETURN_TYPE.sub("", text, count=1)
+    path = _PATH.findall(text)[0]
+    *scope, function = path.strip().split("::")
+    if not function:
+        return KernelName((), text, "", "")
+    arguments = text[len(path) :]
+    is_launcher = arguments.startswith("<") and _LAUNCHER.fullmatch(function)
+    return KernelName(tuple(scope), function, _functor(arguments) if is_launcher else "", arguments)
+
+
+def function_name(name: str) -> str:
+    """The function's bare identifier: no return type, namespaces or arguments."""
+    return parse_name(name).function
+
+
+def _functor(arguments: str) -> str:
+    for found in _QUALIFIED.finditer(arguments):
+        is_literal_suffix = arguments[found.start() - 1].isdigit()
+        if not is_literal_suffix and not _NOT_A_FUNCTOR.fullmatch(found[0]):
+            return found[0]
+    return ""
