@@ -1,0 +1,98 @@
+"""Softmax attention that keeps its scores on the chip."""
+
+from dataclasses import dataclass
+
+from perf_models.dtypes import DType, executing_precision, size_of
+from perf_models.model import Checked, Model
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttentionLengths(Checked):
+    """Sums over a batch's requests. Add two for a mixed batch."""
+
+    queries: float  # new tokens
+    keys: float  # tokens whose keys and values are read
+    pairs: float  # of a query and a key that it attends to
+
+    @classmethod
+    def uniform(
+        cls, *, batch: float, query_length: float, kv_length: float, causal: bool = False, window: int | None = None
+    ) -> "AttentionLengths":
+        """Requests of one size, whose queries are their last tokens. A window counts the query and is causal."""
+        keys, pairs = kv_length, query_length * kv_length
+        if causal or window:
+            reach = min(window or kv_length, kv_length)
+            attending = min(query_length, kv_length)
+            short = max(reach - (kv_length - attending) - 1, 0)  # queries with fewer than `reach` keys before them
+            pairs = attending * reach - short * (short + 1) / 2
+            keys = min(kv_length, max(reach + query_length - 1, 0))
+        return cls(queries=batch * query_length, keys=batch * keys, pairs=batch * pairs)
+
+    def __add__(self, other: "AttentionLengths") -> "AttentionLengths":
+        return AttentionLengths(
+            queries=self.queries + other.queries, keys=self.keys + other.keys, pairs=self.pairs + other.pairs
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attention(Model):
+    """softmax(Q K^T) V for prefill, decode or a mixed batch. MLA with its latents expanded is one too."""
+
+    lengths: AttentionLengths
+    heads: int
+    kv_heads: int
+    head_dim: int
+    q: DType | str
+    kv: DType | str
+    out: DType | str
+    v_head_dim: int | None = None  # where it is not `head_dim`
+    backward: bool = False  # recomputes the scores, and gives the gradients of Q, K and V
+    compute: DType | str | None = None
+
+    needs_peak = True
+
+    @property
+    def flops(self) -> float:
+        qk, v = self.head_dim, self.v_head_dim or self.head_dim
+        return 2 * self.heads * self.lengths.pairs * (3 * qk + 2 * v if self.backward else qk + v)
+
+    @property
+    def bytes(self) -> float:
+        qk, v = self.head_dim, self.v_head_dim or self.head_dim
+        per_query = self.heads * (size_of(qk, self.q) + size_of(v, self.out))
+        forward = self.lengths.queries * per_query + size_of(self.lengths.keys * self.kv_heads * (qk + v), self.kv)
+        return 2 * forward if self.backward else forward
+
+    @property
+    def precision(self) -> str:
+        return executing_precision(self.q, self.kv, self.compute)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mla(Model):
+    """Latent attention with absorbed weights: all heads read one row per token, which is both key and value."""
+
+    lengths: AttentionLengths
+    heads: int
+    latent_dim: int
+    rope_dim: int
+    q: DType | str
+    kv: DType | str
+    out: DType | str
+    compute: DType | str | None = None
+
+    needs_peak = True
+
+    @property
+    def flops(self) -> float:
+        return 2 * self.heads * self.lengths.pairs * (2 * self.latent_dim + self.rope_dim)
+
+    @property
+    def bytes(self) -> float:
+        row = self.latent_dim + self.rope_dim
+        per_query = self.heads * (size_of(row, self.q) + size_of(self.latent_dim, self.out))
+        return self.lengths.queries * per_query + size_of(self.lengths.keys * row, self.kv)
+
+    @property
+    def precision(self) -> str:
+        return executing_precision(self.q, self.kv, self.compute)

@@ -1,0 +1,76 @@
+"""What every model gives."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import ClassVar
+
+from perf_models.dtypes import DType
+
+Parameter = int | float | str | bool | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    """A dataclass whose dtypes may be given by name, and whose sizes are finite and not negative."""
+
+    def __post_init__(self) -> None:
+        dtypes, sizes = _checked_fields(type(self))
+        for name in dtypes:
+            value = getattr(self, name)
+            if value is not None and not isinstance(value, DType):
+                object.__setattr__(self, name, DType(value))
+        for name in sizes:
+            value = getattr(self, name)
+            if not 0 <= value < math.inf:
+                raise ValueError(f"{type(self).__name__}: {name} must be a finite number of at least 0, not {value}")
+
+    def parameters(self) -> dict[str, Parameter]:
+        """The fields as plain values, fit for the columns of a table."""
+        values: dict[str, Parameter] = {}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, Checked):
+                values.update(value.parameters())
+            elif isinstance(value, tuple):
+                values[field.name] = "x".join(map(str, value))
+            else:
+                values[field.name] = str(value) if isinstance(value, DType) else value
+        return values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(Checked, ABC):
+    """The least work that an operation takes: each operand crosses the memory bus once."""
+
+    has_roofline: ClassVar[bool] = True  # False where a link between devices is the limit
+    needs_peak: ClassVar[bool] = False  # True where bandwidth alone is no useful limit
+
+    @property
+    @abstractmethod
+    def flops(self) -> float:
+        """Arithmetic operations; a multiply-add is two."""
+
+    @property
+    @abstractmethod
+    def bytes(self) -> float:
+        """Bytes read and written; the expected number where it depends on the data."""
+
+    @property
+    def bytes_range(self) -> tuple[float, float] | None:
+        """The fewest and the most bytes, where they depend on the data."""
+        return None
+
+    @property
+    def precision(self) -> str:
+        """The arithmetic that executes, as a key of `Device.peak_tflops`."""
+        return "fp32"
+
+
+@cache
+def _checked_fields(cls: type[Checked]) -> tuple[list[str], list[str]]:
+    return (
+        [field.name for field in fields(cls) if field.type in (DType | str, DType | str | None)],
+        [field.name for field in fields(cls) if field.type in (int, float)],
+    )
