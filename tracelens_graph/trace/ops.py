@@ -75,6 +75,3 @@ class OpSite:
     ancestors: tuple[Op, ...] = ()  # the ops around it, innermost first
     nested: tuple[Op, ...] = ()  # the ops inside it at any depth, in time order
     family: tuple[Op, ...] = ()  # `nested` of the nearest ancestor with tensor inputs; it includes `op`
-    stack: tuple[str, ...] = ()  # Python frames, outermost first
-    module: str | None = None
-    call_site: str | None = None

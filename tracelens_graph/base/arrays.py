@@ -1,0 +1,116 @@
+"""The few NumPy idioms that let a stage work once per distinct thing."""
+
+from collections.abc import Hashable, Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.signedinteger[Any]]
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+Hashes = NDArray[np.uint64]
+
+NONE = -1  # an index that points at nothing
+_Key = TypeVar("_Key", bound=Hashable)
+_ODD = 0x9E3779B97F4A7C15  # odd, so it has an inverse modulo 2^64
+_WORD = 1 << 64
+
+
+class Pool(dict[_Key, int], Generic[_Key]):
+    """Numbers each distinct key in order of first use: `pool[key]` is its place in `pool.listed`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.listed: list[_Key] = []
+
+    def __missing__(self, key: _Key) -> int:
+        self[key] = number = len(self.listed)
+        self.listed.append(key)
+        return number
+
+
+def pick(values: NDArray[Any], index: Ints, default: Any = NONE) -> NDArray[Any]:
+    """`values[index]`, with the default where the index is NONE."""
+    return np.append(values, np.array(default, values.dtype))[index]
+
+
+def mix(*columns: NDArray[Any]) -> Hashes:
+    """A 64-bit hash of each row of integer columns (SplitMix64's finaliser)."""
+    state = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        state += column.astype(np.uint64)
+        state += np.uint64(_ODD)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            state ^= state >> np.uint64(shift)
+            state *= np.uint64(factor)
+        state ^= state >> np.uint64(31)
+    return state
+
+
+def distinct(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Numbers the distinct rows in order of first appearance. Returns each row's number and each number's first row."""
+    import pandas as pd  # its hash table beats NumPy's sort several times over
+
+    numbers, uniques = pd.factorize(columns[0] if len(columns) == 1 else mix(*columns))
+    first = np.full(len(uniques), len(numbers), np.int64)
+    np.minimum.at(first, numbers, np.arange(len(numbers)))
+    return numbers.astype(np.int32), first
+
+
+def range_hashes(values: NDArray[Any], begin: Ints, end: Ints) -> Hashes:
+    """A hash of each `values[begin:end]` that depends on the order but not on where the range lies."""
+    prefix = np.zeros(len(values) + 1, np.uint64)
+    np.cumsum(mix(values) * np.cumprod(np.full(len(values), _ODD, np.uint64)), out=prefix[1:])
+    unshift = np.cumprod(np.full(len(values) + 1, pow(_ODD, -1, _WORD), np.uint64))
+    return (prefix[end] - prefix[begin]) * unshift[begin]
+
+
+def path_hashes(values: NDArray[Any], parent: Ints) -> Hashes:
+    """A hash of the values on the way from each node of a forest to its root, by pointer doubling."""
+    hashes, above, factor = mix(values), parent.copy(), _ODD
+    active = np.flatnonzero(above != NONE)
+    while len(active):
+        hashes[active] += hashes[above[active]] * np.uint64(factor)
+        above[active] = above[above[active]]
+        active, factor = active[above[active] != NONE], factor * factor % _WORD
+    return hashes
+
+
+def run_starts(values: NDArray[Any]) -> Ints:
+    """Where each run of equal values begins."""
+    return np.flatnonzero(np.concatenate(([True], values[1:] != values[:-1]))[: len(values)])
+
+
+def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each key, rising, with the rows that have it, rising."""
+    order = np.argsort(keys, kind="stable")
+    starts = run_starts(keys[order])
+    return zip(keys[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
+
+
+def sort_order(major: NDArray[Any], *minor: NDArray[Any]) -> Ints:
+    """The rows in order of the columns, first to last. Faster than lexsort where the first column has few ties."""
+    order = np.argsort(major, kind="stable")
+    ordered = major[order]
+    equal = ordered[1:] == ordered[:-1]
+    if minor and equal.any():
+        tied = np.flatnonzero(np.append(equal, False) | np.append(False, equal))
+        rows = order[tied]
+        order[tied] = rows[np.lexsort([column[rows] for column in (*minor[::-1], major)])]
+    return order
+
+
+def sums(numbers: Ints, values: NDArray[Any], count: int) -> NDArray[Any]:
+    """The total of the values for each number below `count`. Exact for integers, unlike bincount."""
+    totals = np.zeros(count, np.result_type(values.dtype, np.int64))
+    np.add.at(totals, numbers, values.astype(totals.dtype, copy=False))
+    return totals
+
+
+def microseconds(nanoseconds: NDArray[Any]) -> Floats:
+    """The nearest floats, also for times since 1970, which have more digits than a float."""
+    if len(nanoseconds) and np.abs(nanoseconds).max() >= 1 << 53:
+        whole, rest = np.divmod(nanoseconds, 1000)
+        return np.asarray(whole + rest / 1000, np.float64)
+    return np.asarray(nanoseconds / 1000, np.float64)

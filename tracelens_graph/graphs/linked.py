@@ -1,0 +1,48 @@
+"""What linking hands to the later stages."""
+
+from dataclasses import dataclass
+
+from tracelens_graph.base.arrays import Ints
+from tracelens_graph.trace.ops import OpSite
+from tracelens_graph.trace.stacks import CallStack
+
+
+@dataclass(frozen=True)
+class NodeLink:
+    """The captured launch that a replayed node is."""
+
+    site: OpSite | None  # None for a launch that no op owns
+    stack: CallStack | None = None
+    call: int = 0  # shared by the nodes that one call of the op launched, and by no others of this graph
+    position: int = 0  # among that call's launches
+    call_size: int = 1  # how many launches that call made
+    after: int = 0  # how many of the site's nested ops began before the launch
+    exact: bool = True  # False: the node is not settled, but all its candidates have this op and these shapes
+
+
+@dataclass(frozen=True)
+class Node:
+    name: int  # into `Trace.names`
+    geometry: int  # into `Trace.geometries`
+    link: NodeLink | None = None
+
+
+@dataclass(frozen=True)
+class ReplayedGraph:
+    nodes: tuple[
+        Node, ...
+    ]  # all that its replays show, in capture order if linked, else in the order of a whole replay
+    capture: str | None = None  # the captured graph that it was matched to, as a user would find it
+    tokens: int | None = None  # the padded batch that the capture's annotation gives
+    lost_events: int = 0  # over all its replays
+
+
+@dataclass(frozen=True)
+class Replays:
+    """The graph launches that have GPU events, in order of time."""
+
+    graphs: list[ReplayedGraph]
+    graph: Ints  # per replay
+    launch: Ints  # per replay: its row in `trace.api`; NONE if it was launched before the recording began
+    of_event: Ints  # per GPU event: its replay; NONE outside graphs
+    node_of_event: Ints  # per GPU event: its place in the graph's `nodes`; NONE outside graphs or where unsettled

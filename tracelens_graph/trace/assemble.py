@@ -1,0 +1,135 @@
+"""Turns collected columns into a Trace whose numbering and order do not depend on the file's."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracelens_graph.base.arrays import Ints, distinct, sort_order
+from tracelens_graph.trace.collector import ANNOTATION, API, FRAME, GPU, GPU_CATEGORIES, IGNORED, OP, Collector, Key
+from tracelens_graph.trace.columns import ApiCalls, Geometry, GpuEvents, HostOps, Thread, Trace
+from tracelens_graph.trace.metadata import distributed, rank_in_name
+from tracelens_graph.trace.op_pool import OpPool
+from tracelens_graph.trace.spans import Spans, nesting_order
+
+_RANK_LABEL = re.compile(r"\[([^\]]*\d[^\]]*)\]")  # SGLang's merger writes a pid as "[TP00-DP01] 83"
+_LAST_NUMBER = re.compile(r"(\d{1,18})\D*$")
+
+
+def assemble(path: Path, metadata: dict[str, Any], collected: Collector) -> tuple[Trace, int]:
+    """Also returns how many GPU events had a negative duration."""
+    rank = distributed(metadata, "rank")
+    rank = rank_in_name(path) if rank is None else rank
+    builder = _Builder(collected, rank or 0)
+    gpu, negative = builder.gpu()
+    ops, op_pool = builder.ops()
+    trace = Trace(
+        path=path,
+        metadata=metadata,
+        rank=rank,
+        names=builder.names,
+        threads=builder.threads,
+        geometries=builder.geometries,
+        op_pool=op_pool,
+        frames=Spans(**builder.host(FRAME)),
+        annotations=Spans(**builder.host(ANNOTATION)),
+        ops=ops,
+        api=builder.api(),
+        gpu=gpu,
+    )
+    return trace, negative
+
+
+class _Builder:
+    def __init__(self, collected: Collector, rank: int) -> None:
+        self._collected = collected
+        blank = Key("", "", "", 0, 0)
+        listed = zip(collected.keys.listed, collected.keys.tables, strict=True)
+        keys = [blank if table == IGNORED else Key(*key) for key, table in listed]
+        self.names, numbers = _sorted_pool([key.name for key in keys] + collected.launched_kernels.listed)
+        self._name, self._launched_kernel = np.split(numbers, [len(keys)])
+        rows, self._thread = _sorted_pool([(str(key.pid), str(key.tid)) for key in keys])
+        ranks = _ranks_of_labels({_label(pid) for pid, _ in rows} - {""})
+        self.threads = [Thread(pid, tid, ranks.get(_label(pid), rank)) for pid, tid in rows]
+        self.geometries, self._geometry = _sorted_pool([Geometry(*pair) for pair in collected.geometries.listed])
+        self._gpu_kind = np.array([GPU_CATEGORIES.get(key.cat.lower(), 0) for key in keys], np.int8)
+
+    def host(self, table: int, *details: str) -> dict[str, NDArray[Any]]:
+        """The columns in nesting order. The first detail settles which of two equally long spans is the outer one."""
+        collected = self._collected.tables[table]
+        key, start, end = collected.pop("key"), collected.pop("start"), collected.pop("duration")
+        np.maximum(end, 0, out=end)
+        end += start
+        columns = {"name": self._name[key], "thread": self._thread[key], "start": start, "end": end}
+        columns |= {name: collected.pop(name) for name in details}
+        del key, start, end
+        tie_breaks = [columns[name] for name in (*details[:1], "name")]
+        order = nesting_order(columns["thread"], columns["start"], columns["end"], *tie_breaks)
+        return {name: columns.pop(name)[order] for name in list(columns)}
+
+    def ops(self) -> tuple[HostOps, OpPool]:
+        columns = self.host(OP, "serial", "args")
+        del columns["serial"]
+        args = columns.pop("args")
+        op, first = distinct(columns["name"], args)
+        texts = self._collected.op_args.listed
+        pairs = zip(columns["name"][first].tolist(), args[first].tolist(), strict=True)
+        return HostOps(**columns, op=op), OpPool([(self.names[name], texts[text]) for name, text in pairs])
+
+    def api(self) -> ApiCalls:
+        columns = self.host(API, "correlation", "kernel", "geometry", "bytes")
+        columns["kernel"] = self._launched_kernel[columns["kernel"]]
+        columns["geometry"] = self._geometry[columns["geometry"]]
+        return ApiCalls(**columns)
+
+    def gpu(self) -> tuple[GpuEvents, int]:
+        collected = self._collected.tables[GPU]
+        key = collected.pop("key")
+        thread = self._thread[key]
+        details = ("start", "duration", "correlation", "device", "stream", "bytes", "graph", "graph_node")
+        columns = {name: collected.pop(name) for name in details}
+        columns["name"], columns["kind"] = self._name[key], self._gpu_kind[key]
+        columns["geometry"] = self._geometry[collected.pop("geometry")]
+        columns["rank"] = np.array([known.rank for known in self.threads], np.int32)[thread]
+        for name, row_id in (("device", "pid"), ("stream", "tid")):  # a peer copy has no device of its own
+            absent = np.flatnonzero(columns[name] < 0)
+            of_row = np.array([_last_number(getattr(known, row_id)) for known in self.threads], np.int64)
+            columns[name][absent] = of_row[thread[absent]]
+        negative = int((columns["duration"] < 0).sum())
+        np.maximum(columns["duration"], 0, out=columns["duration"])
+        by = ("start", "rank", "device", "stream", "correlation", "graph_node", "duration", "name", "geometry")
+        order = sort_order(*(columns[name] for name in by))
+        return GpuEvents(**{name: _compact(columns.pop(name), order) for name in list(columns)}), negative
+
+
+def _compact(column: NDArray[Any], order: Ints) -> NDArray[Any]:
+    """The column in that order. One value throughout, as ranks and node ids often are, takes no memory."""
+    if len(column) and (column == column[0]).all():
+        return np.broadcast_to(column[0], len(column))
+    return column[order]
+
+
+def _sorted_pool(values: list[Any]) -> tuple[list[Any], Ints]:
+    pool = sorted(set(values))
+    place = {value: number for number, value in enumerate(pool)}
+    return pool, np.array([place[value] for value in values], np.int32)
+
+
+def _label(pid: str) -> str:
+    found = _RANK_LABEL.match(pid)
+    return found[1] if found else ""
+
+
+def _ranks_of_labels(labels: set[str]) -> dict[str, int]:
+    """A label's first number where those differ, else its place among the labels, counting the first number fastest."""
+    numbers = {label: [int(digits) for digits in re.findall(r"\d{1,9}", label)] for label in labels}
+    if len({found[0] for found in numbers.values()}) == len(labels):
+        return {label: found[0] for label, found in numbers.items()}
+    return {label: rank for rank, label in enumerate(sorted(labels, key=lambda label: (numbers[label][::-1], label)))}
+
+
+def _last_number(text: str) -> int:
+    found = _LAST_NUMBER.search(text)
+    return int(found[1]) if found else 0

@@ -1,0 +1,60 @@
+"""Which files a path means."""
+
+import re
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+from tracelens_graph.base.errors import TraceError, describe_os_error
+from tracelens_graph.trace.byte_source import ByteSource
+
+CAPTURE_FOLDERS = ("capture", "capture_traces", "graph_capture_profile")
+_SUFFIXES = (".json", ".gz", ".zip")
+_TRACE_SIGN = re.compile(rb'"traceEvents"\s*:|"deviceProperties"\s*:|\A\s*\[\s*\{[^\]]*?"(?:ph|cat|args)"\s*:')
+_NAMED_AS_TRACE = re.compile(r"\.trace\.json|\.json\.gz$", re.IGNORECASE)
+_SNIFF_BYTES = 1 << 20
+
+
+def traces_in(folder: Path) -> list[Path]:
+    """The folder's own traces, in natural order. Capture folders and other JSON are left out."""
+    try:
+        files = [path for path in folder.iterdir() if path.name.lower().endswith(_SUFFIXES) and path.is_file()]
+    except OSError as error:
+        raise TraceError(describe_os_error(error)) from None
+    return sorted((path for path in files if not path.name.startswith(".") and _may_be_trace(path)), key=natural_key)
+
+
+def expand(paths: Iterable[Path]) -> list[Path]:
+    """Each folder replaced by its traces."""
+    found = []
+    for path in paths:
+        inside = traces_in(path) if path.is_dir() else [path]
+        if not inside:
+            raise TraceError(f"{path}: this folder holds no trace (.json, .json.gz or .zip)")
+        found += inside
+    return found
+
+
+def single_trace(path: Path) -> Path:
+    first, *others = expand([path])
+    if others:
+        raise TraceError(f"{path}: this folder holds {len(others) + 1} traces; name one, or use analyze_many")
+    return first
+
+
+def natural_key(path: Path) -> list[tuple[int, str]]:
+    """Puts rank2 before rank10."""
+    return [(int(digits or 0), text) for digits, text in re.findall(r"(\d*)(\D*)", str(path))]
+
+
+def _may_be_trace(path: Path) -> bool:
+    """A broken file counts if it is named like a trace, so that its loss gets reported."""
+    head = b""
+    try:
+        with closing(ByteSource(path).blocks()) as blocks:
+            while len(head) < _SNIFF_BYTES and (block := next(blocks, None)) is not None:
+                head += block
+    except TraceError:
+        pass
+    is_other_json = head.lstrip().startswith((b"{", b"["))
+    return bool(_TRACE_SIGN.search(head[:_SNIFF_BYTES]) or (_NAMED_AS_TRACE.search(path.name) and not is_other_json))

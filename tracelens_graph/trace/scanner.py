@@ -1,0 +1,204 @@
+"""Cuts a trace's JSON into batches of events, without holding more than a few megabytes of it."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracelens_graph.base.errors import TraceError
+from tracelens_graph.trace.metadata import explain_foreign, is_top_level, parse_members
+from tracelens_graph.trace.records import MALFORMED, Event, RecordDecoder
+
+MAX_EVENT_BYTES = 64 << 20  # also for the keys before the events, and for those after them
+MAX_DEPTH = 256  # always read; the parsers give up at a depth that depends on the Python version
+CHUNK_BYTES = 1 << 18
+
+_EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
+_FILLER = re.compile(rb"[\s,]*")
+_CUT = re.compile(rb"\}\s*,\s*\{")
+_EVENT_START = rb'\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|id|bp|s)"\s*:'
+_EVENT_END = re.compile(rb"\}(?=\s*,?\s*%b|[\s,]*\]|[\s,]*\Z)" % _EVENT_START)
+_NEXT_EVENT = re.compile(rb'(?<![:\s])\s*(%b)|\}(?=[\s,]*\]\s*(?:,\s*"\w+"\s*:|\}?\s*\Z))' % _EVENT_START)
+_EXTENT = json.JSONDecoder(strict=False, parse_int=len, parse_float=len)  # only its end is of interest
+_SMALL_BYTES = 2048
+_REPAIR_BYTES = 1 << 20
+_REPAIR_TRIES = 4
+
+
+@dataclass(frozen=True)
+class Batch:
+    events: list[Event]
+    text: bytes  # a JSON array of the same events, or empty for a repaired one
+
+
+class Scanner:
+    """Once `batches` has ended, the attributes hold the other top-level keys and what went wrong."""
+
+    def __init__(self, blocks: Iterator[bytes], path: Path, chunk_bytes: int = CHUNK_BYTES) -> None:
+        self.metadata: dict[str, Any] = {}
+        self.truncated = False
+        self.metadata_repaired = False
+        self.skipped = 0  # stretches past repair
+        self.skipped_bytes = 0
+        self._blocks, self._path, self._chunk_bytes = blocks, path, chunk_bytes
+        self._buffer, self._at, self._exhausted = b"", 0, False
+        self._decode_chunk = msgspec.json.Decoder(list[Event], strict=False).decode
+        self._single = RecordDecoder(Event)
+
+    @property
+    def repaired(self) -> int:
+        return self._single.repaired
+
+    def batches(self) -> Iterator[Batch]:
+        bare = self._open_array()
+        yield from self._events()
+        if self._fill(1):
+            self._close_array(bare)
+        else:
+            self.truncated = True
+
+    def _fill(self, wanted: int) -> int:
+        """Makes that many bytes available from the current place, if the file has them. Returns how many there are."""
+        available = len(self._buffer) - self._at
+        if available < wanted and not self._exhausted:
+            parts: list[bytes | memoryview] = [memoryview(self._buffer)[self._at :]]
+            while available < wanted and (block := next(self._blocks, None)) is not None:
+                parts.append(block)
+                available += len(block)
+            self._buffer, self._at, self._exhausted = b"".join(parts), 0, available < wanted
+        return available
+
+    def _skip_filler(self) -> bytes:
+        """The next byte that means something; empty at the end of the file."""
+        while self._fill(1):
+            self._at = _FILLER.match(self._buffer, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._buffer):
+                break
+        return self._buffer[self._at : self._at + 1]
+
+    def _growing_views(self, what: str) -> Iterator[bytes]:
+        """Ever longer stretches from the current place, up to the end of the file or the limit."""
+        size = _SMALL_BYTES
+        while True:
+            available = self._fill(size + 1)
+            yield self._buffer[self._at : self._at + size]
+            if available <= size:
+                return
+            if size >= MAX_EVENT_BYTES:
+                raise TraceError(f"{self._path}: {what} is over the size limit of {MAX_EVENT_BYTES >> 20} MiB")
+            size = min(size * 4, MAX_EVENT_BYTES)
+
+    def _open_array(self) -> bool:
+        """Moves to the first event. Returns whether the file is an array of events and nothing else."""
+        first = self._skip_filler()
+        if first == b"[":
+            self._at += 1
+            if self._skip_filler() not in (b"{", b"]"):
+                raise TraceError(f"{self._path}: not a profiler trace: it is a list of something other than events")
+            return True
+        for head in self._growing_views("what stands before 'traceEvents'"):
+            if first != b"{":
+                break
+            for key in islice(_EVENTS_KEY.finditer(head), 100):
+                if is_top_level(head[: key.start()]):
+                    self._add_metadata(head[1 : key.start()])
+                    self._at += key.end()
+                    return False
+        raise TraceError(f"{self._path}: not a profiler trace: {explain_foreign(head)}")
+
+    def _close_array(self, bare: bool) -> None:
+        self._at += 1
+        *_, tail = self._growing_views("what follows the events")
+        tail = tail.strip(b" \t\r\n\0")
+        if _EVENTS_KEY.search(tail) and not parse_members(tail.removesuffix(b"}"))[1]:
+            raise TraceError(f"{self._path}: holds more than one trace; give each as a file of its own")
+        if bare:
+            self.skipped, self.skipped_bytes = self.skipped + bool(tail), self.skipped_bytes + len(tail)
+        else:
+            self.truncated = not tail.endswith(b"}")
+            self._add_metadata(tail.removesuffix(b"}"))
+
+    def _add_metadata(self, text: bytes) -> None:
+        members, valid = parse_members(text)
+        self.metadata.update(members)
+        self.metadata_repaired |= not valid and not self.truncated
+
+    def _events(self) -> Iterator[Batch]:
+        """A cut in the wrong place never decodes, so guess. The window closes in on a fault and reopens after it."""
+        window = self._chunk_bytes
+        while self._skip_filler() not in (b"]", b""):
+            if batch := self._chunk(window):
+                window = min(window * 2, self._chunk_bytes)
+            elif window > _SMALL_BYTES:
+                window //= 4
+            else:
+                batch = self._one_event()
+            if batch:
+                yield batch
+
+    def _chunk(self, window: int) -> Batch | None:
+        self._fill(window + _SMALL_BYTES)
+        cut = _CUT.search(self._buffer, self._at + window // 2, self._at + window + _SMALL_BYTES)
+        if not cut:
+            return None
+        text = b"".join((b"[", memoryview(self._buffer)[self._at : cut.start() + 1], b"]"))
+        try:
+            events = self._decode_chunk(text)
+        except MALFORMED:
+            return None
+        self._at = cut.end() - 1
+        return Batch(events, text)
+
+    def _one_event(self) -> Batch | None:
+        length = self._extent()
+        if length is None:
+            return self._repair()
+        text = self._buffer[self._at : self._at + length]
+        self._at += length
+        return Batch([self._single.one(text)], b"[%b]" % text)
+
+    def _extent(self) -> int | None:
+        """The length of the JSON object at the current place; None if there is none."""
+        for view in self._growing_views("an event"):
+            if not view.startswith(b"{"):
+                break
+            try:
+                return _EXTENT.raw_decode(view.decode("latin-1"))[1]  # one character a byte
+            except json.JSONDecodeError as error:
+                if error.pos < len(view) - 16 and not error.msg.startswith("Unterminated"):
+                    break  # more data would not help
+        return None
+
+    def _repair(self) -> Batch | None:
+        self._fill(_REPAIR_BYTES)
+        ends = _EVENT_END.finditer(self._buffer, self._at, self._at + _REPAIR_BYTES)
+        following = _NEXT_EVENT.search(self._buffer, self._at + 1, self._at + _REPAIR_BYTES)
+        for end in islice(ends, _REPAIR_TRIES if self._buffer.startswith(b"{", self._at) else 0):
+            if following and end.start() > following.end():
+                break  # a repair that swallowed the next event would give this one the other's times
+            try:
+                event = self._single.one(self._buffer[self._at : end.end()])
+            except ValueError:
+                continue
+            self._at = end.end()
+            return Batch([event], b"")
+        self._skip_damage()
+        return None
+
+    def _skip_damage(self) -> None:
+        length = 0
+        while not (found := _NEXT_EVENT.search(self._buffer, self._at + 1)):
+            passed = max(len(self._buffer) - self._at - _SMALL_BYTES, 0)
+            if self._exhausted:
+                self._at = len(self._buffer)  # a file cut inside an event: that is told as truncation
+                return
+            self._at, length = self._at + passed, length + passed
+            self._fill(_REPAIR_BYTES)
+        resume = found.start(1) if found[1] else found.end()
+        self.skipped, self.skipped_bytes = self.skipped + 1, self.skipped_bytes + length + resume - self._at
+        self._at = resume

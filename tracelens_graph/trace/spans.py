@@ -1,0 +1,80 @@
+"""Host events of one kind, indexed by thread and time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracelens_graph.base.arrays import NONE, Ints, groups, run_starts, sort_order
+
+_SLACK_NS = 1  # a tool that rewrites times as floats can move an end by this much
+
+
+def nesting_order(thread: Ints, start: Ints, end: Ints, *tie_breaks: NDArray[Any]) -> Ints:
+    """The rows by thread and start, an outer one before those inside it."""
+    order = sort_order(start, -end, *tie_breaks)
+    return order[np.argsort(thread[order], kind="stable")]
+
+
+@dataclass(frozen=True)
+class Spans:
+    """In nesting order. Times are nanoseconds; names and threads are numbers into the trace's lists."""
+
+    name: Ints
+    thread: Ints
+    start: Ints
+    end: Ints
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+    def take(self, rows: Ints) -> "Spans":
+        return Spans(self.name[rows], self.thread[rows], self.start[rows], self.end[rows])
+
+    @cached_property
+    def parent(self) -> Ints:
+        """The latest span to begin that holds all of this one. A child that outlasts its parent moves up a level."""
+        parent = np.arange(-1, len(self) - 1, dtype=np.int32)
+        parent[run_starts(self.thread)] = NONE
+        self._climb(parent, self.end, parent)
+        return parent
+
+    def innermost(self, inner: "Spans") -> Ints:
+        """For each of the other spans, the latest of these to begin that holds all of it on the same thread."""
+        found = self.begun_by(inner.thread, inner.start)
+        self._climb(found, inner.end, self.parent)
+        return found
+
+    def begun_by(self, thread: Ints, time: Ints) -> Ints:
+        """The last span of each thread that began at that time or before it."""
+        found = np.full(len(time), NONE, np.int32)
+        for rows, first, starts in self._by_thread(thread):
+            count = np.searchsorted(starts, time[rows], "right")
+            found[rows] = np.where(count > 0, first + count - 1, NONE)
+        return found
+
+    def holding(self, inner: "Spans") -> Ints:
+        """The spans in which one of the others begins."""
+        bounds = np.append(run_starts(self.thread), len(self)).tolist()
+        found = [np.empty(0, np.int64)]
+        for first, last in pairwise(bounds):
+            times = np.append(np.sort(inner.start[inner.thread == self.thread[first]]), np.iinfo(np.int64).max)
+            following = times[np.searchsorted(times, self.start[first:last])]
+            found.append(first + np.flatnonzero(following <= self.end[first:last]))
+        return np.concatenate(found)
+
+    def _by_thread(self, thread: Ints) -> Iterator[tuple[Ints, int, Ints]]:
+        for number, rows in groups(thread):
+            first, last = np.searchsorted(self.thread, np.array([number, number + 1], self.thread.dtype)).tolist()
+            yield rows, first, self.start[first:last]
+
+    def _climb(self, found: Ints, end: Ints, parent: Ints) -> None:
+        """Moves each candidate up until it lasts until `end`. When `found` is `parent`, the jumps double."""
+        active = np.flatnonzero(found != NONE)
+        while len(active := active[self.end[found[active]] + _SLACK_NS < end[active]]):
+            found[active] = parent[found[active]]
+            active = active[found[active] != NONE]
