@@ -1,8 +1,9 @@
 """The language of the built-in rules.
 
 A name is split into words at underscores, capitals and digits. The term `rms_norm` matches whole words in a row,
-however they are joined: `rmsnorm2d`, `RMSNormKernel`. A `*` at either end lets the word go on there. A term looks at
-the function's own name; with `in:` at its namespaces, and with `arg:` at its template and call arguments.
+however they are joined: `rmsnorm2d`, `RMSNormKernel`. A `*` at either end lets a single word go on there, and `^` ties
+a term to the start. A term looks at the function's own name, and a launcher's functor; with `in:` at their namespaces,
+and with `arg:` at the template and call arguments.
 """
 
 import re
@@ -11,21 +12,26 @@ from functools import lru_cache
 
 from tracelens_graph.classify.names import KernelName
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
-_IDENTIFIER = re.compile(r"[A-Za-z_]\w*(?:\)\d+)?")  # an enum keeps its value: (GemmType)1
+_WORD = re.compile(r"MoE|RoPE|LoRA|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
+_IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 
 
 class Rule:
-    """Matches a name that has a term of each group, and none of `unless`."""
+    """Matches a name that has a term of each group, none of `unless`, and the expression `arguments` in those."""
 
-    def __init__(self, category: str, *groups: str, unless: str = "", helper: bool = False) -> None:
+    def __init__(
+        self, category: str, *groups: str, unless: str = "", arguments: str = "", helper: bool = False
+    ) -> None:
         self.category = category
         self.groups = tuple(_terms(group) for group in groups)
         self.unless = _terms(unless)
+        self.arguments = arguments
         self.helper = helper
 
-    def matches(self, found: set[str]) -> bool:
-        return not any(map(found.isdisjoint, self.groups)) and found.isdisjoint(self.unless)
+    def matches(self, found: set[str], arguments: str) -> bool:
+        if any(map(found.isdisjoint, self.groups)) or not found.isdisjoint(self.unless):
+            return False
+        return not self.arguments or re.search(self.arguments, arguments) is not None
 
 
 class Matcher:
@@ -42,7 +48,7 @@ class Matcher:
         found |= self._scope.find((*name.scope, *functor_scope))
         found |= self._arguments.find({name.function[len(name.stem) :], *_IDENTIFIER.findall(name.arguments)})
         for rule_id, rule in self._rules.items():
-            if not found.isdisjoint(rule.groups[0]) and rule.matches(found):
+            if not found.isdisjoint(rule.groups[0]) and rule.matches(found, name.arguments):
                 return rule_id
         return None
 
@@ -63,7 +69,7 @@ class _Vocabulary:
         return set().union(*map(self._find_cached, identifiers))
 
     def _find_in(self, identifier: str) -> tuple[str, ...]:
-        spaced = f" {' '.join(_WORD.findall(identifier.replace('MoE', 'Moe').replace('RoPE', 'Rope')))} ".lower()
+        spaced = f" ^ {' '.join(_WORD.findall(identifier))} ".lower()
         found = [term for text, term in self._open.items() if text in spaced]
         runs: list[str] = []
         for word in spaced.split():

@@ -3,29 +3,28 @@
 import re
 from typing import NamedTuple
 
-from tracelens_graph.base.text import printable, shorten
+from tracelens_graph.base.text import printable
 from tracelens_graph.classify.mangling import MAX_NAME_LENGTH, demangle, outline, without_suffix
 
-SHORT_NAME_WIDTH = 80
+_SHORT_WIDTH = 80
+_SHORT_TAIL = 12  # generated kernels often differ only in a final counter
 
 _ANONYMOUS = re.compile(r"(?:\(anonymous namespace\)|<unnamed>|\{anonymous\}|`anonymous namespace'|_GLOBAL__N_\w+)::")
-_RETURN_TYPE = re.compile(
-    r"(?:__global__ |static |typename )*(?:void (?:__cdecl )?|[\w:]*enable_if.*?>(?:::type)? (?=[A-Za-z_][\w:]*(?:[<(]|$)))?"
-)
+_RETURN_TYPE = re.compile(r"^(?:void (?:__cdecl )?|[\w: ]*enable_if.*?>(?:::type)? (?=[A-Za-z_][\w:]*(?:[<(]|$)))")
 _PATH = re.compile(r"[^<(]*")
 _QUALIFIED = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*")
 
 # Functions that only start the functor in their template arguments.
 _LAUNCHER = re.compile(
-    r"_?(?:\w+_)?elementwise_kernel\w*|reduce_kernel|multi_tensor_apply_kernel|kernelPointwiseApply\d"
-    r"|distribution_\w+|[Kk]ernel\d?|device_kernel|kentry\w*|\w+_entry|kernel_entry\w*|(?:for_each|transform|static)_kernel"
-    r"|_kernel_agent|(?:unary|binary)_kernel|trampoline_kernel"
+    r"\w*elementwise_\w+|(?:reduce|multi_tensor_apply|device|for_each|transform|static|unary|trampoline|reduce_row|reduce_col)_kernel"
+    r"|kernelPointwiseApply\d|[Kk]ernel\d?|kentry\w*|\w+_entry|_kernel_agent|run_global"
 )
 # What stands between a launcher and its functor: types, adaptors and guards for an architecture.
 _NOT_A_FUNCTOR = re.compile(
-    r"void|bool|char|short|int|long|float|double|unsigned|signed|const|true|false|lambda|operator|auto|instance|T\d*"
-    r"|(?:c10|std|cute|thrust)::.*|.*(?:_t|[Ff]loat\d+\w*|[Hh]alf2?|Metadata|Array|TensorIterator\w*|OpaqueType|Empty)"
-    r"|.*(?:gpu_kernel\w*|gpu_index_kernel|(?:[AB]Un|Bin)aryFunctor|ReduceOp|enable_sm\w+|\wOp\w*Functor)"
+    r"^(?:void|bool|char|short|int|long|float|double|unsigned|signed|const|true|false|lambda|operator|auto|instance)$"
+    r"|^(?:c10|cute|thrust)::|^std::(?!plus|minus|multiplies|divides)|^T\d*$"
+    r"|(?:_t|[Ff]loat\d+|_e\dm\d[a-z_]*|[Hh]alf2?|Metadata|Array|OpaqueType|Empty|ReduceOp|(?:Un|Bin)aryFunctor)$"
+    r"|gpu_(?:index_)?kernel|TensorIterator|\benable_|(?:ary|wise)Op[A-Za-z]{0,20}Functor$"
 )
 # Where a name goes on with its configuration: Triton's constants, Tensile's solution, CuTe DSL's argument types.
 _CONFIGURATION = re.compile(r"(?<=[a-z0-9])_(?:[A-Z]{2,}(?:_[A-Z][A-Z0-9]*)+_(?:\d|True|False|None)|BLOCK_|object_at_)")
@@ -50,7 +49,10 @@ class KernelName(NamedTuple):
             function += f"<{self.functor.rpartition('::')[2]}>"
         elif " " in function:
             function += f" {self.arguments}"  # "Memcpy HtoD (Pinned -> Device)" is prose, not a call
-        return shorten(printable(function.strip()), SHORT_NAME_WIDTH)
+        text = printable(function.strip())
+        return (
+            text if len(text) <= _SHORT_WIDTH else f"{text[: _SHORT_WIDTH - _SHORT_TAIL - 3]}...{text[-_SHORT_TAIL:]}"
+        )
 
 
 def parse_name(name: str) -> KernelName:
@@ -74,6 +76,6 @@ def function_name(name: str) -> str:
 def _functor(arguments: str) -> str:
     for found in _QUALIFIED.finditer(arguments):
         is_literal_suffix = arguments[found.start() - 1].isdigit()
-        if not is_literal_suffix and not _NOT_A_FUNCTOR.fullmatch(found[0]):
+        if not is_literal_suffix and not _NOT_A_FUNCTOR.search(found[0]):
             return found[0]
     return ""

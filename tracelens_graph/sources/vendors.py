@@ -7,13 +7,13 @@ from tracelens_graph.classify import KernelName
 # Tried in order, on the name with its namespaces and arguments.
 _LIBRARIES = {
     "cuDNN": r"cudnn|^sm\d+_xmma_(?:fprop|dgrad|wgrad)|^(?:implicit_convolve|convolve_common|[dw]grad_\w*engine)",
-    "cuBLAS": r"cublas|^nvjet_|^sm\d+_xmma_|^(?:maxwell|volta|turing|ampere|hopper)_\w*gemm|\bcutlass(?:_\d\d|3x_sm\d+)_",
+    "cuBLAS": r"cublas|^nvjet_|^sm\d+_xmma_|^(?:maxwell|volta|turing|ampere)_\w*gemm|\bcutlass(?:_\d\d|3x_sm\d+)_",
     "hipBLASLt or rocBLAS": r"^(?:Custom_)?Cijk_|^rocblas_",
     "MIOpen": r"^MIOpen|^miopen|^igemm_(?:fwd|bwd|wrw)_|^naive_conv_|^SubTensorOp|^batched_transpose_\d|^Im\dd2Col",
     "NCCL or RCCL": r"^(?:nccl|rccl|msccl)\w*Kernel",
     "TensorRT-LLM": r"^fmhaSm\d+|^bmm_\w+_t\d+x\d+x\d+",
     "AITER's assembly kernels": r"^aiter::\w+$",
-    "the GPU's runtime": r"^(?:Memcpy|Memset)\b|^mem(?:cpy|set)\d+|^__amd_rocclr_|^(?:Copy(?:Device|Host)To|FillBuffer)",
+    "the GPU's runtime": r"^(?:Memcpy|Memset)\b|^mem(?:cpy|set)\d+|^__amd_rocclr_|^Copy(?:Device|Host)To|^FillBuffer",
 }
 
 
