@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tracelens_graph.base.errors import TraceError
     from tracelens_graph.classify import classify_kernel
+    from tracelens_graph.pipeline import analyze
+    from tracelens_graph.report import Report
 
-__all__ = ["TraceError", "classify_kernel"]
+__all__ = ["Report", "TraceError", "analyze", "classify_kernel"]
 
 # Imported on first use, so that `record` and `--help` do not wait for NumPy and pandas.
 _HOMES = {

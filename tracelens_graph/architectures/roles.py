@@ -1,0 +1,36 @@
+"""What a model's config says about the GPU events: the hand-over to the later stages."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracelens_graph.base.arrays import NONE, Ints
+from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.trace.step_load import StepLoad
+
+
+@dataclass(frozen=True, eq=False)
+class RoleOp:
+    """One op of a step at one batch size. Layers that look alike share one object."""
+
+    role: str  # "qkv_proj", "down_proj", ...
+    category: str
+    input_dims: str  # JSON text, laid out like a trace's
+    dtypes: str
+    estimate: Estimate | Callable[[StepLoad], Estimate]  # a function where the work depends on the step's lengths
+    kernels: int = 1  # how many GPU events one whole call has
+    tokens: int | None = None  # the padded batch
+    sliding_window: int | None = None  # of an attention layer; 0 means known to have none
+
+
+@dataclass(frozen=True)
+class Roles:
+    ops: list[RoleOp]
+    of_event: Ints  # into `ops`; NONE for an event with no role
+    call_of_event: Ints  # shared by the events of one call, and by no others
+
+    @classmethod
+    def none(cls, events: int) -> "Roles":
+        nothing = np.broadcast_to(np.int32(NONE), events)
+        return cls([], nothing, nothing)

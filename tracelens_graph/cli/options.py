@@ -1,0 +1,38 @@
+"""The options that `report` and `compare` share. Each has the name of `analyze`'s argument."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_OPTIONS = (
+    click.option(
+        "--capture", metavar="PATH", help="Profile of the graphs' capture: a file or folder. [default: search]"
+    ),
+    click.option("--no-capture", is_flag=True, help="Use no capture, even one in or beside the trace."),
+    click.option("--model-config", metavar="PATH", help="The model's config.json, for shapes without a capture."),
+    click.option("--device", metavar="NAME|FILE", help="A GPU of the device table, or a TOML or JSON file of peaks."),
+    click.option("--kernels", metavar="GLOBS", help="Show only these kernels: glob patterns with commas."),
+    click.option("--rules", metavar="FILE", help="Extra kernel rules, tried first."),
+    click.option("--sources", metavar="DIR", multiple=True, help="Search here for the kernels' source. Repeatable."),
+    click.option("--context-length", type=float, metavar="N", help="Mean KV length, where the trace gives none."),
+    click.option("--steps", metavar="RANGES", help="Only these steps, counted from 0: 3, 2-5, 10- or 1,4-6."),
+    click.option("--phase", metavar="NAMES", help="Only steps of these phases: prefill, decode, mixed, draft, verify."),
+)
+
+
+def analysis_options(command: _Command) -> _Command:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def analysis_arguments(options: dict[str, Any]) -> dict[str, Any]:
+    """The keyword arguments for `analyze`."""
+    arguments = dict(options)
+    if arguments.pop("no_capture"):
+        if arguments["capture"]:
+            raise click.UsageError("--capture and --no-capture exclude each other")
+        arguments["capture"] = False
+    return arguments

@@ -1,0 +1,126 @@
+"""The few lines and small tables that sum a report up, for every renderer. All cells are plain text."""
+
+from dataclasses import dataclass
+from math import isnan
+from typing import Any
+
+import pandas as pd
+
+from tracelens_graph.base.text import counted
+from tracelens_graph.tables.tables import Tables
+
+UNKNOWN = "-"
+
+
+@dataclass(frozen=True)
+class Grid:
+    header: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+
+
+def duration(microseconds: float) -> str:
+    if isnan(microseconds):
+        return UNKNOWN
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if abs(microseconds) >= size:
+            return f"{microseconds / size:,.2f} {unit}"
+    return f"{microseconds:.1f} us"
+
+
+def percent(value: float, digits: int = 0) -> str:
+    return UNKNOWN if isnan(value) else f"{value:.{digits}f}%"
+
+
+def headline(tables: Tables) -> str:
+    timeline, graphs = tables.timeline, tables.graphs
+    gpus = ", ".join(dict.fromkeys(timeline.gpu.fillna("unknown GPU")))
+    parts = [f"{len(timeline)} x {gpus}" if len(timeline) > 1 else gpus]
+    parts.append(counted(int(tables.ops.launches.sum()), "GPU event"))
+    if len(tables.steps):
+        parts.append(counted(len(tables.steps), "step"))
+    if len(graphs):
+        parts.append(f"{counted(int(graphs.replays.sum()), 'replay')} of {counted(len(graphs), 'graph')}")
+    return f"{tables.analysis.trace.path.name}: {', '.join(filter(None, parts))}"
+
+
+def overview(tables: Tables) -> list[str]:
+    """Where the time goes, how much of it is explained, and how fast the steps are."""
+    if tables.ops.empty:
+        return []
+    return [_time_line(tables), _coverage_line(tables), *map(_phase_line, _main_phases(tables.phases))]
+
+
+def _time_line(tables: Tables) -> str:
+    timeline, shown = tables.timeline, tables.ops.time_us.sum()
+    line = f"GPU time {duration(shown)}"
+    if tables.analysis.selection.by_kernel:
+        line += f" in the chosen kernels, of {duration(tables.analysis.total_ns / 1000)}"
+    span, stalls = timeline.span_us.sum(), timeline.one_off_stall_us.sum()
+    if not timeline.idle_reliable.all():
+        return f"{line}; idle time is unreliable"
+    if span > 0:
+        line += f"; idle {percent(100 * timeline.idle_us.sum() / span)} of {duration(span)}"
+    return f"{line}, with {duration(stalls)} in one-off stalls" if stalls else line
+
+
+def _coverage_line(tables: Tables) -> str:
+    ops, coverage = tables.ops, tables.coverage
+    total = ops.time_us.sum() or float("nan")
+    modelled = 100 * ops.time_us[ops.roofline_time_us.notna()].sum() / total
+    shares = zip(coverage.shape_provenance, 100 * coverage.time_us / total, strict=True)
+    sources = ", ".join(f"{name} {percent(share, 1)}" for name, share in shares if share >= 0.05)
+    return f"Roofline for {percent(modelled, 1)} of it; shapes: {sources}"
+
+
+def _main_phases(phases: pd.DataFrame) -> list[Any]:
+    return list(phases[phases.tokens_per_s.notna()].nlargest(2, "steps").itertuples()) if len(phases) else []
+
+
+def _phase_line(phase: Any) -> str:
+    line = f"{phase.phase.capitalize()}: {phase.tokens_per_s:,.0f} tokens/s"
+    if isnan(phase.roofline_tokens_per_s):
+        return line
+    low, high = (f"{rate:,.0f}" for rate in (phase.roofline_tokens_per_s_min, phase.roofline_tokens_per_s_max))
+    line += f", {phase.roofline_tokens_per_s:,.0f} at the roofline" + (f" ({low} to {high})" if low != high else "")
+    return f"{line}; MFU {percent(phase.mfu_percent, 1)}, bandwidth {percent(phase.bandwidth_percent)}"
+
+
+def category_grid(tables: Tables, most: int) -> Grid:
+    """A star marks a category with an op above its roofline."""
+    shown, rest = tables.categories.iloc[:most], tables.categories.iloc[most:]
+    rows: list[tuple[str, ...]] = [
+        (
+            row["category"],
+            duration(row["time_us"]),
+            percent(row["time_percent"], 1),
+            percent(100 * row["roofline_time_fraction"]) + "*" * row["above_roofline"],
+            percent(row["modelled_percent"]),
+            duration(row["recoverable_us"]),
+        )
+        for row in shown.to_dict("records")
+    ]
+    if len(rest):
+        rows.append(
+            (f"{len(rest)} more", duration(rest.time_us.sum()), percent(rest.time_percent.sum(), 1), "", "", "")
+        )
+    return Grid(("Category", "Time", "Share", "Of roofline", "Modelled", "Recoverable"), rows)
+
+
+def top_findings(tables: Tables, most: int) -> list[tuple[str, str]]:
+    """A title and the advice for each."""
+    found = []
+    for row in tables.priorities.head(most).to_dict("records"):
+        name = row["op"]
+        if name.endswith("(Synthetic Op)"):
+            name = tables.analysis.classifier.classify(row["kernel"]).short_name
+        if pd.notna(row["input_dims"]):
+            name += " " + row["input_dims"].replace(", []", "").replace(", ", ",")
+        gain = f"{duration(row['recoverable_us'])} ({percent(row['recoverable_percent'], 1)})"
+        found.append((name if isnan(row["recoverable_us"]) else f"{gain} {name}", row["advice"]))
+    return found
+
+
+def notes(tables: Tables) -> list[tuple[str, str]]:
+    """The first diagnostic of each code."""
+    first = tables.diagnostics.drop_duplicates("code")
+    return list(zip(first.code, first.message, strict=True))

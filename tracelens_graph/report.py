@@ -1,0 +1,80 @@
+"""The result of `analyze`."""
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from tracelens_graph.base.arrays import NONE
+from tracelens_graph.base.progress import stage
+from tracelens_graph.render import summary
+from tracelens_graph.render.formats import load_writers
+from tracelens_graph.tables.tables import Tables
+from tracelens_graph.trace.tree import PerfTree
+
+
+class _Table:
+    """Each report hands out a copy of its own, so that a caller's edits reach no other table or file."""
+
+    def __init__(self, doc: str) -> None:
+        self.__doc__ = doc
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, report: "Report", owner: type) -> pd.DataFrame:
+        if report is None:
+            return self  # looked up on the class, as help() does
+        table: pd.DataFrame = getattr(report._tables, self._name).copy()
+        report.__dict__[self._name] = table
+        return table
+
+
+class Report:
+    """The tables of one trace, as pandas DataFrames. Times are microseconds; an unknown number is NaN."""
+
+    priorities = _Table("What to fix, by the time that it could win.")
+    categories = _Table("A row per category.")
+    ops = _Table("A row per op, category, main kernel, shapes, dtypes, provenance and phase.")
+    kernels = _Table("A row per kernel name.")
+    events = _Table("A row per GPU kernel, memcpy or memset.")
+    coverage = _Table("A row per source of shapes.")
+    graphs = _Table("A row per distinct replayed graph.")
+    layers = _Table("The kernels of each graph's repeating layer, in order and averaged.")
+    steps = _Table("A row per inference or training step.")
+    phases = _Table("The steps of each phase, with percentiles and the speed of light.")
+    timeline = _Table("A row per rank and device.")
+    gaps = _Table("The largest idle gaps, with the host call under each.")
+    diagnostics = _Table("What you should know about this report.")
+
+    def __init__(self, tables: Tables) -> None:
+        self._tables = tables
+
+    @cached_property
+    def tree(self) -> PerfTree:
+        """The time-indexed tree of host and GPU events."""
+        return PerfTree(self._tables.analysis.trace, self._captured_stack)
+
+    def write(
+        self, folder: str | os.PathLike[str], *, formats: str | Iterable[str] = ("csv",), events: bool = False
+    ) -> list[Path]:
+        """Writes the report into the folder and returns the files. `events` adds the events table."""
+        writers = load_writers(formats)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        with stage("writing"):
+            return [path for write in writers for path in write(self._tables, Path(folder), events=events)]
+
+    def __repr__(self) -> str:
+        return f"<Report of {summary.headline(self._tables)!r}>"
+
+    def _captured_stack(self, event: int) -> list[str] | None:
+        replays = self._tables.analysis.replays
+        if replays.node_of_event[event] == NONE:
+            return None
+        link = replays.graphs[replays.graph[replays.of_event[event]]].nodes[replays.node_of_event[event]].link
+        if not link:
+            return None
+        ops = [*reversed(link.site.ancestors), link.site.op] if link.site else []
+        return [*(link.stack.frames if link.stack else ()), *(op.name for op in ops)]

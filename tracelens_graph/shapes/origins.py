@@ -1,0 +1,105 @@
+"""Where each GPU event came from: its own op, a captured one, or none."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tracelens_graph.base.arrays import NONE, Ints, Pool, distinct, pick
+from tracelens_graph.graphs.linked import NodeLink, Replays
+from tracelens_graph.trace.columns import Trace
+from tracelens_graph.trace.ops import OpSite
+from tracelens_graph.trace.owners import find_owners
+from tracelens_graph.trace.stacks import CallStack
+
+_UNLINKED = NodeLink(None)
+
+
+class Origin(NamedTuple):
+    site: OpSite | None = None
+    provenance: str = ""  # empty where the op, if there is one, has no shapes
+    after: int = 0
+    least_events: int = 1  # a call with fewer has lost some
+
+
+@dataclass(frozen=True)
+class Origins:
+    """Columns over the GPU events."""
+
+    origins: list[Origin]
+    stacks: list[CallStack]
+    origin: Ints
+    stack: Ints  # NONE where there are no Python frames
+    call: Ints  # shared by the events of one call of an op; NONE where there is no op
+    position: Ints  # rises with the order of a call's launches
+    node: Ints  # numbered through all graphs; NONE outside them
+
+
+def find_origins(trace: Trace, replays: Replays) -> Origins:
+    origins: Pool[Origin] = Pool()
+    stacks: Pool[CallStack] = Pool()
+    count = len(trace.gpu)
+    found = Origins(
+        origins.listed,
+        stacks.listed,
+        origin=np.full(count, origins[Origin()], np.int32),
+        stack=np.full(count, NONE, np.int32),
+        call=np.full(count, NONE, np.int64),
+        position=np.zeros(count, np.int32),
+        node=np.full(count, NONE, np.int32),
+    )
+    _add_eager(found, trace, np.flatnonzero((replays.of_event == NONE) & (trace.launch != NONE)), origins, stacks)
+    _add_replayed(found, replays, len(trace.ops), origins, stacks)
+    return found
+
+
+def _add_eager(found: Origins, trace: Trace, events: Ints, origins: Pool[Origin], stacks: Pool[CallStack]) -> None:
+    launches = trace.launch[events]
+    owners = find_owners(trace, np.concatenate([launches, _launches_without_kernels(trace)]))
+    op_row, site, after = owners.op_row[: len(events)], owners.site[: len(events)], owners.after[: len(events)]
+    is_cut = np.isin(op_row, owners.op_row[len(events) :]) & (op_row != NONE)
+    numbers, first = distinct(site, after, is_cut)
+    listed = []
+    for number, begun, cut in zip(site[first].tolist(), after[first].tolist(), is_cut[first].tolist(), strict=True):
+        own = owners.sites[number] if number != NONE else None
+        listed.append(origins[Origin(own, _provenance(own, "torch_trace"), begun, len(trace.gpu) + 1 if cut else 1)])
+    found.origin[events] = np.array(listed, np.int32)[numbers]
+    found.stack[events] = pick(np.array([stacks[s] for s in owners.stacks], np.int32), owners.stack[: len(events)])
+    found.call[events] = op_row
+    found.position[events] = launches
+
+
+def _launches_without_kernels(trace: Trace) -> Ints:
+    """An op with one of these did only part of its work in this trace."""
+    missing = np.isin(trace.api.name, trace.name_numbers("LaunchKernel", "LaunchCooperativeKernel"))
+    missing[trace.launch[trace.launch != NONE]] = False
+    return np.flatnonzero(missing & (trace.api.parent == NONE))  # a call inside another is the same launch
+
+
+def _add_replayed(
+    found: Origins, replays: Replays, first_call: int, origins: Pool[Origin], stacks: Pool[CallStack]
+) -> None:
+    events = np.flatnonzero(replays.node_of_event != NONE)
+    replay = replays.of_event[events]
+    first_node = np.cumsum([0, *(len(graph.nodes) for graph in replays.graphs)])
+    node = found.node[events] = first_node[replays.graph[replay]] + replays.node_of_event[events]
+
+    calls: Pool[tuple[int, int]] = Pool()
+    rows = []
+    for number, graph in enumerate(replays.graphs):
+        for link in (each.link or _UNLINKED for each in graph.nodes):
+            provenance = _provenance(link.site, "capture_link" if link.exact else "capture_backfill")
+            origin = Origin(link.site, provenance, link.after, link.call_size) if link.site else Origin()
+            call = calls[number, link.call] if link.site else NONE
+            rows.append((origins[origin], stacks[link.stack] if link.stack else NONE, link.position, call))
+    origin_of, stack_of, position_of, call_of = np.array(rows, np.int32).reshape(-1, 4).T
+    found.origin[events] = origin_of[node]
+    found.stack[events] = stack_of[node]
+    found.position[events] = position_of[node]
+    found.call[events] = np.where(
+        call_of[node] == NONE, NONE, first_call + replay.astype(np.int64) * len(calls) + call_of[node]
+    )
+
+
+def _provenance(site: OpSite | None, with_shapes: str) -> str:
+    return with_shapes if site and site.op.has_tensors else ""

@@ -1,0 +1,60 @@
+"""Everything that the stages found out about one trace. Each table is a function of this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from perf_models import Device
+from tracelens_graph.architectures.roles import Roles
+from tracelens_graph.base.arrays import Bools, Ints, pick
+from tracelens_graph.base.diagnostics import Diagnostics
+from tracelens_graph.classify import Classifier
+from tracelens_graph.graphs.linked import Replays
+from tracelens_graph.shapes.waterfall import Calls
+from tracelens_graph.sources import SourceIndex
+from tracelens_graph.tables.selection import Selection
+from tracelens_graph.trace.columns import Trace
+from tracelens_graph.trace.steps import Steps
+from tracelens_graph.trace.timing import Timing
+from tracelens_graph.workloads.ledger import Ledger
+
+
+@dataclass(frozen=True)
+class Analysis:
+    trace: Trace
+    timing: Timing
+    steps: Steps
+    devices: list[Device | None]  # one for each of `timing.gpus`
+    classifier: Classifier
+    replays: Replays
+    roles: Roles
+    calls: Calls
+    ledger: Ledger
+    selection: Selection
+    sources: SourceIndex
+    diagnostics: Diagnostics
+
+    @cached_property
+    def total_ns(self) -> int:
+        """What percentages refer to: the GPU time of the chosen steps, whichever kernels are shown."""
+        return int(self.trace.gpu.duration[self.selection.in_steps].sum())
+
+    @cached_property
+    def graph_of_event(self) -> Ints:
+        return pick(self.replays.graph, self.replays.of_event)
+
+    @cached_property
+    def steps_with_events(self) -> int:
+        """Among the chosen ones, over all ranks."""
+        return int(np.count_nonzero(np.bincount(self.steps.of_event[self.selection.in_steps] + 1)[1:]))
+
+    @property
+    def idle_is_reliable(self) -> bool:
+        """A lost event looks like idle time."""
+        return not self.diagnostics.has("lost_gpu_events", "lost_events", "truncated", "bad_timestamps")
+
+    def in_category(self, category: str) -> Bools:
+        """For each GPU event, whether that is its final category."""
+        chosen = [entry.label.category == category for entry in self.ledger.entries]
+        return np.array(chosen, bool)[self.ledger.of_event]

@@ -1,0 +1,47 @@
+"""The categories table, and the coverage table: two ways to sum up the ops."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tracelens_graph.shapes.waterfall import PROVENANCES
+from tracelens_graph.tables.columns import largest_first, ratio
+from tracelens_graph.tables.ops import OpRows
+
+
+def categories_table(rows: OpRows) -> pd.DataFrame:
+    return largest_first(_summed(rows, "category"), "time_us", "category").reset_index(drop=True)
+
+
+def coverage_table(rows: OpRows) -> pd.DataFrame:
+    table = _summed(rows, "shape_provenance")
+    table = table.iloc[np.argsort([PROVENANCES.index(name) for name in table.shape_provenance])]
+    columns = ["shape_provenance", "launches", "time_us", "time_percent", "modelled_percent"]
+    return table[columns].reset_index(drop=True)
+
+
+def _summed(rows: OpRows, by: str) -> pd.DataFrame:
+    ops = rows.table
+    with_roofline = ops.time_us.where(ops.roofline_time_us.notna(), 0)
+    grouped = ops.assign(modelled_us=rows.modelled_us, with_roofline=with_roofline).groupby(by)
+
+    def total(column: str) -> Any:
+        return grouped[column].sum(min_count=1).to_numpy()
+
+    time_us = total("time_us").round(3)  # whole nanoseconds
+    return pd.DataFrame(
+        {
+            by: grouped.size().index,
+            "launches": total("launches"),
+            "time_us": time_us,
+            "time_percent": total("time_percent"),
+            "flops": total("flops"),
+            "bytes": total("bytes"),
+            "roofline_time_us": total("roofline_time_us"),
+            "roofline_time_fraction": ratio(total("roofline_time_us"), total("modelled_us")),
+            "above_roofline": grouped["above_roofline"].any().to_numpy(),
+            "modelled_percent": ratio(100 * total("with_roofline"), time_us).round(9),
+            "recoverable_us": total("recoverable_us"),
+        }
+    )

@@ -1,0 +1,48 @@
+"""A table per category: its rows of the ops table, with their models' parameters as columns."""
+
+from collections import defaultdict
+from typing import Any
+
+import pandas as pd
+
+from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.tables.ops import OpRows
+
+
+def category_table_name(category: str) -> str:
+    return f"{category.lower()}_ops"
+
+
+def category_tables(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFrame]:
+    entries_of = rows.entries_by_row()
+    tables = {}
+    for category, ops in rows.table.groupby("category"):
+        found = [_parameters(analysis, rows, list(entries_of.get(row, ()))) for row in ops.index]
+        parameters = pd.DataFrame(found, index=ops.index, dtype=object).convert_dtypes()
+        if "message_bytes" in parameters:
+            parameters["algorithm_gb_per_s"] = ops.gb_per_s
+        if "bus_factor" in parameters:
+            parameters["bus_gb_per_s"] = ops.gb_per_s * parameters.bus_factor.astype("Float64")
+        parameters = parameters.rename(columns=lambda name: f"model_{name}" if name in ops else name)  # noqa: B023
+        before = ops.columns.get_indexer(pd.Index(["calls"]))[0]
+        table = pd.concat([ops.iloc[:, :before], parameters, ops.iloc[:, before:]], axis=1)
+        tables[category_table_name(str(category))] = table.reset_index(drop=True)
+    return tables
+
+
+def _parameters(analysis: Analysis, rows: OpRows, entries: list[int]) -> dict[str, Any]:
+    calls_with: defaultdict[str, defaultdict[Any, int]] = defaultdict(lambda: defaultdict(int))
+    for entry in entries:
+        if model := analysis.ledger.entries[entry].estimate.model:
+            for name, value in {"model": type(model).__name__, **model.parameters()}.items():
+                calls_with[name][value] += int(rows.calls[entry])
+    return {name: _typical(calls) for name, calls in calls_with.items()}
+
+
+def _typical(calls: dict[Any, int]) -> Any:
+    """Where calls differ, as attention's lengths do from step to step: the mean of numbers, a list of the rest."""
+    if len(calls) == 1:
+        return next(iter(calls))
+    if all(type(value) in (int, float) for value in calls):
+        return sum(value * count for value, count in calls.items()) / sum(calls.values())
+    return "; ".join(sorted(map(str, calls)))

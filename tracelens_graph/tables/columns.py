@@ -1,0 +1,57 @@
+"""Small helpers for building columns."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from tracelens_graph.base.arrays import NONE, Floats, Ints, distinct, sums
+
+_MAX_LISTED = 4
+
+
+def ratio(above: ArrayLike, below: ArrayLike) -> Floats:
+    """NaN where the divisor is 0."""
+    divisor = np.asarray(below, np.float64)
+    return np.asarray(np.asarray(above, np.float64) / np.where(divisor == 0, np.nan, divisor))
+
+
+def texts(values: Iterable[str | None]) -> NDArray[np.object_]:
+    return np.fromiter(values, object)
+
+
+def integers(values: NDArray[Any]) -> Any:
+    """A column of whole numbers in which NONE is missing."""
+    return pd.arrays.IntegerArray(values.astype(np.int64), values == NONE)
+
+
+def optional(values: Iterable[int | None]) -> Ints:
+    return np.array([NONE if value is None or value >= 2**63 else value for value in values], np.int64)
+
+
+def list_by_weight(
+    row: Ints, rows: int, weight: Ints, values: Sequence[Ints], describe: Callable[..., str | None]
+) -> NDArray[np.object_]:
+    """For each row, the distinct descriptions of its events' values, the heaviest first."""
+    pair, first = distinct(row, *values)
+    weights: list[defaultdict[str, int]] = [defaultdict(int) for _ in range(rows)]
+    columns = (row[first], sums(pair, weight, len(first)), *(column[first] for column in values))
+    for number, total, *own in zip(*(column.tolist() for column in columns), strict=True):
+        if text := describe(*own):
+            weights[number][text] += total
+    return texts(_join(found) for found in weights)
+
+
+def _join(weights: dict[str, int]) -> str | None:
+    ranked = sorted(weights, key=lambda text: (-weights[text], text))
+    more = [f"and {len(ranked) - _MAX_LISTED} more"] if len(ranked) > _MAX_LISTED else []
+    return "; ".join(ranked[:_MAX_LISTED] + more) or None
+
+
+def largest_first(table: pd.DataFrame, size: str, *tie_breaks: str) -> pd.DataFrame:
+    """In an order that does not depend on the order of the input."""
+    ascending = [False, *(True for _ in tie_breaks)]
+    return table.sort_values([size, *tie_breaks], ascending=ascending, kind="stable")

@@ -1,0 +1,86 @@
+"""The diagnostics table, and the messages that only the finished tables can give."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import pandas as pd
+
+from tracelens_graph.base.arrays import sums
+from tracelens_graph.base.diagnostics import Diagnostic
+from tracelens_graph.base.text import counted, shorten
+from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.tables.columns import texts
+from tracelens_graph.tables.gaps import STALL_NS
+from tracelens_graph.tables.ops import OpRows, assumptions_of
+
+_NUMBERS = re.compile(r"\d[\d.,]*")
+_LEAST_PERCENT = 1
+
+
+def diagnostics_table(analysis: Analysis, rows: OpRows, largest_gaps: pd.DataFrame) -> pd.DataFrame:
+    found = [
+        *analysis.diagnostics,
+        *_missing_rooflines(analysis, rows.table),
+        *_above_roofline(rows.table),
+        *_stalls(analysis, largest_gaps),
+        *_assumptions(analysis, rows),
+    ]
+    return pd.DataFrame({name: texts(each[at] for each in found) for at, name in enumerate(Diagnostic._fields)})
+
+
+def _share(percent: float) -> str:
+    return f"{percent:.1f}% of the GPU time" if percent >= 0.05 else "under 0.1% of the GPU time"
+
+
+def _missing_rooflines(analysis: Analysis, ops: pd.DataFrame) -> Iterator[Diagnostic]:
+    unexplained = ops[(ops.why_no_roofline != "") & (ops.category != "Communication")]
+    shares = unexplained.groupby("why_no_roofline").time_percent.sum().sort_values(ascending=False, kind="stable")
+    for reason, percent in shares.items():
+        if percent >= _LEAST_PERCENT or "context_length" in str(reason):
+            largest = unexplained.kernel[unexplained.why_no_roofline == reason].iloc[0]
+            name = shorten(analysis.classifier.classify(largest).short_name, 50)
+            yield Diagnostic("no_roofline", f"No roofline for {_share(percent)} (largest: {name}): {reason}.")
+
+
+def _above_roofline(ops: pd.DataFrame) -> Iterator[Diagnostic]:
+    above = ops[ops.above_roofline]
+    if len(above):
+        worst = above.iloc[0]
+        yield Diagnostic(
+            "above_roofline",
+            f"{counted(len(above), 'op')} with {_share(above.time_percent.sum())} ran faster than the roofline allows, "
+            f"so the modelled work is too high and no gain is promised. The largest is {shorten(worst.op, 60)}, at up "
+            f"to {worst.highest_node_fraction:.2f}: {worst.assumptions.rpartition('; ')[2]}.",
+        )
+
+
+def _stalls(analysis: Analysis, gaps: pd.DataFrame) -> Iterator[Diagnostic]:
+    if not analysis.idle_is_reliable:
+        return
+    for gap in gaps[~gaps.recurs & (gaps.idle_us >= STALL_NS / 1000)].to_dict("records"):
+        host = f", while the host was in {gap['host_call']}" if pd.notna(gap["host_call"]) else ""
+        yield Diagnostic(
+            "one_off_stall",
+            f"GPU {gap['device']} of rank {gap['rank']} idled once for {gap['idle_us'] / 1000:,.1f} ms before "
+            f"{shorten(gap['kernel_after'], 50)}{host}. It does not recur here, so it is no priority; profile more "
+            "steps to see whether it comes back.",
+        )
+
+
+def _assumptions(analysis: Analysis, rows: OpRows) -> Iterator[Diagnostic]:
+    """One message for the assumptions that differ only in their numbers."""
+    entries = analysis.ledger.entries
+    time_ns = sums(analysis.ledger.of_event, analysis.trace.gpu.duration * analysis.selection.shown, len(entries))
+    weights: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for entry, weight, row in zip(entries, time_ns.tolist(), rows.of_entry.tolist(), strict=True):
+        for text in assumptions_of(entry) if row >= 0 else ():
+            weights[text][entry.label.category] += weight
+    kinds: defaultdict[str, list[str]] = defaultdict(list)
+    for text in sorted(weights, key=lambda text: (-weights[text].total(), text)):
+        kinds[_NUMBERS.sub("", text)].append(text)
+    for first, *others in kinds.values():
+        by_category = sum((weights[text] for text in others), weights[first].copy()) or weights[first]
+        share = _share(100 * by_category.total() / max(analysis.total_ns, 1))
+        like = ", and the like" if others else ""
+        yield Diagnostic("assumed", f"{', '.join(sorted(by_category))} ({share}): {first}{like}.")

@@ -1,0 +1,71 @@
+"""Repeated runs of small kernels that one kernel could replace."""
+
+from itertools import groupby
+
+import numpy as np
+
+from tracelens_graph.base.arrays import Floats, Ints, distinct, pick, range_hashes, run_starts, sums
+from tracelens_graph.base.text import shorten
+from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.tables.findings.finding import Finding
+from tracelens_graph.tables.ops import OpRows
+from tracelens_graph.trace.columns import KERNEL
+
+_FUSIBLE = ("elementwise", "memory", "RMSNorm", "Norm", "RoPE", "KVCache", "GroupQuant", "reduce", "index", "MoE_aux")
+_LEAST_KERNELS = 2
+_LEAST_REPEATS = 3
+_MAX_FINDINGS = 20
+_MAX_NAMED = 8
+
+
+def fusible_runs(analysis: Analysis, rows: OpRows) -> tuple[list[Finding], Floats]:
+    """Also returns the exclusive time that the findings take from each row of the ops table."""
+    gpu, ledger = analysis.trace.gpu, analysis.ledger
+    events, starts = _runs(analysis, rows)
+    sizes = np.diff(starts, append=len(events))
+    sequence, examples = distinct(range_hashes(gpu.name[events], starts, starts + sizes))
+    run = np.repeat(np.arange(len(starts)), sizes)
+
+    time_us = sums(run, analysis.timing.exclusive[events], len(starts)) / 1000
+    work_us = sums(run, rows.work.attainable_us[ledger.of_event[events]] * ledger.is_main[events], len(starts))
+    saved_us = np.maximum(time_us - np.maximum(work_us, analysis.timing.shortest_kernel / 1000), 0)
+    repeats = np.bincount(sequence, minlength=len(examples))
+    saved, time = sums(sequence, saved_us, len(examples)), sums(sequence, time_us, len(examples))
+    worthwhile = np.flatnonzero((repeats >= _LEAST_REPEATS) & (sizes[examples] >= _LEAST_KERNELS) & (saved > 0))
+    chosen = worthwhile[np.argsort(-saved[worthwhile], kind="stable")][:_MAX_FINDINGS]
+
+    findings = []
+    for number in chosen.tolist():
+        begin, size = starts[examples[number]], sizes[examples[number]]
+        advice = (
+            f"These {size} latency-bound kernels run back to back {repeats[number]:,} times, "
+            f"{time[number] / repeats[number]:,.1f} us each time: fuse them into one (torch.compile, or a fused op)."
+        )
+        name = _sequence_name(analysis, events[begin : begin + size])
+        findings.append(Finding("fusion", name, advice, time[number], saved[number]))
+    taken = events[np.isin(sequence, chosen)[run]]
+    return findings, sums(
+        rows.of_entry[ledger.of_event[taken]], analysis.timing.exclusive[taken], len(rows.table)
+    ) / 1000
+
+
+def _runs(analysis: Analysis, rows: OpRows) -> tuple[Ints, Ints]:
+    """The small kernels stream by stream, and where among them each unbroken run begins."""
+    gpu, ops = analysis.trace.gpu, rows.table
+    small_op = ((ops.bound == "latency") & ops.category.isin(_FUSIBLE) & ~ops.above_roofline).to_numpy(bool)
+    small = pick(small_op, rows.of_entry, False)[analysis.ledger.of_event]
+    small &= analysis.selection.shown & (gpu.kind == KERNEL) & gpu.timed
+    stream = distinct(analysis.timing.gpu_of_event, gpu.stream)[0]
+    order = np.argsort(stream, kind="stable")
+    places = np.flatnonzero(small[order])
+    events = order[places]
+    together = (places - np.arange(len(places)), stream, analysis.replays.of_event, analysis.steps.of_event)
+    keys = (together[0], *(column[events] for column in together[1:]))
+    return events, np.unique(np.concatenate([run_starts(key) for key in keys]))
+
+
+def _sequence_name(analysis: Analysis, events: Ints) -> str:
+    kernels = (analysis.trace.names[name] for name in analysis.trace.gpu.name[events].tolist())
+    short = (shorten(analysis.classifier.classify(kernel).short_name, 60) for kernel in kernels)
+    names = [name if (count := len(list(same))) == 1 else f"{name} x{count}" for name, same in groupby(short)]
+    return " > ".join(names[:_MAX_NAMED]) + (f" > and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else "")

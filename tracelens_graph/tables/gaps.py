@@ -1,0 +1,131 @@
+"""The stretches in which a GPU did nothing: where they lie, whether they recur, and what the host was doing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tracelens_graph.base.arrays import NONE, Bools, Ints, groups, microseconds, pick
+from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.tables.columns import integers, texts
+from tracelens_graph.trace.spans import Spans
+from tracelens_graph.trace.stacks import stacks_around
+
+PLACES = ("inside_replays", "between_launches", "between_steps")
+INSIDE_REPLAYS, BETWEEN_LAUNCHES, BETWEEN_STEPS = range(3)
+STALL_NS = 1_000_000  # a smaller gap that does not recur is not worth a message
+_LIKE_SIZE = 4  # a gap recurs when two others of its place are at least a quarter as long
+_LISTED_PER_PLACE = 10
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """In order of GPU and time, within the chosen steps."""
+
+    gpu: Ints
+    start: Ints
+    length: Ints
+    before: Ints  # the GPU event that ended last
+    after: Ints
+    place: Ints
+    recurs: Bools
+
+    @property
+    def is_stall(self) -> Bools:
+        return np.asarray(~self.recurs & (self.length >= STALL_NS))
+
+
+def find_gaps(analysis: Analysis) -> Gaps:
+    """A gap belongs to the step of the event before it, as it does in the step's wall time."""
+    gpu, chosen = analysis.trace.gpu, analysis.selection.in_steps
+    timed = np.flatnonzero(gpu.timed)
+    found = [_neighbours(timed[rows], analysis) for _, rows in groups(analysis.timing.gpu_of_event[timed])]
+    before, after = np.concatenate([np.empty((2, 0), np.int32), *found], axis=1)
+    before, after = before[chosen[before]], after[chosen[before]]
+    start = gpu.start[before] + gpu.duration[before]
+    length = gpu.start[after] - start
+    replay, step = analysis.replays.of_event, analysis.steps.of_event
+    place = np.full(len(start), BETWEEN_LAUNCHES, np.int8)
+    place[step[before] != step[after]] = BETWEEN_STEPS
+    place[(replay[before] == replay[after]) & (replay[after] != NONE)] = INSIDE_REPLAYS
+    on_gpu = analysis.timing.gpu_of_event[after]
+    return Gaps(on_gpu, start, length, before, after, place, _recurring(on_gpu * len(PLACES) + place, length))
+
+
+def _neighbours(events: Ints, analysis: Analysis) -> Ints:
+    start = analysis.trace.gpu.start[events]
+    end = start + analysis.trace.gpu.duration[events]
+    covered = np.maximum.accumulate(end)
+    last_to_end = np.maximum.accumulate(np.where(end == covered, np.arange(len(events), dtype=np.int32), 0))
+    at = np.flatnonzero(start[1:] > covered[:-1])
+    return np.array([events[last_to_end[at]], events[at + 1]], np.int32)
+
+
+def _recurring(series: Ints, length: Ints) -> Bools:
+    recurs = np.zeros(len(length), bool)
+    for _, rows in groups(series):
+        if len(rows) > 1:  # of only two gaps, each needs just the other
+            at = max(len(rows) - 3, 0)
+            recurs[rows] = length[rows] <= _LIKE_SIZE * np.partition(length[rows], at)[at]
+    return recurs
+
+
+def gaps_table(analysis: Analysis, gaps: Gaps) -> pd.DataFrame:
+    """The largest gaps of each place."""
+    largest = [np.empty(0, np.int64)]
+    for _, rows in groups(gaps.place):
+        least = np.partition(gaps.length[rows], at := max(len(rows) - _LISTED_PER_PLACE, 0))[at]
+        largest.append(_by_length(gaps, rows[gaps.length[rows] >= least])[:_LISTED_PER_PLACE])
+    listed = _by_length(gaps, np.concatenate(largest))
+    trace, before, after = analysis.trace, gaps.before[listed], gaps.after[listed]
+
+    def short_names(events: Ints) -> object:
+        return texts(analysis.classifier.classify(trace.names[name]).short_name for name in trace.gpu.name[events])
+
+    return pd.DataFrame(
+        {
+            "rank": trace.gpu.rank[after].astype(np.int64),
+            "device": trace.gpu.device[after].astype(np.int64),
+            "step": integers(pick(analysis.steps.number, analysis.steps.of_event[before])),
+            "place": texts(PLACES[place] for place in gaps.place[listed]),
+            "start_us": microseconds(gaps.start[listed]),
+            "idle_us": gaps.length[listed] / 1000,
+            "recurs": gaps.recurs[listed],
+            "reliable": analysis.idle_is_reliable,
+            "host_call": texts(_host_calls(analysis, gaps, listed)),
+            "kernel_before": short_names(before),
+            "kernel_after": short_names(after),
+        }
+    )
+
+
+def _by_length(gaps: Gaps, rows: Ints) -> Ints:
+    return rows[np.argsort(-gaps.length[rows], kind="stable")]
+
+
+def _host_calls(analysis: Analysis, gaps: Gaps, listed: Ints) -> list[str | None]:
+    """The innermost call that holds the middle half of a gap, on the thread that launched the next event."""
+    trace = analysis.trace
+    launch = trace.launch[gaps.after[listed]]
+    start, quarter = gaps.start[listed], gaps.length[listed] // 4
+    middle = Spans(launch, pick(trace.api.thread, launch), start + quarter, start + 3 * quarter)
+    names: list[str | None] = [None] * len(listed)
+    shortest = np.full(len(listed), np.iinfo(np.int64).max)
+    holder = Spans(launch, middle.thread, middle.start.copy(), middle.end)
+    for spans in (trace.annotations, trace.frames, trace.ops, trace.api):
+        near = spans.take(spans.holding(middle))
+        for at, row in enumerate(near.innermost(middle).tolist()):
+            if row != NONE and near.end[row] - near.start[row] <= shortest[at]:
+                names[at], shortest[at] = trace.names[near.name[row]], near.end[row] - near.start[row]
+                holder.start[at] = near.start[row]
+    stack, stacks = stacks_around(trace, holder)
+    # The GPU was not waiting for the host where the next event's launch had already returned.
+    waited = pick(trace.api.end, launch, 0) > start
+    return [
+        _in_context(name, stacks[number].call_site if number != NONE else None) if name and late else None
+        for name, number, late in zip(names, stack.tolist(), waited.tolist(), strict=True)
+    ]
+
+
+def _in_context(name: str, call_site: str | None) -> str:
+    return f"{name} in {call_site}" if call_site and call_site != name else name

@@ -1,0 +1,197 @@
+"""The ops table: a row per op, category, main kernel, shapes, dtypes, provenance and phase."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, Pool, distinct, groups, run_starts, sums
+from tracelens_graph.shapes.geometry import describe_geometry
+from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.tables.columns import largest_first, list_by_weight, ratio, texts
+from tracelens_graph.tables.work import Work
+from tracelens_graph.workloads.ledger import Entry, Label
+
+# The trace's shortest kernel stands for the cost of a launch, unless the trace has no small kernel to show it.
+_LAUNCH_US = (1.0, 5.0)
+_PARTLY_SHOWN = "the kernel filter hides some of this op's kernels; rates and the fraction are those of the whole op"
+
+
+@dataclass(frozen=True)
+class OpRows:
+    """The table, and how the ledger maps onto it."""
+
+    table: pd.DataFrame
+    work: Work
+    of_entry: Ints  # the row of each ledger entry; NONE if none of its events is shown
+    calls: Ints  # of each ledger entry, in the chosen steps
+    modelled_us: Floats  # per row: the time that its roofline refers to
+    launch_us: float
+
+    def entries_by_row(self) -> dict[int, Ints]:
+        used = np.where(self.calls > 0, self.of_entry, NONE)
+        return {row: entries for row, entries in groups(used) if row != NONE}
+
+
+def op_rows(analysis: Analysis) -> OpRows:
+    ledger, entries = analysis.ledger, analysis.ledger.entries
+    # A call that could not be modelled gets a row apart, so that it does not dilute the others' fraction.
+    keys: Pool[tuple[Label, str, bool, bool]] = Pool()
+    row_of_entry = np.array(
+        [keys[e.label, e.phase, e.estimate.model is None, e.roofline is None] for e in entries], np.int32
+    )
+    work = Work.of(entries)
+    calls = np.bincount(ledger.of_event[ledger.is_main & analysis.selection.in_steps], minlength=len(entries))
+    launch_us = float(np.clip(analysis.timing.shortest_kernel / 1000, *_LAUNCH_US))
+    totals = _RowSums(analysis, row_of_entry, len(keys), calls)
+    table = pd.DataFrame(
+        {
+            **{name: texts(key[0][at] for key in keys.listed) for at, name in enumerate(Label._fields)},
+            "phase": texts(key[1] for key in keys.listed),
+            **_context(analysis, totals),
+            **_measures(analysis, totals, work, launch_us),
+        }
+    )
+    _add_notes(table, analysis, totals)
+    table = largest_first(table[table.launches > 0], "time_us", *Label._fields, "phase", "flops")
+    place = np.full(len(keys), NONE, np.int32)
+    place[table.index] = np.arange(len(table))
+    modelled_us = np.where(table.roofline_time_us.isna(), 0, totals.whole_us[table.index])
+    return OpRows(table.reset_index(drop=True), work, place[row_of_entry], calls, modelled_us, launch_us)
+
+
+class _RowSums:
+    """`whole` figures are over the chosen steps; `shown` ones also heed the kernel filter."""
+
+    def __init__(self, analysis: Analysis, row_of_entry: Ints, rows: int, calls: Ints) -> None:
+        self.rows, self.row_of_entry, self.entry_calls = rows, row_of_entry, calls
+        self.row_of_event = row_of_entry[analysis.ledger.of_event]
+        self.whole, self.shown = analysis.selection.in_steps, analysis.selection.shown
+        self.whole_us = self.of_events(analysis.trace.gpu.duration, self.whole) / 1000
+        self.calls = self.count(self.shown & analysis.ledger.is_main)
+
+    def of_events(self, values: Ints, chosen: Bools) -> Ints:
+        return sums(self.row_of_event, values * chosen, self.rows)
+
+    def count(self, chosen: Bools) -> Ints:
+        return np.bincount(self.row_of_event[chosen], minlength=self.rows)
+
+    def of_work(self, per_call: Floats) -> Floats:
+        """The work goes with the main kernel, so a row that shows only a helper has none."""
+        return np.where(self.calls > 0, sums(self.row_of_entry, per_call * self.entry_calls, self.rows), np.nan)
+
+
+def _context(analysis: Analysis, rows: _RowSums) -> dict[str, object]:
+    gpu, calls, trace = analysis.trace.gpu, analysis.calls, analysis.trace
+    events = np.flatnonzero(analysis.ledger.is_main & rows.whole)
+    common = (rows.row_of_event[events], rows.rows, gpu.duration[events])
+    stack, launch = calls.stack[events], (gpu.name[events], gpu.geometry[events])
+    return {
+        "module": list_by_weight(*common, [stack], lambda at: None if at == NONE else calls.stacks[at].module),
+        "call_site": list_by_weight(*common, [stack], lambda at: None if at == NONE else calls.stacks[at].call_site),
+        "geometry": list_by_weight(
+            *common, launch, lambda n, g: describe_geometry(trace.names[n], trace.geometries[g])
+        ),
+    }
+
+
+def _measures(analysis: Analysis, rows: _RowSums, work: Work, launch_us: float) -> dict[str, object]:
+    timing = analysis.timing
+    time_us = rows.of_events(analysis.trace.gpu.duration, rows.shown) / 1000
+    exclusive_us = rows.of_events(timing.exclusive, rows.shown) / 1000
+    flops, moved, roofline_us = rows.of_work(work.flops), rows.of_work(work.bytes), rows.of_work(work.roofline_us)
+    launches = rows.count(rows.whole)
+    fraction = ratio(roofline_us, rows.whole_us)
+    worst = np.where(np.isnan(fraction), np.nan, np.fmax(fraction, _highest_fraction(analysis, rows, work)))
+    floor_us = np.maximum(rows.of_work(work.attainable_us), launches * timing.shortest_kernel / 1000)
+    recoverable = np.clip(rows.of_events(timing.exclusive, rows.whole) / 1000 - floor_us, 0, exclusive_us)
+    compute_bound = rows.of_work(work.compute_us) > rows.of_work(work.memory_us)
+    bound = np.where(roofline_us < launches * launch_us, "latency", np.where(compute_bound, "compute", "memory"))
+    return {
+        "calls": rows.count(rows.whole & analysis.ledger.is_main),
+        "launches": rows.count(rows.shown),
+        "time_us": time_us,
+        "time_percent": ratio(time_us * 1e5, analysis.total_ns),
+        "exclusive_us": exclusive_us,
+        "flops": flops,
+        "bytes": moved,
+        "bytes_min": rows.of_work(work.fewest_bytes),
+        "bytes_max": rows.of_work(work.most_bytes),
+        "tflops": ratio(flops / 1e6, rows.whole_us),
+        "gb_per_s": ratio(moved / 1e3, rows.whole_us),
+        "roofline_time_us": roofline_us,
+        "roofline_time_fraction": fraction,
+        "highest_node_fraction": worst,
+        "above_roofline": worst > 1,
+        "bound": texts(
+            None if unknown else name for name, unknown in zip(bound.tolist(), np.isnan(roofline_us), strict=True)
+        ),
+        "recoverable_us": np.where(worst > 1, 0.0, recoverable),
+    }
+
+
+def _highest_fraction(analysis: Analysis, rows: _RowSums, work: Work) -> Floats:
+    """Per row, over its graph nodes: a layer above the roofline can hide in a sum with slower ones."""
+    ledger = analysis.ledger
+    cell, first = distinct(rows.row_of_event, _node_of_call(analysis)[analysis.calls.first_event])
+    time_us = sums(cell, analysis.trace.gpu.duration * rows.whole, len(first)) / 1000
+    roofline_us = sums(cell, np.where(ledger.is_main & rows.whole, work.roofline_us[ledger.of_event], 0), len(first))
+    highest = np.full(rows.rows, np.nan)
+    np.fmax.at(highest, rows.row_of_event[first], ratio(roofline_us, time_us))
+    return highest
+
+
+def _node_of_call(analysis: Analysis) -> Ints:
+    """At each call's first event. Outside graphs, the n-th call of a kind in each step counts as one node."""
+    calls, step = analysis.calls, analysis.steps.of_event
+    node = calls.node.astype(np.int64)
+    eager = np.flatnonzero((calls.node == NONE) & (calls.position == 0) & (step != NONE))
+    series = distinct(calls.kind[eager], step[eager])[0]
+    order = np.argsort(series, kind="stable")
+    starts = run_starts(series[order])
+    node[eager[order]] = -2 - (np.arange(len(order)) - np.repeat(starts, np.diff(starts, append=len(order))))
+    return node
+
+
+def _add_notes(table: pd.DataFrame, analysis: Analysis, rows: _RowSums) -> None:
+    assumed: list[dict[str, None]] = [{} for _ in range(rows.rows)]
+    missing: list[dict[str, None]] = [{} for _ in range(rows.rows)]
+    causes: list[dict[str, None]] = [{} for _ in range(rows.rows)]
+    above = table.above_roofline.tolist()
+    for entry, row, calls in zip(analysis.ledger.entries, rows.row_of_entry.tolist(), rows.entry_calls, strict=True):
+        if calls:
+            assumed[row].update(dict.fromkeys(assumptions_of(entry)))
+            missing[row][_why_no_roofline(entry)] = None
+            causes[row].update(dict.fromkeys(_causes_of_excess(entry) if above[row] else ()))
+    for row in np.flatnonzero(table.launches < rows.count(rows.whole)).tolist():
+        assumed[row][_PARTLY_SHOWN] = None
+    for row, found in enumerate(causes):
+        if found:
+            assumed[row][f"above the roofline, likely from {' or '.join(found)}"] = None
+    table["assumptions"] = texts("; ".join(found) for found in assumed)
+    table["why_no_roofline"] = texts("; ".join(filter(None, found)) for found in missing)
+
+
+def assumptions_of(entry: Entry) -> tuple[str, ...]:
+    return entry.estimate.assumptions + (entry.roofline.assumptions if entry.roofline else ())
+
+
+def _why_no_roofline(entry: Entry) -> str:
+    model = entry.estimate.model
+    if not model:
+        return entry.estimate.missing
+    if entry.roofline:
+        return ""
+    if not model.has_roofline:
+        return "a link between devices is its limit, not the GPU's memory"
+    if not entry.device:
+        return "the GPU is unknown: pass --device with a name or a file of peaks"
+    return f"{entry.device.name} has no known {model.precision} peak: pass --device with a file of peaks"
+
+
+def _causes_of_excess(entry: Entry) -> list[str]:
+    model, device, limit = entry.estimate.model, entry.device, entry.roofline
+    causes = [entry.estimate.above_cause] if entry.estimate.above_cause else []
+    if model and device and limit and limit.bound == "memory" and model.bytes <= (device.cache_mib or 0) * 2**21:
+        causes.append("operands that stay in the cache")  # up to twice its size, since a part is enough
+    return causes or ["a kernel that skips part of the modelled work, or peaks that are not this GPU's"]

@@ -1,0 +1,118 @@
+"""The steps table, and the phases table that sums it up."""
+
+import numpy as np
+import pandas as pd
+
+from tracelens_graph.base.arrays import NONE, Floats, Ints, pick, sums
+from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.tables.columns import integers, optional, ratio, texts
+from tracelens_graph.tables.gaps import Gaps
+from tracelens_graph.tables.work import Work
+
+_LEAST_MODELLED_PERCENT = 50  # below it, a speed of light would mostly repeat the measured speed
+_PERCENTILES = (50, 90, 99)
+
+
+def steps_table(analysis: Analysis, work: Work, gaps: Gaps) -> pd.DataFrame:
+    steps, gpu = analysis.steps, analysis.trace.gpu
+    slot = steps.of_event + 1  # events before the first step fall into slot 0, which is dropped
+
+    def per_step(values: Ints | Floats, slots: Ints = slot) -> Floats:
+        return np.asarray(sums(slots, values, len(steps) + 1)[1:], np.float64)
+
+    def of_calls(per_call: Floats) -> Floats:
+        return per_step(np.nan_to_num(per_call)[analysis.ledger.of_event] * analysis.ledger.is_main)
+
+    tokens = optional(load.tokens for load in steps.loads)[steps.load]
+    padded = padded_tokens(analysis)
+    gpu_us, wall_us = per_step(gpu.duration) / 1000, _wall_us(analysis)
+    stall_us = per_step(gaps.length * gaps.is_stall, slot[gaps.before]) / 1000
+    steady_us = np.where(wall_us > stall_us, wall_us - stall_us, wall_us)
+    unmodelled = np.isnan(work.roofline_us)[analysis.ledger.of_event]
+    modelled_percent = 100 - ratio(per_step(gpu.duration * unmodelled) / 10, gpu_us)
+    # A kernel with no roofline counts as it ran, so the speed of light never claims what nobody modelled.
+    rest_us = per_step(analysis.timing.exclusive * unmodelled) / 1000
+    rest_us[~(modelled_percent >= _LEAST_MODELLED_PERCENT)] = np.nan
+    known = np.where(np.isnan(rest_us), np.nan, 1)
+    per_second = np.where(tokens == NONE, np.nan, tokens * 1e6)
+    table = pd.DataFrame(
+        {
+            "step": steps.number.astype(np.int64),
+            "rank": steps.rank.astype(np.int64),
+            "phase": texts(load.phase for load in steps.loads)[steps.load],
+            "requests": integers(optional(load.requests for load in steps.loads)[steps.load]),
+            "tokens": integers(tokens),
+            "padded_tokens": integers(padded),
+            "padding_percent": np.where((padded >= tokens) & (tokens > 0), 100 - ratio(100.0 * tokens, padded), np.nan),
+            "wall_us": wall_us,
+            "host_us": (steps.end - steps.start) / 1000,
+            "gpu_us": gpu_us,
+            "idle_us": np.where(np.isnan(wall_us), np.nan, per_step(gaps.length, slot[gaps.before]) / 1000),
+            "one_off_stall_us": stall_us,
+            "modelled_percent": modelled_percent,
+            "tokens_per_s": ratio(per_second, steady_us),
+            "roofline_tokens_per_s": ratio(per_second, of_calls(work.roofline_us) + rest_us),
+            "roofline_tokens_per_s_min": ratio(per_second, of_calls(work.roofline_with(work.most_bytes)) + rest_us),
+            "roofline_tokens_per_s_max": ratio(per_second, of_calls(work.roofline_with(work.fewest_bytes)) + rest_us),
+            "mfu_percent": ratio(100 * of_calls(work.compute_us), steady_us * _gpus_per_rank(analysis)) * known,
+            "bandwidth_percent": ratio(100 * of_calls(work.memory_us), steady_us * _gpus_per_rank(analysis)) * known,
+            "annotation": texts(steps.annotation),
+        }
+    )
+    return table[analysis.selection.steps].reset_index(drop=True)
+
+
+def padded_tokens(analysis: Analysis) -> Ints:
+    """Per step, the batch that its graphs were captured with; NONE where nothing says."""
+    by_capture = pick(optional(graph.tokens for graph in analysis.replays.graphs), analysis.graph_of_event)
+    by_config = pick(optional(op.tokens for op in analysis.roles.ops), analysis.roles.of_event)
+    padded = np.full(len(analysis.steps) + 1, NONE, np.int64)
+    np.maximum.at(padded, analysis.steps.of_event + 1, np.where(by_capture == NONE, by_config, by_capture))
+    return padded[1:]
+
+
+def _gpus_per_rank(analysis: Analysis) -> Ints:
+    ranks = np.array([rank for rank, _ in analysis.timing.gpus], np.int64)
+    return np.searchsorted(ranks, analysis.steps.rank, "right") - np.searchsorted(ranks, analysis.steps.rank)
+
+
+def _wall_us(analysis: Analysis) -> Floats:
+    """From a step's first GPU event to the next step's first. A rank's last step ends with its own events."""
+    steps, gpu = analysis.steps, analysis.trace.gpu
+    slot = np.where(gpu.timed, steps.of_event + 1, 0)
+    first, last = (np.full(len(steps) + 1, limit) for limit in (np.iinfo(np.int64).max, np.iinfo(np.int64).min))
+    np.minimum.at(first, slot, gpu.start)
+    np.maximum.at(last, slot, gpu.start + gpu.duration)
+    active = np.flatnonzero(first[1:] <= last[1:])
+    start, end = first[1:][active], last[1:][active]
+    followed = (steps.rank[active[1:]] == steps.rank[active[:-1]]) & (start[1:] >= start[:-1])
+    end[:-1] = np.where(followed, start[1:], end[:-1])
+    wall_us = np.full(len(steps), np.nan)
+    wall_us[active] = (end - start) / 1000
+    return wall_us
+
+
+def phases_table(steps: pd.DataFrame) -> pd.DataFrame:
+    """A row per phase, over the steps that have GPU events."""
+    columns = ["phase", "steps", "mean_requests", "mean_tokens", "padding_percent"]
+    columns += [f"{time}_p{share}_us" for time in ("wall", "gpu") for share in _PERCENTILES]
+    rates = [name for name in steps.columns if "tokens_per_s" in name]
+    columns += [*rates, "mfu_percent", "bandwidth_percent"]
+    rows = []
+    for phase, own in steps[steps.wall_us.notna()].groupby("phase"):
+        tokens, padded = own.tokens.astype(float), own.padded_tokens.astype(float).where(own.padding_percent.notna())
+        rows.append(
+            (
+                *(phase, len(own), own.requests.astype(float).mean(), tokens.mean()),
+                _weighted(own.padding_percent, padded),
+                *(np.percentile(own[time], share) for time in ("wall_us", "gpu_us") for share in _PERCENTILES),
+                *(_weighted(own[rate], tokens / own[rate]) for rate in rates),
+                *(_weighted(own[use], own.wall_us - own.one_off_stall_us) for use in columns[-2:]),
+            )
+        )
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _weighted(values: "pd.Series[float]", weights: "pd.Series[float]") -> float:
+    known = values.notna() & weights.notna()
+    return float(ratio((values * weights)[known].sum(), weights[known].sum()))

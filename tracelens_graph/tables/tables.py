@@ -1,0 +1,97 @@
+"""All the tables of one analysis, each built when it is first needed."""
+
+from functools import cached_property
+
+import pandas as pd
+
+from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.tables.categories import categories_table, coverage_table
+from tracelens_graph.tables.category_ops import category_tables
+from tracelens_graph.tables.diagnostics import diagnostics_table
+from tracelens_graph.tables.events import events_table
+from tracelens_graph.tables.gaps import Gaps, find_gaps, gaps_table
+from tracelens_graph.tables.graphs import graphs_table
+from tracelens_graph.tables.kernels import kernels_table
+from tracelens_graph.tables.layers import layers_table
+from tracelens_graph.tables.ops import OpRows, op_rows
+from tracelens_graph.tables.priorities import priorities_table
+from tracelens_graph.tables.steps import phases_table, steps_table
+from tracelens_graph.tables.timeline import timeline_table
+
+# Without `events`, which is large and written only on request.
+TABLE_NAMES = (
+    *("priorities", "categories", "ops", "kernels", "coverage", "graphs", "layers"),
+    *("steps", "phases", "timeline", "gaps", "diagnostics"),
+)
+
+
+class Tables:
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis = analysis
+
+    def named(self, *, events: bool = False) -> dict[str, pd.DataFrame]:
+        return {name: getattr(self, name) for name in (*TABLE_NAMES, *["events"] * events)}
+
+    @cached_property
+    def op_rows(self) -> OpRows:
+        return op_rows(self.analysis)
+
+    @cached_property
+    def all_gaps(self) -> Gaps:
+        return find_gaps(self.analysis)
+
+    @cached_property
+    def events(self) -> pd.DataFrame:
+        return events_table(self.analysis, self.op_rows)
+
+    @property
+    def ops(self) -> pd.DataFrame:
+        return self.op_rows.table
+
+    @cached_property
+    def categories(self) -> pd.DataFrame:
+        return categories_table(self.op_rows)
+
+    @cached_property
+    def by_category(self) -> dict[str, pd.DataFrame]:
+        return category_tables(self.analysis, self.op_rows)
+
+    @cached_property
+    def coverage(self) -> pd.DataFrame:
+        return coverage_table(self.op_rows)
+
+    @cached_property
+    def kernels(self) -> pd.DataFrame:
+        return kernels_table(self.analysis)
+
+    @cached_property
+    def graphs(self) -> pd.DataFrame:
+        return graphs_table(self.analysis)
+
+    @cached_property
+    def layers(self) -> pd.DataFrame:
+        return layers_table(self.analysis, self.op_rows)
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        return steps_table(self.analysis, self.op_rows.work, self.all_gaps)
+
+    @cached_property
+    def phases(self) -> pd.DataFrame:
+        return phases_table(self.steps)
+
+    @cached_property
+    def timeline(self) -> pd.DataFrame:
+        return timeline_table(self.analysis, self.all_gaps)
+
+    @cached_property
+    def gaps(self) -> pd.DataFrame:
+        return gaps_table(self.analysis, self.all_gaps)
+
+    @cached_property
+    def priorities(self) -> pd.DataFrame:
+        return priorities_table(self.analysis, self.op_rows, self.all_gaps, self.gaps, self.timeline)
+
+    @cached_property
+    def diagnostics(self) -> pd.DataFrame:
+        return diagnostics_table(self.analysis, self.op_rows, self.gaps)

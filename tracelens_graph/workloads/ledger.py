@@ -1,0 +1,141 @@
+"""Applies the models to a whole trace: once per distinct call, step load and GPU."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from perf_models import Device, Roofline, roofline
+from tracelens_graph import workloads
+from tracelens_graph.architectures.roles import RoleOp
+from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, pick
+from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.shapes.calls import Call
+from tracelens_graph.shapes.waterfall import RECORDED, CallKind, Calls
+from tracelens_graph.trace.ops import OpSite
+from tracelens_graph.trace.step_load import StepLoad
+from tracelens_graph.trace.steps import Steps
+from tracelens_graph.workloads.part import Hints, Part
+
+_INCOMPLETE = Estimate(missing="some of the call's kernels are lost or unlinked, so its time is not the whole op's")
+_NO_OP = Estimate(missing="no op owns this launch: `tracelens-graph record` gives Python and Triton launchers one")
+_NO_LAUNCH = Estimate(missing="launched before the profile began: start the profiler on an idle GPU")
+_NO_LINK = Estimate(
+    missing="replayed with no known op: pass --capture or --model-config, or use `tracelens-graph record`"
+)
+
+
+class Label(NamedTuple):
+    """What names a row of the ops table, with the phase."""
+
+    op: str
+    category: str
+    kernel: str
+    input_dims: str | None
+    dtypes: str | None
+    shape_provenance: str
+    role: str | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The work of one call, or of the part of it that shares a row."""
+
+    label: Label
+    phase: str
+    site: OpSite | None
+    estimate: Estimate
+    device: Device | None
+    roofline: Roofline | None
+
+
+@dataclass(frozen=True)
+class Ledger:
+    entries: list[Entry]
+    of_event: Ints
+    is_main: Bools  # one event of each call stands for the entry's work
+
+
+def build_ledger(
+    calls: Calls, steps: Steps, devices: Sequence[Device | None], device_of_event: Ints, context_length: float | None
+) -> Ledger:
+    parts = [(kind, part) for kind in calls.kinds for part in _parts(kind, context_length)]
+    part_of_event, is_main = _spread(calls, [part for _, part in parts])
+
+    # Most work is the same in every step, so all the loads of a phase can stand for one another.
+    loads = [*steps.loads, StepLoad()]
+    phases: Pool[str] = Pool()
+    phase = np.array([phases[each.phase] for each in loads], np.int32)
+    load = pick(steps.load, steps.of_event[calls.first_event], len(steps.loads))
+    varies = np.array([callable(part.estimate) for _, part in parts], bool)
+    of_event, examples = distinct(part_of_event, np.where(varies[part_of_event], load, phase[load]), device_of_event)
+
+    labels = [_label(kind, part) for kind, part in parts]
+    entries = []
+    for number, own_load, gpu in zip(
+        *(c[examples].tolist() for c in (part_of_event, load, device_of_event)), strict=True
+    ):
+        (kind, part), device = parts[number], devices[gpu]
+        estimate = _evaluate(part.estimate, loads[own_load])
+        limit = roofline(estimate.model, device) if estimate.model and device else None
+        entries.append(Entry(labels[number], loads[own_load].phase, kind.site, estimate, device, limit))
+    return Ledger(entries, of_event, is_main)
+
+
+def _spread(calls: Calls, parts: list[Part]) -> tuple[Ints, Bools]:
+    """Each event's part, and whether it is that part's main kernel. The parts come kind by kind."""
+    begin = np.cumsum([0, *(len(kind.kernels) for kind in calls.kinds)])
+    part_at, main_at = np.full(begin[-1], NONE, np.int32), np.zeros(begin[-1], bool)
+    kind = filled = 0
+    for number, part in enumerate(parts):
+        kind += filled == begin[kind + 1]
+        part_at[begin[kind] + np.array(part.positions)] = number
+        main_at[begin[kind] + part.positions[0]] = True
+        filled += len(part.positions)
+    at = begin[calls.kind] + calls.position
+    return part_at[at], main_at[at]
+
+
+def _parts(kind: CallKind, context_length: float | None) -> Sequence[Part]:
+    role = kind.roles[0]
+    parts: Sequence[Part]
+    if role and kind.provenances[0] == "model_config":
+        positions = sorted(range(len(kind.kernels)), key=lambda at: _rank_as_main(kind, at, role))
+        parts = [Part(tuple(positions), role.category, role.estimate)]
+    elif kind.site:
+        window = next((each.sliding_window for each in kind.roles if each and each.sliding_window is not None), None)
+        planned = workloads.plan(Call(kind.site, kind.kernels), Hints(context_length, window))
+        parts = [_with_config(kind, part) for part in planned]
+    else:
+        reason = _NO_LAUNCH if kind.parent == "unlaunched" else _NO_LINK if "Graph" in kind.parent else _NO_OP
+        parts = [Part((0,), kind.kernels[0].category, reason)]
+    return parts if kind.complete else [replace(part, estimate=_INCOMPLETE) for part in parts]
+
+
+def _rank_as_main(kind: CallKind, position: int, role: RoleOp) -> tuple[bool, bool, bool]:
+    kernel = kind.kernels[position]
+    return kernel.category == "memory", kernel.helper, kernel.category != role.category
+
+
+def _with_config(kind: CallKind, part: Part) -> Part:
+    """Recorded shapes win. Where they give no model, the config's serves if it covers exactly these kernels."""
+    role = kind.roles[part.positions[0]]
+    if callable(part.estimate) or part.estimate.model or not role:
+        return part
+    if sum(kind.roles[position] is role for position in part.positions) != role.kernels:
+        return part
+    return replace(part, estimate=role.estimate)
+
+
+def _evaluate(estimate: Estimate | Callable[[StepLoad], Estimate], load: StepLoad) -> Estimate:
+    return estimate(load) if callable(estimate) else estimate
+
+
+def _label(kind: CallKind, part: Part) -> Label:
+    main = part.positions[0]
+    kernel, provenance, role = kind.kernels[main].name, kind.provenances[main], kind.roles[main]
+    name = kind.site.op.name if kind.site else role.role if role else f"{kind.parent}->{kernel} (Synthetic Op)"
+    shaped = kind.site.op if kind.site and provenance in RECORDED else role
+    dims, dtypes = (shaped.input_dims, shaped.dtypes) if shaped else (None, None)
+    return Label(name, part.category, kernel, dims, dtypes, provenance, role.role if role else None)
