@@ -11,7 +11,6 @@ _SHORT_TAIL = 12  # generated kernels often differ only in a final counter
 
 _ANONYMOUS = re.compile(r"(?:\(anonymous namespace\)|<unnamed>|\{anonymous\}|`anonymous namespace'|_GLOBAL__N_\w+)::")
 _RETURN_TYPE = re.compile(r"^(?:void (?:__cdecl )?|[\w: ]*enable_if.*?>(?:::type)? (?=[A-Za-z_][\w:]*(?:[<(]|$)))")
-_PATH = re.compile(r"[^<(]*")
 _QUALIFIED = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*")
 
 # Functions that only start the functor in their template arguments.
@@ -47,8 +46,8 @@ class KernelName(NamedTuple):
         function = "::".join((*self.scope[-1:], self.function)) if self.function == "kernel" else self.function
         if self.functor:
             function += f"<{self.functor.rpartition('::')[2]}>"
-        elif " " in function:
-            function += f" {self.arguments}"  # "Memcpy HtoD (Pinned -> Device)" is prose, not a call
+        elif self.arguments.startswith(" ("):
+            function += self.arguments  # "Memcpy HtoD (Pinned -> Device)" is prose, not a call
         text = printable(function.strip())
         return (
             text if len(text) <= _SHORT_WIDTH else f"{text[: _SHORT_WIDTH - _SHORT_TAIL - 3]}...{text[-_SHORT_TAIL:]}"
@@ -59,8 +58,8 @@ def parse_name(name: str) -> KernelName:
     text = without_suffix(name[: MAX_NAME_LENGTH + 1])
     text = _ANONYMOUS.sub("", outline(demangle(text))[:MAX_NAME_LENGTH])
     text = _RETURN_TYPE.sub("", text, count=1)
-    path = _PATH.findall(text)[0]
-    *scope, function = path.strip().split("::")
+    path = re.split(r"[<(]", text, maxsplit=1)[0].rstrip()
+    *scope, function = path.split("::")
     if not function:
         return KernelName((), text, "", "")
     arguments = text[len(path) :]

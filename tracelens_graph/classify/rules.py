@@ -127,7 +127,7 @@ RULES: dict[str, Rule] = {
     "sampling": Rule("sampling", words.SAMPLING, unless="up_sample grid_sampler"),
     "sampling-library": Rule("sampling", "in:sampling", unless="softmax"),
     "aten-generator": Rule("elementwise", "masked_fill elementwise_kernel_with_index"),
-    "index": Rule("index", words.INDEX, unless="sort scan topk pool index_and_segment reverse_indices"),
+    "index": Rule("index", words.INDEX, unless="sort scan topk pool"),
     "copy": Rule("memory", words.COPY, unless="softmax reduce sort in:mbtopk"),
     "pointwise-launcher": Rule("elementwise", "elementwise"),
     # Triton's attention tutorial named its kernels so, and its many descendants kept the names.

@@ -6,7 +6,7 @@ COLLECTIVE = """
     nccl* rccl* msccl* nvshmem* rocshmem* all_reduce all_gather reduce_scatter all_to_all all_2_all a2a send_recv
     *allreduce* *allgather* *alltoall* *reducescatter* cross_device quick_reduce one_shot two_shot lamport multimem
     mnnvl *userbuffers ar_ll custom_ar rsag p2p symm_mem ep_dispatch ep_combine intra_node inter_node in:nccl* in:rccl*
-    in:msccl* in:nvshmem* in:deep_ep in:internode in:intranode in:pplx in:mori in:quickreduce in:symmetric_memory
+    in:msccl* in:nvshmem* in:deep_ep in:ep in:internode in:intranode in:pplx in:mori in:quickreduce in:symmetric_memory
     in:c10d in:uccl in:hybrid_ep in:moe_comm dispatch_token combine_token"""
 
 LINEAR_ATTENTION = """
@@ -38,10 +38,10 @@ ROUTING = """
     sum_gate group_idx_and_topk group_limited_topk hash_topk deepseek_v3_topk dsv4_topk gate_topk topk_forward
     topk_backward topk_ids topk_id topk_idx topk_with_score noaux_tc routing router routed route routes fused_gate
     aux_loss eplb expand_input_rows shuffle_input_rows shuffle_rows expand_to_fused reduce_fused fused_mapping
-    group_indices group_offs compute_strides_tma finalize_matmul finalize_scatter reduce_grouped bitmatrix writeback_idx
-    compute_writeback expt ep_scatter ep_gather pre_reorder post_reorder src2dst seg_indptr masked_m m_indices
-    problem_sizes compute_arg_sorts row_id_map sort_chunks shuffle_mul_sum deepep gateup_input sort_tokens
-    ^permute_kernel unpermute mm_ids ragged_tensor_metadata padded_copy binned_copy indices_to_multihot"""
+    group_indices group_count aux_fi group_offs compute_strides_tma finalize_matmul finalize_scatter reduce_grouped
+    bitmatrix writeback_idx compute_writeback expt ep_scatter ep_gather pre_reorder post_reorder src2dst seg_indptr
+    masked_m m_indices problem_sizes compute_arg_sorts row_id_map sort_chunks shuffle_mul_sum deepep gateup_input
+    sort_tokens ^permute_kernel unpermute mm_ids ragged_tensor_metadata padded_copy binned_copy indices_to_multihot"""
 
 MLA = "mla *flashmla* hqk576 hqk320 sparse_attn_fwd"
 ATTENTION = """
@@ -97,7 +97,7 @@ OPTIMIZER = """
 
 EMBEDDING = """
     embedding embeddings embs embed tbe jagged compute_grad_weight sum_and_scatter partial_segment partial_segments
-    partials_per_segment segment_offsets lxu_cache lru_cache lfu_cache permute_1d permute_2d"""
+    partials_per_segment segment_offsets linearize lxu_cache lru_cache lfu_cache permute_1d permute_2d"""
 INDEX = """
     index indexing indices gather scatter take put masked_select nonzero get_rows set_rows one_hot bucketize
     searchsorted lookup repeat_interleave ^compute_cuda_kernel token_ids"""
@@ -106,7 +106,9 @@ COPY = """
     copy copies cpy memcpy memset cat concat* transpose* permute cast convert* clone pad padding unpad roll flip repeat
     repack reshape relayout rearrange fill zero zeros to_nhwc to_nchw tensor_transform sub_tensor_op set_tensor"""
 # These also describe how another job is done, so they count only when nothing else does.
-LAYOUT = "contiguous slice split pack unpack shuffle swizzle interleave cvt upcast to_bf16 to_bfloat16 clear set_value"
+LAYOUT = """
+    contiguous slice split pack unpack shuffle swizzle interleave cvt upcast to_bf16 to_bfloat16 to_float clear
+    set_value"""
 
 POINTWISE = """
     pointwise eltwise elem_wise unary binary ternary add addcmul sub mul div scale scal scaling axpy axpby bias residual
@@ -118,7 +120,7 @@ POINTWISE = """
 REDUCTION = """
     reduce* reduction soft_max *softmax* sparsemax logsumexp lse scan *cumsum* cumprod sort sorting argsort radix
     bitonic topk argmax argmin sum mean max min var welford histogram bincount unique pool pooling avgpool maxpool loss
-    criterion cross_entropy kl_div jsd nrm2 asum iamax median compute_mode index_and_segment reverse_indices"""
+    criterion cross_entropy kl_div jsd nrm2 asum iamax median compute_mode"""
 
 # Inductor names a kernel after the ops that it came from, those of its neighbours included.
 INDUCTOR_REDUCTION = "^triton_red ^triton_per ^triton_mix ^triton_spl"

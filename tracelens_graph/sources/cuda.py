@@ -15,15 +15,15 @@ _MAX_LOOK_BACK = 300
 # Libraries also spell it through a macro from another header: CUTLASS_GLOBAL, ROCPRIM_KERNEL.
 _MARKER = re.compile(
     r"_(?:_global__\b|_attribute__\(\(global\)\)"
-    r"|(?:GLOBAL|KERNEL|KERNEL_ATTRIBUTES)(?=\s+(?:static\s+|inline\s+)?(?:\w+\([^;{}]{0,200}\)\s*)?void\b))"
+    r"|(?:GLOBAL|KERNEL|KERNEL_ATTRIBUTES)(?=\s[^;{}=]{0,400}\bvoid\b))"
 )
 _PUNCTUATION = re.compile(r"[(){};]")
 _CALLEE = re.compile(r"(?<![\w:])((?:\w+::)*)(\w+)\s*(?:<[^()<>]*(?:<[^()<>]*>[^()<>]*)*>\s*)?\Z")
 _ATTRIBUTE = re.compile(r"__\w+__|__declspec|decltype|requires|noexcept|alignas|sizeof|void")
 _EMPTY_BODY = re.compile(r"\{\s*(?:(?:assert\(false[^;]*|UNREACHABLE_CODE|__trap\(\));?\s*)?\}")
 _STRUCTURE = re.compile(
-    rf"[{{}}{IF}{ELSE}{ENDIF}]|namespace(?<!\wnamespace)\b\s*(?:([\w:]+)\s*)?\{{|extern\s*({STRING})\s*\{{"
-    r"|(NAMESPACE_BEGIN|BEGIN_\w{0,40}NAMESPACE)"
+    rf"[{{}}{IF}{ELSE}{ENDIF}]|namespace(?<!\wnamespace)\b([\w:\s]{{0,200}})\{{|extern\s*({STRING})\s*\{{"
+    r"|(NAMESPACE_BEGIN|BEGIN_\w{0,40}NAMESPACE)|(NAMESPACE_END|END_\w{0,40}NAMESPACE)"
 )
 
 
@@ -43,13 +43,13 @@ def definitions(text: str, path: str) -> Iterator[Definition]:
     for position, blocks in _blocks_around(code, sorted(heads)):
         head = heads[position]
         statement = re.split("[;{}]", code[max(position - _MAX_LOOK_BACK, 0) : position])[-1]
-        names = "::".join((*blocks, head.qualifier)).split("::")
+        names = re.findall(r"(?:inline\s+)?(\w+)", "::".join((*blocks, head.qualifier)))
         yield Definition(
             head.name,
             path,
             code.count("\n", 0, position),
             hash(text),
-            scope=tuple("*" if _is_macro(name) else name for name in names if name not in ("", STRING)),
+            scope=tuple("*" if _is_macro(name) else name for name in names),
             c_linkage=STRING in blocks or STRING in statement,
             parameters=head.parameters,
             is_empty=head.is_empty,
@@ -103,8 +103,10 @@ def _blocks_around(code: str, positions: list[int]) -> Iterator[tuple[int, tuple
                 at_branch.append(blocks.copy())
             elif token[0] == ELSE:
                 blocks = at_branch[-1].copy() if at_branch else blocks
-            elif token[0] in (ENDIF, "}"):
-                del (at_branch if token[0] == ENDIF else blocks)[-1:]
+            elif token[0] == ENDIF:
+                del at_branch[-1:]
+            elif token[0] == "}" or token[4]:
+                del blocks[-1:]
             else:
                 blocks.append(token[1] or token[2] or token[3] or "")
         yield position, tuple(blocks)

@@ -105,8 +105,8 @@ def _choose(name: KernelName, found: list[Definition]) -> Location:
 
 
 def _in_scope(name: KernelName, definition: Definition) -> bool:
-    if not name.scope and not name.arguments:
-        return True  # a bare name shows no namespace
+    if not name.scope:
+        return not (name.arguments and definition.scope)  # a bare name may have lost its namespaces
     pattern = "".join(part if part == "*" else f"<{part}>" for part in definition.scope)
     return fnmatchcase("".join(f"<{part}>" for part in name.scope), pattern)
 
