@@ -85,6 +85,11 @@ def test_a_bare_name_prefers_c_linkage(index_of):
     assert [index.locate(name).source for name in ("rows", "rows(int)")] == ["src/a.cu:2", "src/a.cu:1"]
 
 
+def test_a_bare_name_says_that_it_could_not_check_the_namespace(index_of):
+    found = index_of({"a.cu": "namespace mine { __global__ void rows(float* x) {} }"}).locate("rows")
+    assert found == Location("src/a.cu:1", "matched by the bare name, which shows no namespace")
+
+
 def test_a_launcher_names_its_functor(index_of):
     index = index_of({"a.h": "namespace cutlass { template <class Op> __global__ void Kernel2(P p) {} }"})
     assert index.locate("void cutlass::Kernel2<my::Gemm>(P)") == Location(

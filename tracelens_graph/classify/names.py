@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from tracelens_graph.base.text import printable
+from tracelens_graph.base.text import printable, shorten
 from tracelens_graph.classify.mangling import MAX_NAME_LENGTH, demangle, outline, without_suffix
 
 _SHORT_WIDTH = 80
@@ -15,8 +15,8 @@ _QUALIFIED = re.compile(r"[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*")
 
 # Functions that only start the functor in their template arguments.
 _LAUNCHER = re.compile(
-    r"\w*elementwise_\w+|(?:reduce|multi_tensor_apply|device|for_each|transform|static|unary|trampoline|reduce_row|reduce_col)_kernel"
-    r"|kernelPointwiseApply\d|[Kk]ernel\d?|kentry\w*|\w+_entry|_kernel_agent|run_global"
+    r"\w*elementwise_\w+|(?:reduce|multi_tensor_apply|device|for_each|transform|static|unary|trampoline)_kernel"
+    r"|reduce_(?:row|col)_kernel|kernelPointwiseApply\d|[Kk]ernel\d?|kentry\w*|\w+_entry|_kernel_agent|run_global"
 )
 # What stands between a launcher and its functor: types, adaptors and guards for an architecture.
 _NOT_A_FUNCTOR = re.compile(
@@ -25,7 +25,7 @@ _NOT_A_FUNCTOR = re.compile(
     r"|(?:_t|[Ff]loat\d+|_e\dm\d[a-z_]*|[Hh]alf2?|Metadata|Array|OpaqueType|Empty|ReduceOp|(?:Un|Bin)aryFunctor)$"
     r"|gpu_(?:index_)?kernel|TensorIterator|\benable_|(?:ary|wise)Op[A-Za-z]{0,20}Functor$"
 )
-# Where a name goes on with its configuration: Triton's constants, Tensile's solution, CuTe DSL's argument types.
+# Where a name goes on with its configuration: Triton's constants, CuTe DSL's argument types.
 _CONFIGURATION = re.compile(r"(?<=[a-z0-9])_(?:[A-Z]{2,}(?:_[A-Z][A-Z0-9]*)+_(?:\d|True|False|None)|BLOCK_|object_at_)")
 
 
@@ -49,9 +49,7 @@ class KernelName(NamedTuple):
         elif self.arguments.startswith(" ("):
             function += self.arguments  # "Memcpy HtoD (Pinned -> Device)" is prose, not a call
         text = printable(function.strip())
-        return (
-            text if len(text) <= _SHORT_WIDTH else f"{text[: _SHORT_WIDTH - _SHORT_TAIL - 3]}...{text[-_SHORT_TAIL:]}"
-        )
+        return shorten(text[:-_SHORT_TAIL], _SHORT_WIDTH - _SHORT_TAIL) + text[-_SHORT_TAIL:]
 
 
 def parse_name(name: str) -> KernelName:

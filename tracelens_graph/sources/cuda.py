@@ -22,8 +22,9 @@ _CALLEE = re.compile(r"(?<![\w:])((?:\w+::)*)(\w+)\s*(?:<[^()<>]*(?:<[^()<>]*>[^
 _ATTRIBUTE = re.compile(r"__\w+__|__declspec|decltype|requires|noexcept|alignas|sizeof|void")
 _EMPTY_BODY = re.compile(r"\{\s*(?:(?:assert\(false[^;]*|UNREACHABLE_CODE|__trap\(\));?\s*)?\}")
 _STRUCTURE = re.compile(
-    rf"[{{}}{IF}{ELSE}{ENDIF}]|namespace(?<!\wnamespace)\b([\w:\s]{{0,200}})\{{|extern\s*({STRING})\s*\{{"
-    r"|(NAMESPACE_BEGIN|BEGIN_\w{0,40}NAMESPACE)|(NAMESPACE_END|END_\w{0,40}NAMESPACE)"
+    rf"[{{}}{IF}{ELSE}{ENDIF}]|namespace(?<!\wnamespace)\b(?P<name>[\w:\s]{{0,200}})\{{"
+    rf"|extern\s*(?P<linkage>{STRING})\s*\{{"
+    r"|(?P<begin>NAMESPACE_BEGIN|BEGIN_\w{0,40}NAMESPACE)|(?P<end>NAMESPACE_END|END_\w{0,40}NAMESPACE)"
 )
 
 
@@ -78,9 +79,8 @@ def _read_head(code: str, start: int) -> _Head | None:
             if depth == 0:
                 head, start = _after_parentheses(head, code, start, opened, mark.start()), mark.end()
         elif depth <= 0 or mark[0] == ";":
-            return (
-                head._replace(is_empty=bool(_EMPTY_BODY.match(code, mark.start()))) if head and mark[0] == "{" else None
-            )
+            is_empty = bool(_EMPTY_BODY.match(code, mark.start()))
+            return head._replace(is_empty=is_empty) if head and mark[0] == "{" else None
     return None
 
 
@@ -94,7 +94,7 @@ def _after_parentheses(head: _Head | None, code: str, start: int, opened: int, c
 
 
 def _blocks_around(code: str, positions: list[int]) -> Iterator[tuple[int, tuple[str, ...]]]:
-    """For each position, the open braces: a namespace's name, STRING for `extern "C"`, else ""."""
+    """For each position, the open braces: a namespace's name or macro, STRING for `extern "C"`, else ""."""
     blocks: list[str] = []
     at_branch: list[list[str]] = []
     for start, position in zip([0, *positions], positions, strict=False):
@@ -105,10 +105,10 @@ def _blocks_around(code: str, positions: list[int]) -> Iterator[tuple[int, tuple
                 blocks = at_branch[-1].copy() if at_branch else blocks
             elif token[0] == ENDIF:
                 del at_branch[-1:]
-            elif token[0] == "}" or token[4]:
+            elif token[0] == "}" or token["end"]:
                 del blocks[-1:]
             else:
-                blocks.append(token[1] or token[2] or token[3] or "")
+                blocks.append(token["name"] or token["linkage"] or token["begin"] or "")
         yield position, tuple(blocks)
 
 

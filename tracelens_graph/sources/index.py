@@ -98,6 +98,7 @@ def _choose(name: KernelName, found: list[Definition]) -> Location:
     chosen, *copies = candidates
     notes = {
         f"matched without the suffix, as {chosen.name}": chosen.name != name.function,
+        "matched by the bare name, which shows no namespace": chosen.scope and not name.scope,
         f"a generic launcher; the work is in {name.functor}": name.functor,
         f"copies of the file: {_listed(copies)}": copies,
     }

@@ -37,7 +37,7 @@ def preprocess(text: str) -> str:
         if any(disabled[-1:]):
             pieces[at + 1] = _newlines(pieces[at + 1])
     code = "".join(pieces)
-    for macro in macros:
+    for macro in dict.fromkeys(macros):
         code = _expand(code, *macro)
     return code
 
