@@ -1,0 +1,248 @@
+"""The graphs whose capture a trace recorded."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, groups, pick
+from tracelens_graph.graphs.api_calls import BEGIN_CAPTURE, END_CAPTURE, WAIT, has_gpu_events
+from tracelens_graph.graphs.labels import CAPTURE_LABEL, MARK, Label, annotations_over, label_in_name, parse_label
+from tracelens_graph.graphs.linked import NodeLink
+from tracelens_graph.trace.columns import KERNEL, MEMSET, Geometry, Trace
+from tracelens_graph.trace.ops import Op
+from tracelens_graph.trace.owners import find_owners
+from tracelens_graph.trace.spans import Spans
+
+_MAX_WARM_UP = 200_000  # launches; a trace that also holds a long eager run has no more to teach
+
+
+@dataclass(frozen=True)
+class Launch:
+    """All that is known about the GPU event of a captured launch."""
+
+    kind: int  # KERNEL, MEMCPY or MEMSET
+    api: str
+    op: Op | None
+    position: int  # among the launches of the op's call
+    call_size: int
+    kernel: str = ""  # ROCm names it
+    warm_up: frozenset[tuple[str, Geometry]] = frozenset()  # what the same launch ran outside the capture
+
+
+@dataclass(frozen=True)
+class Program:
+    """A captured graph without its place: the pieces of a model's repeated layers are equal programs."""
+
+    launches: tuple[Launch, ...]  # distinct
+    order: tuple[int, ...]  # per node: into `launches`
+    waits: frozenset[int]  # the nodes before which one stream waited for another
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.launches, self.order))
+
+    @cached_property
+    def counts(self) -> Counter[int]:
+        return Counter(self.order)
+
+    @cached_property
+    def ops(self) -> tuple[Op | None, ...]:
+        return tuple(self.launches[launch].op for launch in self.order)
+
+    @cached_property
+    def rows(self) -> int | None:
+        """The batch that the shapes suggest: the commonest leading dimension."""
+        leading = Counter(
+            dims[0]
+            for launch in self.launches
+            if launch.op
+            for dims in [arg.dims for arg in launch.op.args if len(arg.dims) > 1][:1]
+        )
+        return leading.most_common(1)[0][0] if leading else None
+
+
+@dataclass(frozen=True, eq=False)
+class CapturedGraph:
+    name: str  # as a user would find it
+    program: Program
+    links: tuple[NodeLink, ...]  # per node
+    rank: int | None
+    label: Label | None
+    mark: str | None
+    series: tuple[str, int] | None  # shared by the graphs under one annotation: the pieces of one forward pass
+
+
+class Windows(NamedTuple):
+    """The stretches of time in which a stream was being captured."""
+
+    spans: Spans
+    calls: list[Ints]  # per window: the API calls of its process, in order of time
+    inside: Bools  # per API call; also in a capture whose beginning or end was not recorded
+    cut: int  # how many of those there are
+
+
+def capture_windows(trace: Trace, roles: Ints) -> Windows:
+    api = trace.api
+    edges = np.flatnonzero((roles == BEGIN_CAPTURE) | (roles == END_CAPTURE))
+    pairs, cut = _pair_edges(api.thread[edges].tolist(), edges.tolist(), roles)
+    pairs.sort(key=lambda pair: int(api.start[pair[0]]))
+    begin, end = np.array(pairs, np.int64).reshape(-1, 2).T
+    spans = Spans(api.name[begin], api.thread[begin], api.start[begin], api.end[end])
+    inside, calls = np.zeros(len(api), bool), [np.empty(0, np.int64)] * len(pairs)
+    pids: Pool[str] = Pool()
+    process = np.array([pids[thread.pid] for thread in trace.threads], np.int32)
+    for number, windows in groups(process[spans.thread]):
+        rows = np.flatnonzero(process[api.thread] == number)
+        rows = rows[np.argsort(api.start[rows], kind="stable")]
+        start, stop = spans.start[windows], spans.end[windows]
+        # Where two threads capture at once, a launch can only be given to its own thread's graph.
+        shared = np.append(start[1:] < stop[:-1], False)
+        shared[1:] |= start[1:] < np.maximum.accumulate(stop)[:-1]
+        for window, (first, last), crowded in zip(
+            windows, np.searchsorted(api.start[rows], [start, stop]).T, shared, strict=True
+        ):
+            found = rows[first:last]
+            inside[found] = True
+            calls[window] = found[api.thread[found] == spans.thread[window]] if crowded else found
+    for row in cut:
+        side = api.start >= api.start[row] if roles[row] == BEGIN_CAPTURE else api.start <= api.start[row]
+        inside |= side & (process[api.thread] == process[api.thread[row]])
+    return Windows(spans, calls, inside, len(cut))
+
+
+def _pair_edges(threads: list[int], rows: list[int], roles: Ints) -> tuple[list[tuple[int, int]], list[int]]:
+    pairs, cut = [], []
+    begun: dict[int, int] = {}
+    for thread, row in zip(threads, rows, strict=True):
+        earlier = begun.pop(thread, None)
+        if roles[row] == BEGIN_CAPTURE:
+            begun[thread] = row
+            cut += [] if earlier is None else [earlier]
+        elif earlier is None:
+            cut.append(row)
+        else:
+            pairs.append((earlier, row))
+    return pairs, [*cut, *begun.values()]
+
+
+def captured_graphs(trace: Trace, roles: Ints, windows: Windows) -> list[CapturedGraph]:
+    """In order of time. A launch that ran while another thread was capturing is no node."""
+    if not windows.calls:
+        return []
+    ran = has_gpu_events(trace)
+    is_node = (roles <= MEMSET) & ~ran
+    nodes = [calls[is_node[calls]] for calls in windows.calls]
+    reader = _LaunchReader(trace, roles, nodes, _warm_up_rows(trace, roles, ran, nodes))
+    names = trace.annotations.name
+    marks = pick(names, annotations_over(trace, MARK, windows.spans)).tolist()
+    labelled = annotations_over(trace, CAPTURE_LABEL, windows.spans)
+    is_merged = len({thread.rank for thread in trace.threads}) > 1
+    graphs = []
+    for number, (calls, row, mark) in enumerate(zip(windows.calls, labelled.tolist(), marks, strict=True)):
+        if not len(nodes[number]):
+            continue
+        annotation = "" if row == NONE else trace.names[names[row]]
+        waits = np.cumsum(is_node[calls])[roles[calls] == WAIT]
+        program, links = reader.graph(number, frozenset(waits.tolist()))
+        place = f" #{number + 1}" * (len(nodes) > 1) + f" ({annotation})" * bool(annotation)
+        rank = trace.threads[windows.spans.thread[number]].rank if is_merged else trace.rank
+        label = parse_label(annotation) or label_in_name(trace.path)
+        series = (str(trace.path), row) if annotation else None
+        token = None if mark == NONE else trace.names[mark]
+        graphs.append(CapturedGraph(trace.path.name + place, program, links, rank, label, token, series))
+    return graphs
+
+
+def _warm_up_rows(trace: Trace, roles: Ints, ran: Bools, nodes: list[Ints]) -> Ints:
+    """The launches before the last capture, where they can say more than the captured ones do."""
+    api, captured = trace.api, np.concatenate(nodes)
+    if all(trace.names[name] for name in np.unique(api.kernel[captured[roles[captured] == KERNEL]]).tolist()):
+        return np.empty(0, np.int64)
+    rows = np.flatnonzero((roles <= MEMSET) & (api.start < api.start[captured].max()))
+    rows = rows[~np.isin(rows, captured)]
+    return rows[np.argsort(api.start[rows], kind="stable")][-_MAX_WARM_UP:] if ran[rows].any() else rows[:0]
+
+
+class _LaunchReader:
+    """Describes the launches of all graphs of a file and of its warm-up, with one search for their ops."""
+
+    def __init__(self, trace: Trace, roles: Ints, nodes: list[Ints], warm_up: Ints) -> None:
+        self._trace = trace
+        self._rows = np.concatenate([*nodes, warm_up])
+        self._kinds = roles[self._rows]
+        self._bounds = np.cumsum([0, *map(len, nodes), len(warm_up)]).tolist()
+        self._owners = find_owners(trace, self._rows)
+        ops: Pool[Op] = Pool()
+        self._op = pick(np.array([ops[site.op] for site in self._owners.sites], np.int32), self._owners.site)
+        self._ops = [*ops.listed, None]
+        self._programs: dict[Program, Program] = {}
+        self._warm_up = self._seen_in_warm_up(warm_up)
+
+    def graph(self, number: int, waits: frozenset[int]) -> tuple[Program, tuple[NodeLink, ...]]:
+        part, owners = slice(*self._bounds[number : number + 2]), self._owners
+        keys = self._keys(part)
+        kernels = self._trace.api.kernel[self._rows[part]].tolist()
+        pool: Pool[tuple[_Key, int]] = Pool()
+        order = tuple(pool[pair] for pair in zip(keys, kernels, strict=True))
+        program = Program(tuple(self._launch(*pair) for pair in pool.listed), order, waits)
+        calls: Pool[int] = Pool()
+        columns = (column[part].tolist() for column in (owners.site, owners.stack, owners.op_row, owners.after))
+        links = tuple(
+            NodeLink(
+                site=None if site == NONE else owners.sites[site],
+                stack=None if stack == NONE else owners.stacks[stack],
+                call=calls[-1 - node if row == NONE else row],
+                position=key.position,
+                call_size=key.call_size,
+                after=after,
+            )
+            for node, (key, site, stack, row, after) in enumerate(zip(keys, *columns, strict=True))
+        )
+        return self._programs.setdefault(program, program), links
+
+    def _launch(self, key: "_Key", kernel: int) -> Launch:
+        names = self._trace.names
+        launch = Launch(key.kind, names[key.api], self._ops[key.op], key.position, key.call_size, names[kernel])
+        return replace(launch, warm_up=frozenset(self._warm_up.get(key, ())))
+
+    def _keys(self, part: slice) -> list["_Key"]:
+        calls, ops = self._owners.op_row[part].tolist(), self._op[part].tolist()
+        apis = self._trace.api.name[self._rows[part]].tolist()
+        sizes, made = Counter(calls), Counter[int]()
+        keys = []
+        for kind, api, op, call in zip(self._kinds[part].tolist(), apis, ops, calls, strict=True):
+            keys.append(_Key(kind, api, op, 0, 1) if call == NONE else _Key(kind, api, op, made[call], sizes[call]))
+            made[call] += 1
+        return keys
+
+    def _seen_in_warm_up(self, rows: Ints) -> dict["_Key", set[tuple[str, Geometry]]]:
+        """Only for ops with shapes: without them, equal calls need not launch equal kernels."""
+        trace, seen = self._trace, defaultdict(set)
+        if len(rows):
+            event_of = np.full(len(trace.api) + 1, NONE, np.int64)
+            event_of[trace.launch] = np.arange(len(trace.gpu))
+            events = event_of[rows]
+            names, geometries = pick(trace.gpu.name, events).tolist(), pick(trace.gpu.geometry, events).tolist()
+            for key, name, geometry in set(zip(self._keys(slice(*self._bounds[-2:])), names, geometries, strict=True)):
+                if name != NONE and key.kind == KERNEL and (op := self._ops[key.op]) and op.has_tensors:
+                    seen[key].add((trace.names[name], trace.geometries[geometry]))
+        return seen
+
+
+class _Key(NamedTuple):
+    """What a captured launch shares with its warm-up."""
+
+    kind: int
+    api: int
+    op: int
+    position: int
+    call_size: int

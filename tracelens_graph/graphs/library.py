@@ -1,0 +1,115 @@
+"""Finds and reads the capture files of a trace, and says which of their graphs each rank may use."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from tracelens_graph.base.arrays import Ints
+from tracelens_graph.base.diagnostics import Diagnostics
+from tracelens_graph.base.errors import TraceError
+from tracelens_graph.base.progress import progress_bar
+from tracelens_graph.base.text import counted
+from tracelens_graph.graphs.api_calls import roles_of
+from tracelens_graph.graphs.captured import CapturedGraph, Windows, capture_windows, captured_graphs
+from tracelens_graph.trace.columns import Trace
+from tracelens_graph.trace.discovery import CAPTURE_FOLDERS, traces_in
+from tracelens_graph.trace.metadata import rank_in_name
+from tracelens_graph.trace.reader import read_trace
+
+
+@dataclass
+class Library:
+    graphs: list[CapturedGraph] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)  # all that were found, read or not
+    named: bool = False  # the user chose the very file
+
+    def of_rank(self, rank: int | None, diagnostics: Diagnostics) -> list[CapturedGraph]:
+        """Ranks can hold different layers, shards or experts, so another rank's graphs are used only on request."""
+        own = [graph for graph in self.graphs if graph.rank in (rank, None)]
+        others = sorted({graph.rank for graph in self.graphs if graph.rank is not None} - {rank})
+        if not others or (rank is not None and (own or not self.named)):
+            return own
+        if rank is not None:
+            diagnostics.add(
+                "capture_of_other_rank",
+                f"Rank {rank} uses the capture of rank {others[0]}, as asked. Its shapes are right only if both ranks "
+                "run equal shards of the same layers.",
+            )
+        elif others[1:]:
+            diagnostics.add(
+                "assumed",
+                f"The trace does not say which rank it is, so it is linked to the capture of rank {others[0]}. "
+                "Pass its own rank's file with --capture.",
+            )
+        return [graph for graph in self.graphs if graph.rank in (others[0], None)]
+
+
+def capture_files(trace: Trace, capture: Path | Literal[False] | None) -> list[Path]:
+    if capture is False:
+        return []
+    if capture is not None and not capture.is_dir():
+        if not capture.exists():
+            raise TraceError(f"{capture}: no such capture file or folder")
+        return [capture]
+    inner = [(capture or trace.path.parent) / name for name in CAPTURE_FOLDERS]
+    return [path for folder in (capture, *inner) if folder and folder.is_dir() for path in traces_in(folder)]
+
+
+def read_library(
+    trace: Trace,
+    roles: Ints,
+    windows: Windows,
+    capture: Path | Literal[False] | None,
+    ranks: set[int] | None,
+    diagnostics: Diagnostics,
+    progress: bool | None,
+) -> Library:
+    """One file is in memory at a time. A file that is named after a rank outside `ranks` is not read."""
+    files = capture_files(trace, capture)
+    library = Library(files=files, named=files == [capture])
+    others = [path for path in files if path.resolve() != trace.path.resolve()]
+    if capture is None or len(others) < len(files):
+        library.graphs += _whole_graphs(trace, roles, windows, diagnostics, diagnostics)
+    if ranks is not None and not library.named:
+        others = [path for path in others if rank_in_name(path) in (None, *ranks)]
+    with progress_bar("Reading captures", len(others), "file", progress if others[1:] else False) as advance:
+        for path in others:
+            try:
+                library.graphs += _read_graphs(path, diagnostics, False if others[1:] else progress)
+            except TraceError as error:
+                if library.named:
+                    raise
+                diagnostics.add("capture_damaged", f"A capture file was skipped. {error}")
+            advance(1)
+    return library
+
+
+def _read_graphs(path: Path, diagnostics: Diagnostics, progress: bool | None) -> list[CapturedGraph]:
+    damage = Diagnostics()
+    trace = read_trace(path, damage, progress=progress)
+    if damage.has("truncated", "lost_events"):
+        diagnostics.add(
+            "capture_damaged",
+            f"The capture file {path.name} has lost events, and only graphs that are certainly whole are used. "
+            "Copy or record it again.",
+        )
+    roles = roles_of(trace)
+    return _whole_graphs(trace, roles, capture_windows(trace, roles), damage, diagnostics)
+
+
+def _whole_graphs(
+    trace: Trace, roles: Ints, windows: Windows, damage: Diagnostics, diagnostics: Diagnostics
+) -> list[CapturedGraph]:
+    if windows.cut:
+        diagnostics.add(
+            "capture_damaged",
+            f"{trace.path.name} holds only a part of {counted(windows.cut, 'capture')}, which cannot be used. "
+            "Keep the profiler on from before a capture begins until it has ended.",
+        )
+    if damage.has("lost_events"):  # a launch whose op is lost would get the shapes of the op around that
+        return []
+    graphs = captured_graphs(trace, roles, windows)
+    if damage.has("truncated"):
+        owned = [number for number, graph in enumerate(graphs) if graph.links[-1].site]
+        return graphs[: max(owned, default=-1) + 1]
+    return graphs
