@@ -37,7 +37,7 @@ class DType(str, Enum):
     BOOL = "bool", 8
 
     def __str__(self) -> str:
-        return self._value_
+        return str.__str__(self)
 
     @classmethod
     def _missing_(cls, value: object) -> "DType":

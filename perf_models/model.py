@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields
 from functools import cache
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from perf_models.dtypes import DType
 
@@ -16,7 +16,7 @@ class Checked:
     """A dataclass whose dtypes may be given by name, and whose sizes are finite and not negative."""
 
     def __post_init__(self) -> None:
-        dtypes, sizes = _checked_fields(type(self))
+        dtypes, sizes = _checked_fields(cast(type, type(self)))
         for name in dtypes:
             value = getattr(self, name)
             if value is not None and not isinstance(value, DType):

@@ -13,6 +13,7 @@ class Hints:
 
     context_length: float | None = None
     sliding_window: int | None = None  # of this call's layer; 0 means known to have none
+    eager: bool = False  # the shapes are this very call's, not a capture's, whose buffers are sized for any step
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,181 @@
+"""Attention and MLA: over dense tensors, packed requests, a paged pool, or a cache that is no operand."""
+
+from dataclasses import replace
+
+from perf_models import Attention, AttentionLengths, DType, KvCacheWrite, Mla
+from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.workloads.attention_steps import Batch, by_step
+from tracelens_graph.workloads.cues import says
+from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require
+from tracelens_graph.workloads.reading import Reading, Slot
+
+MOST_HEADS = 128
+_PAGE_STEP = 16  # a page holds one token or a multiple of this
+_UNSET = AttentionLengths(queries=0, keys=0, pairs=0)
+_SPARSE = r"sparse|(^|_)(nsa|dsa)(_|$| )|mqa_logits|indexer"
+_DECODE = r"decode|paged_attention|fwd_grouped_kernel|(^|_)(pa|xqa|mmha)_"
+
+
+def read_dense(operands: Operands) -> Estimate:
+    """Q, K and V of four axes, in the order that `axes` gives."""
+    q, k, v = (operands.tensor(role, 4) for role in "qkv")
+    _check_not_sparse(operands)
+    heads, sequence = operands.roles["axes"].index("h"), operands.roles["axes"].index("s")
+    require(q.dims[0] == k.dims[0] and k.dims[:3] == v.dims[:3] and q.width == k.width)
+    require(q.dims[heads] % k.dims[heads] == 0 and not operands.optional("table"))
+    causal = operands.integer("causal")
+    lengths = AttentionLengths.uniform(
+        batch=q.dims[0],
+        query_length=q.dims[sequence],
+        kv_length=k.dims[sequence],
+        causal=bool(causal),
+        window=_stated_window(operands),
+    )
+    kv_heads = 1 if k.is_broadcast(heads) else k.dims[heads]
+    assumptions = ["no causal mask assumed"] if causal is None and q.dims[sequence] > 1 else []
+    if operands.optional("mask"):
+        assumptions.append("keys that the mask hides are counted")
+    return Estimate(_attention(operands, lengths, q.dims[heads], kv_heads, v.width), tuple(assumptions))
+
+
+def read_packed(operands: Operands) -> Reading:
+    """Q, K and V of all requests, end to end."""
+    q, k, v = (operands.tensor(role, 3) for role in "qkv")
+    require(k.dims[:2] == v.dims[:2] and q.width == k.width and not operands.optional("table"))
+    require(operands.tensor("indptr", 1).is_index)
+    batch, assumptions = _batch(operands, q)
+    model = _attention(operands, _UNSET, q.dims[1], k.dims[1], v.width)
+    return Reading(by_step(model, replace(batch, keys=k.dims[0], holds_keys=True), assumptions))
+
+
+def read_paged(operands: Operands) -> Reading:
+    """K and V are pools, whose size says nothing of the lengths."""
+    q, k = operands.tensor("q", 3, 4), operands.tensor("k", 3, 4, 5)
+    v = operands.optional("v") or k
+    require(not k.is_index and (k.rank == 5 or q.width == k.width))
+    kv_heads = operands.integer("kv_heads") or _pool_heads(operands, k, q.dims[-2])
+    batch, assumptions = _batch(operands, q)
+    model = _attention(operands, _UNSET, q.dims[-2], kv_heads, v.width if k.width == q.width else q.width)
+    return Reading(by_step(model, batch, assumptions))
+
+
+def read_hidden_cache(operands: Operands) -> Reading:
+    """K and V are the step's new tokens; the cache shows at most in nested ops."""
+    q, k, v = (operands.tensor(role, 3) for role in "qkv")
+    require(q.dims[0] == k.dims[0] and k.dims[:2] == v.dims[:2] and q.width == k.width)
+    batch, assumptions = _batch(operands, q)
+    cache, of_cache = _hidden_dtype(operands, k, k.width)
+    model = replace(_attention(operands, _UNSET, q.dims[1], k.dims[1], v.width), kv=cache)
+    write = KvCacheWrite(tokens=k.dims[0], width=k.dims[1] * (k.width + v.width), x=k.dtype, cache=cache)
+    sides = {("KVCache", Slot.BEFORE): Estimate(write, of_cache)}
+    return Reading(by_step(model, batch, assumptions + of_cache), sides=sides)
+
+
+def read_mla(operands: Operands) -> Reading:
+    """The pool has one row per token, or the latent and the rotary part of it apart."""
+    q, pool = operands.tensor("q", 3, 4), operands.tensor("k", 2, 3, 4)
+    q_pe, k_pe, out = operands.optional("q_pe"), operands.optional("k_pe"), operands.optional("out")
+    batch, assumptions = _batch(operands, q)
+    row = q.width + (q_pe.width if q_pe else 0)
+    latent = q.width if q_pe else operands.integer("latent") or (out.width if out else 0)
+    require(row == pool.width + (k_pe.width if k_pe else 0) and row / 2 < latent <= row and pool.numel > q.width)
+    require(q.dims[-2] <= MOST_HEADS and all(t.dims[:2] == q.dims[:2] for t in (q_pe, out) if t))
+    model = _mla(q, latent, row - latent, _values(pool), out)
+    return Reading(by_step(model, replace(batch, window=0), assumptions), "MLA")
+
+
+def read_mla_hidden_cache(operands: Operands) -> Reading:
+    """Q before the weights are absorbed, and the new tokens' latents. The op's own MLA kernels decode."""
+    q, latent, k_pe = operands.tensor("q", 3), operands.tensor("k", 2), operands.tensor("k_pe", 3)
+    require(q.dims[0] == latent.dims[0] == k_pe.dims[0] and k_pe.width < latent.width)
+    batch, assumptions = _batch(operands, q)
+    cache, of_cache = _hidden_dtype(operands, latent, latent.width + k_pe.width)
+    prefills = any(kernel.category == "SDPA_fwd" and not kernel.helper for kernel in operands.call.kernels)
+    batch = replace(batch, window=0, decode_only=True, shares_mixed_steps=prefills)
+    return Reading(by_step(_mla(q, latent.width, k_pe.width, cache, None), batch, assumptions + of_cache), "MLA")
+
+
+def _attention(operands: Operands, lengths: AttentionLengths, heads: int, kv_heads: int, v_width: int) -> Attention:
+    q, k = operands.tensor("q"), operands.tensor("k")
+    require(kv_heads > 0 and heads % kv_heads == 0 and not q.is_index)
+    return Attention(
+        lengths=lengths,
+        heads=heads,
+        kv_heads=kv_heads,
+        head_dim=q.width,
+        v_head_dim=None if v_width == q.width else v_width,
+        q=_values(q),
+        kv=_values(k),
+        out=_out_dtype(q, operands.optional("out")),
+        backward=bool(operands.roles.get("backward")),
+    )
+
+
+def _mla(q: Tensor, latent: int, rope: int, cache: DType, out: Tensor | None) -> Mla:
+    heads, result = q.dims[-2], _out_dtype(q, out)
+    return Mla(lengths=_UNSET, heads=heads, latent_dim=latent, rope_dim=rope, q=_values(q), kv=cache, out=result)
+
+
+def _values(tensor: Tensor) -> DType:
+    return DType.FP8 if tensor.dtype == DType.UINT8 else tensor.dtype  # servers keep an fp8 cache in bytes
+
+
+def _out_dtype(q: Tensor, out: Tensor | None) -> DType:
+    return _values(out) if out else q.dtype if q.is_float else DType.BF16
+
+
+def _hidden_dtype(operands: Operands, new: Tensor, width: int) -> tuple[DType, tuple[str, ...]]:
+    pools = [t for t in operands.nested_tensors if t.width == width and t.rank > new.rank and t.numel > new.numel]
+    if pools:
+        return _values(max(pools, key=lambda pool: pool.numel)), ()
+    return _values(new), ("the KV cache is taken to have the new keys' dtype",)
+
+
+def _pool_heads(operands: Operands, pool: Tensor, heads: int) -> int:
+    if pool.rank == 3 or (pool.rank == 5 and pool.width != operands.tensor("q").width):
+        return pool.dims[1]  # [tokens, heads, D] or [pages, heads, D / x, page, x]
+    first, second = pool.dims[-3:-1]
+    if operands.roles.get("axes") == "bshd":
+        return second
+    orders = ((first, second), (second, first))
+    found = {count for page, count in orders if heads % count == 0 and (page == 1 or page % _PAGE_STEP == 0)}
+    if len(found) != 1:
+        raise Unfit("the KV pool's shape does not tell its heads from its page size")
+    return found.pop()
+
+
+def _stated_window(operands: Operands) -> int | None:
+    """Kernels take the number of keys to the left of the query, and -1 for all."""
+    left = operands.integer("window")
+    return None if left is None else max(left + 1, 0)
+
+
+def _check_not_sparse(operands: Operands) -> None:
+    if says(operands.call, _SPARSE) or any(tensor.is_index and tensor.rank == 3 for tensor in operands.tensors):
+        raise Unfit("sparse attention reads keys that the trace does not count")
+
+
+def _batch(operands: Operands, q: Tensor) -> tuple[Batch, tuple[str, ...]]:
+    _check_not_sparse(operands)
+    hints, queries = operands.hints, q.rows // q.dims[-2]
+    causal, window = operands.integer("causal"), _stated_window(operands)
+    indptr, table, indices = (operands.optional(role) for role in ("indptr", "table", "indices"))
+    requests = indptr.numel - 1 if indptr else table.dims[0] if table and table.rank else None
+    if requests is None and (q.rank == 4 or (indices and causal == 0) or says(operands.call, _DECODE)):
+        requests = q.dims[0]
+    requests = min(requests, queries) if requests else None  # a graph's buffers serve its largest batch
+    batch = Batch(
+        queries=queries,
+        requests=requests,
+        # A graph's indices are a buffer for the longest context.
+        keys=indices.numel if indices and hints.eager and operands.tensor("k").dims[1] == 1 else None,
+        causal=causal != 0,
+        window=hints.sliding_window if window is None else window,
+        context_length=hints.context_length,
+        shares_mixed_steps=any(_attends(op.name) and op.has_tensors for op in operands.call.site.nested),
+    )
+    return batch, ("causal mask assumed",) if causal is None and requests not in (queries, None) else ()
+
+
+def _attends(name: str) -> bool:
+    return "reshape_and_cache" not in name and any(word in name for word in ("attn", "attention", "mha", "_fa", "mla"))

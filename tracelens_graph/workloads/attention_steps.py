@@ -1,0 +1,75 @@
+"""The lengths of one attention call in a step: from the annotation, else the shapes, else `context_length`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from perf_models import Attention, AttentionLengths, Mla
+from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.trace.attention_lengths import NO_LENGTHS, NO_WINDOW, groups_of, step_lengths
+from tracelens_graph.trace.step_load import Lengths, StepLoad
+
+_Found = tuple[AttentionLengths, tuple[str, ...]]
+_PART_OF_STEP = "the call attends to a part of the step's requests, and the trace does not say which"
+_NO_REQUESTS = "the trace does not say how many requests the queries are: profile with the server's step annotations"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """What a call's shapes say of its requests."""
+
+    queries: int  # with any padding
+    requests: int | None = None
+    keys: int | None = None  # the real total, never a pool's capacity
+    holds_keys: bool = False  # K and V are operands, so an annotation with other totals is about another call
+    causal: bool = True
+    window: int | None = None
+    context_length: float | None = None
+    decode_only: bool = False
+    shares_mixed_steps: bool = False  # another op or kernel may take the prefill or the decode requests
+
+
+def by_step(model: Attention | Mla, batch: Batch, assumptions: tuple[str, ...] = ()) -> Callable[[StepLoad], Estimate]:
+    """The model, with each step's lengths in place of its own."""
+
+    def estimate(load: StepLoad) -> Estimate:
+        own = _own_requests(batch, load)
+        found = _lengths(batch, own)
+        if found is None:
+            missing = _NO_REQUESTS if batch.context_length or batch.keys else NO_LENGTHS
+            return Estimate(missing=_PART_OF_STEP if own is None else missing)
+        cause = "a sliding window, which --model-config would supply" if NO_WINDOW in found[1] else ""
+        return Estimate(replace(model, lengths=found[0]), (*assumptions, *found[1]), above_cause=cause)
+
+    return estimate
+
+
+def _own_requests(batch: Batch, load: StepLoad) -> StepLoad | None:
+    """Some backends give a mixed step's prefill and decode requests to separate calls. None where none fit."""
+    groups = groups_of(load)
+    if len(groups) == 2:
+        prefill, decode = groups
+        if batch.decode_only or batch.queries == decode.sq != prefill.sq:
+            return None if batch.shares_mixed_steps else StepLoad("decode", decode=decode)
+        if batch.queries == prefill.sq != decode.sq:
+            return StepLoad("prefill", prefill=prefill)
+        if batch.shares_mixed_steps:
+            return None
+    elif batch.decode_only and load.phase == "prefill":
+        return None
+    return load if sum(group.sq or 0 for group in groups) <= batch.queries else None
+
+
+def _lengths(batch: Batch, load: StepLoad | None) -> _Found | None:
+    def of(load: StepLoad, context_length: float | None = None) -> _Found | None:
+        return step_lengths(load, context_length=context_length, window=batch.window, causal=batch.causal)
+
+    groups = groups_of(load) if load else []
+    agrees = not batch.holds_keys or sum(group.sk or 0 for group in groups) == batch.keys
+    found = of(load) if load and agrees else None
+    if not found and batch.keys and batch.requests:
+        found = of(StepLoad(prefill=Lengths(batch.requests, batch.queries, batch.keys)))
+    if not found and load:
+        found = of(load, batch.context_length)
+    if not found and batch.requests and load:
+        found = of(StepLoad(prefill=Lengths(batch.requests, batch.queries)), batch.context_length)
+    return found

@@ -1,0 +1,113 @@
+"""Which of an unknown op's tensors are the queries, the keys and the values."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from perf_models import DType
+from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.trace.ops import Dims
+from tracelens_graph.workloads import attention
+from tracelens_graph.workloads.cues import kernels_say, says
+from tracelens_graph.workloads.operands import Operands, Roles, Tensor, Unfit, require
+from tracelens_graph.workloads.reading import Reading
+
+_LEAST_HEAD_DIM = 8
+_LEAST_LATENT = 256  # wider than any ordinary head that has a narrower value
+
+
+def read_by_structure(operands: Operands) -> Reading | Estimate:
+    queries, keys = _queries_and_keys(operands)
+    q = min(queries, key=lambda tensor: (-tensor.width, tensor.dtype.bits))
+    k = min(keys, key=lambda tensor: (tensor is q, -tensor.width, tensor.dtype.bits))
+    v = min(keys, key=lambda tensor: tensor.width)
+    out = max((tensor for tensor in queries if tensor.is_float), key=lambda tensor: tensor.dtype.bits, default=None)
+    roles = {"q": q, "k": k, "v": v, "out": out, **_requests(operands, q)}
+    roles["backward"] = any(kernel.category == "SDPA_bwd" for kernel in operands.call.kernels)
+    if q.width >= _LEAST_LATENT and keys is not queries and _is_latent(keys):
+        return attention.read_mla(operands.bound({**roles, **_latent(operands, queries, q, v)}))
+    if q.rank == k.rank == 4 and q.dims[0] == k.dims[0]:
+        return attention.read_dense(operands.bound({**roles, **_dense(operands, q, k)}))
+    reader: Callable[[Operands], Reading] = attention.read_paged
+    if q.rank == k.rank == 3 and q.dims[0] == k.dims[0]:
+        reader = attention.read_packed if "indptr" in roles else attention.read_hidden_cache
+    return reader(operands.bound(roles))
+
+
+def _queries_and_keys(operands: Operands) -> tuple[list[Tensor], list[Tensor]]:
+    """Tensors that agree in all axes but the last belong together: Q with the output, and K with V."""
+    tensors = [t for t in operands.tensors if t.rank >= 3 and not t.is_index and t.width >= _LEAST_HEAD_DIM]
+    if any(tensor.dtype != DType.FP32 for tensor in tensors):
+        tensors = [tensor for tensor in tensors if tensor.dtype != DType.FP32]  # scales and partial results
+    by_prefix: dict[Dims, list[Tensor]] = defaultdict(list)
+    for tensor in tensors:
+        by_prefix[tensor.dims[:-1]].append(tensor)
+    groups = list(by_prefix.values())
+    require(groups and len(tensors) >= 2, "the op's shapes show no queries and keys")
+    if len(groups) == 1:
+        require(len(tensors) >= 3)
+        return groups[0], groups[0]
+    keys = _keys(groups)
+    # Beside the queries there may be the new keys, with fewer heads, and partial outputs, with an axis more.
+    others = [group for group in groups if group is not keys]
+    return max(others, key=lambda group: (-group[0].rank, group[0].dims[-2])), keys
+
+
+def _keys(groups: list[list[Tensor]]) -> list[Tensor]:
+    """A pool is the largest operand; over the same tokens or batch, K and V are the longer, or have fewer heads."""
+    if len({(group[0].rank, group[0].dims[0]) for group in groups}) > 1:
+        return max(groups, key=lambda group: group[0].dims[0] if group[0].rank == 3 else group[0].rows)
+    require(len(groups) == 2)
+    if groups[0][0].rank == 3:
+        return min(groups, key=lambda group: group[0].dims[1])
+    longest = [max(group[0].dims[1:3]) for group in groups]
+    if longest[0] != longest[1]:
+        require(max(longest) > attention.MOST_HEADS, "the shapes do not tell the heads from the sequence")
+        # A long Q over short keys (cross attention) looks the same, unless a lone Q shows which is which.
+        pairs = [group for group in groups if len(group) == 2]
+        return pairs[0] if len(pairs) == 1 else groups[longest.index(max(longest))]
+    return min(groups, key=lambda group: group[0].rows)
+
+
+def _is_latent(keys: list[Tensor]) -> bool:
+    """One row per token serves all heads, as the key and, without its rotary part, as the value."""
+    pool = keys[0]
+    has_one_head = pool.rank == 3 or 1 in pool.dims[1:-1]
+    return has_one_head and (len(keys) == 1 or len({tensor.width for tensor in keys}) == 2)
+
+
+def _latent(operands: Operands, queries: list[Tensor], q: Tensor, v: Tensor) -> Roles:
+    rotary = [tensor for tensor in queries if tensor.width * 2 <= q.width]
+    if rotary:
+        return {"q_pe": rotary[0], "k_pe": v if v.width == rotary[0].width else None, "out": None}
+    sizes = [tensor.width for tensor in operands.tensors if tensor.rank >= 3] + operands.integers
+    latents = {size for size in sizes if q.width / 2 < size < q.width}
+    require(len(latents) == 1, "the op's shapes do not show the width of the values")
+    return {"latent": latents.pop(), "out": next((t for t in queries if t.width < q.width), None)}
+
+
+def _requests(operands: Operands, q: Tensor) -> Roles:
+    """A block table has a row per request, and offsets have one entry more."""
+    indices = [tensor for tensor in operands.tensors if tensor.is_index]
+    tables = [tensor for tensor in indices if tensor.rank == 2 and tensor.dims[0] <= q.dims[0]]
+    if len(tables) == 1:
+        return {"table": tables[0]}
+    offsets = [t for t in indices if t.rank == 1 and t.dtype == DType.INT32 and 1 < t.numel <= q.dims[0] + 1]
+    counts = Counter(tensor.numel for tensor in offsets)
+    likely = [t for t in offsets if t.numel == q.dims[0] + 1] or [t for t in offsets if counts[t.numel] > 1]
+    return {"indptr": likely[0]} if len({tensor.numel for tensor in likely}) == 1 else {}
+
+
+def _dense(operands: Operands, q: Tensor, k: Tensor) -> Roles:
+    def fits(heads: int, sequence: int) -> bool:
+        grouped = q.dims[heads] <= attention.MOST_HEADS and q.dims[heads] % k.dims[heads] == 0
+        return grouped and (q.dims[sequence] <= k.dims[sequence] or q.dims[sequence] > attention.MOST_HEADS)
+
+    orders = [axes for axes, heads, sequence in (("bhsd", 1, 2), ("bshd", 2, 1)) if fits(heads, sequence)]
+    if len(orders) != 1 and not (orders and q.dims[1] == q.dims[2] and k.dims[1] == k.dims[2]):
+        raise Unfit("the shapes do not tell the heads from the sequence")
+    if says(operands.call, "(?<!non)(?<!no)(?<!non_)(?<!no_)causal"):
+        return {"axes": orders[0], "causal": True}
+    is_decode = q.dims[orders[0].index("s")] == 1
+    may_be_causal = any(value is True for value in operands.inputs) or kernels_say(operands.call, "causal")
+    require(is_decode or not may_be_causal, "the op's arguments do not show whether the mask is causal")
+    return {"axes": orders[0]}

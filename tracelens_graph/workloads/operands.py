@@ -1,0 +1,192 @@
+"""An op's tensors, and the roles that a layout or their structure gives them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any
+
+from perf_models import DType
+from tracelens_graph.shapes.calls import Call
+from tracelens_graph.trace.ops import Dims, Op
+from tracelens_graph.workloads.part import Hints
+
+Roles = Mapping[str, Any]  # a Tensor, a scalar's value, a list's dims, or a constant of the layout
+
+_DTYPES = {
+    "double": DType.FP64,
+    "float": DType.FP32,
+    "c10::BFloat16": DType.BF16,
+    "c10::Half": DType.FP16,
+    "c10::complex<float>": DType.COMPLEX64,
+    "c10::complex<double>": DType.COMPLEX128,
+    "c10::Float4_e2m1fn_x2": DType.UINT8,  # two values a byte
+    "bool": DType.BOOL,
+    "unsigned char": DType.UINT8,
+    **dict.fromkeys(("signed char", "char"), DType.INT8),
+    **dict.fromkeys(("short int", "short", "short unsigned int", "unsigned short"), DType.INT16),
+    **dict.fromkeys(("int", "unsigned int"), DType.INT32),
+    **dict.fromkeys(("long int", "long", "long long", "__int64", "long unsigned int", "unsigned long"), DType.INT64),
+}
+# c10::ScalarType, as a dtype argument is recorded.
+SCALAR_TYPES = {
+    0: DType.UINT8, 1: DType.INT8, 2: DType.INT16, 3: DType.INT32, 4: DType.INT64, 5: DType.FP16, 6: DType.FP32,
+    7: DType.FP64, 11: DType.BOOL, 15: DType.BF16, **dict.fromkeys(range(23, 27), DType.FP8),
+}
+FLOATS = (DType.FP64, DType.FP32, DType.BF16, DType.FP16)
+
+
+class Unfit(Exception):
+    """The operands do not fit a model. The reason is for the user."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason or "its shapes fit no known layout")
+        self.weight = bool(reason)  # of several failures, one with a reason says more
+
+
+def require(holds: object, reason: str = "") -> None:
+    if not holds:
+        raise Unfit(reason)
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    type: str
+    dims: Dims
+    strides: Dims | None = None
+
+    @property
+    def dtype(self) -> DType:
+        dtype = dtype_named(self.type)
+        if dtype is None:
+            raise Unfit(f"the size of the dtype {self.type or '(not recorded)'} is unknown")
+        return dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    @property
+    def numel(self) -> int:
+        return prod(self.dims)
+
+    @property
+    def width(self) -> int:
+        return self.dims[-1] if self.dims else 1
+
+    @property
+    def rows(self) -> int:
+        return prod(self.dims[:-1])
+
+    @property
+    def stored(self) -> int:
+        """The elements in memory: an axis of stride 0 repeats one."""
+        return prod(size for axis, size in enumerate(self.dims) if not size or not self.is_broadcast(axis))
+
+    @property
+    def bytes(self) -> float:
+        return self.stored * self.dtype.bits / 8
+
+    @property
+    def is_float(self) -> bool:
+        """Of 16 bits or more."""
+        return dtype_named(self.type) in FLOATS
+
+    @property
+    def is_narrow(self) -> bool:
+        return dtype_named(self.type) in (DType.FP8, DType.INT8, DType.UINT8)
+
+    @property
+    def is_index(self) -> bool:
+        return dtype_named(self.type) in (DType.INT16, DType.INT32, DType.INT64)
+
+    @property
+    def is_fp4(self) -> bool:
+        return "Float4" in self.type
+
+    def is_broadcast(self, axis: int) -> bool:
+        return self.strides is not None and self.strides[axis] == 0
+
+
+@dataclass(frozen=True)
+class Operands:
+    """What a reader is given: a call, and roles for some of its op's inputs."""
+
+    call: Call
+    hints: Hints
+    inputs: tuple[Any, ...]  # by position: a Tensor, a list's dims as a tuple, or a scalar's value
+    roles: Roles = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, call: Call, hints: Hints) -> "Operands":
+        return cls(call, hints, inputs_of(call.site.op))
+
+    def bound(self, roles: Roles) -> "Operands":
+        return replace(self, roles=roles)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Without the empty ones, which stand for None or for an output that the op resizes."""
+        return _tensors(self.inputs)
+
+    @property
+    def rest(self) -> list[Tensor]:
+        """The tensors without a role."""
+        named = [value for value in self.roles.values() if isinstance(value, Tensor)]
+        return [tensor for tensor in self.tensors if tensor not in named]
+
+    @property
+    def nested_tensors(self) -> list[Tensor]:
+        """Each kind of tensor that the ops inside this one were given."""
+        ops = dict.fromkeys(self.call.site.nested)
+        return list({(t.type, t.dims): t for op in ops for t in _tensors(inputs_of(op))}.values())
+
+    @property
+    def integers(self) -> list[int]:
+        return [value for value in self.inputs if type(value) is int]
+
+    def tensor(self, role: str, *ranks: int) -> Tensor:
+        tensor = self.roles.get(role)
+        if not isinstance(tensor, Tensor) or (ranks and tensor.rank not in ranks):
+            raise Unfit
+        if not tensor.numel:
+            raise Unfit("an operand is empty")
+        return tensor
+
+    def optional(self, role: str) -> Tensor | None:
+        tensor = self.roles.get(role)
+        return tensor if isinstance(tensor, Tensor) and tensor.numel else None
+
+    def integer(self, role: str) -> int | None:
+        value = self.roles.get(role)
+        return int(value) if isinstance(value, int) else None
+
+    def sizes(self, role: str) -> Dims | None:
+        """A list of whole numbers, or one."""
+        value = self.roles.get(role)
+        values: list[Any] = value if isinstance(value, list) else [value]
+        return tuple(values) if all(type(each) is int for each in values) else None
+
+
+def dtype_named(name: str) -> DType | None:
+    return DType.FP8 if name.startswith("c10::Float8") else _DTYPES.get(name)
+
+
+def inputs_of(op: Op) -> tuple[Any, ...]:
+    inputs: list[Any] = []
+    for arg in op.args:
+        if arg.items or arg.type == "TensorList":
+            inputs.append(arg.items)
+        elif arg.is_tensor:
+            fits = arg.strides is not None and len(arg.strides) == len(arg.dims)
+            inputs.append(Tensor(arg.type, arg.dims, arg.strides if fits else None))
+        else:
+            inputs.append(arg.value if arg.text else None)
+    return tuple(inputs)
+
+
+def total_bytes(tensors: Iterable[Tensor]) -> float:
+    return sum(tensor.bytes for tensor in tensors)
+
+
+def _tensors(inputs: tuple[Any, ...]) -> list[Tensor]:
+    return [value for value in inputs if isinstance(value, Tensor) and value.numel > 0]

@@ -1,0 +1,79 @@
+"""Collectives, and the copies and memsets that carry their own size."""
+
+import re
+
+from perf_models import Collective, Copy, DType, Transfer
+from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.shapes.calls import Kernel
+from tracelens_graph.workloads.operands import Operands, Unfit, dtype_named, require
+
+_KINDS = {
+    "reduce_scatter": "reduce_?scatter",
+    "all_reduce": "all_?reduce|cross_device_reduce|custom_ar",
+    "all_gather": "all_?gather",
+    "all_to_all": "all_?to_?all",
+    "broadcast": "broadcast",
+    "send_recv": "send|recv",
+    "gather": "^gather",
+    "scatter": "^scatter",
+    "reduce": "^reduce",
+}
+# The names in a collective's `dtype` attribute that are not C++ types with `c10::` or in lower case.
+_ATTRIBUTE_DTYPES = {"Byte": DType.UINT8, "Char": DType.INT8}
+_RANKS_IN_NAME = re.compile(r"cross_device_reduce\w*<[^,<>]+, (\d+)")
+_OFF_DEVICE = re.compile(r"Memcpy.*(HtoD|DtoH|HtoH|PtoP|HtoA|AtoH|Host)|Copy(HostToDevice|DeviceToHost)")
+
+
+def is_memset(kernel: Kernel) -> bool:
+    return kernel.name.startswith(("Memset", "FillBuffer", "__amd_rocclr_fillBuffer"))
+
+
+def leaves_device(kernel: Kernel) -> bool:
+    return kernel.category == "memory" and _OFF_DEVICE.match(kernel.name) is not None
+
+
+def by_own_size(kernels: list[Kernel]) -> Estimate | None:
+    """Copies or memsets of one name, where the trace gives their bytes."""
+    size = sum(kernel.bytes or 0 for kernel in kernels)
+    if size <= 0 or any(kernel.bytes is None for kernel in kernels):
+        return None
+    if leaves_device(kernels[0]):
+        return Estimate(Transfer(message_bytes=size))
+    read = 0 if is_memset(kernels[0]) else None
+    return Estimate(Copy(elements=size, x=DType.UINT8, out=DType.UINT8, source_elements=read))
+
+
+def read_collective(operands: Operands) -> Estimate:
+    call, op = operands.call, operands.call.site.op
+    names = [op.attribute("Collective name") or "", *(each.name for each in (op, *call.site.ancestors[:1]))]
+    kind = _kind(names + [kernel.name for kernel in call.kernels if kernel.category == "Communication"])
+    in_name = next(filter(None, (_RANKS_IN_NAME.search(kernel.name) for kernel in call.kernels)), None)
+    ranks = _count(op.attribute("Group size")) or (int(in_name[1]) if in_name else None)
+    stated = _stated_bytes(operands)
+    if stated:
+        return Estimate(Collective(kind=kind, message_bytes=stated, ranks=ranks))
+    data = [tensor for tensor in operands.tensors if tensor.dtype != DType.UINT8 or len(operands.tensors) == 1]
+    sides = 2 if kind in ("all_gather", "reduce_scatter", "gather", "scatter") else 1
+    require(len(data) >= sides, "the trace does not record the message's size")
+    model = Collective(kind=kind, message_bytes=max(tensor.bytes for tensor in data[:sides]), ranks=ranks)
+    return Estimate(model, ("the message's size is that of the op's leading tensor",))
+
+
+def _kind(names: list[str]) -> str:
+    for name in names:
+        for kind, pattern in _KINDS.items():
+            if re.search(pattern, name.lower()):
+                return kind
+    raise Unfit("the trace does not say which collective this is")
+
+
+def _stated_bytes(operands: Operands) -> float:
+    op = operands.call.site.op
+    name = op.attribute("dtype") or ""
+    dtype = _ATTRIBUTE_DTYPES.get(name) or dtype_named(f"c10::{name}") or dtype_named(name.lower())
+    elements = max(_count(op.attribute(key)) for key in ("In msg nelems", "Out msg nelems"))
+    return elements * dtype.bits / 8 if dtype else 0
+
+
+def _count(text: str | None) -> int:
+    return int(text) if text and text.isdecimal() and len(text) < 20 else 0
