@@ -29,6 +29,7 @@ class ByteSource:
         self.path = path
         self.damage = ""
         self._advance = advance
+        self._bad_block: bytes | None = None  # the packed block in which the inflater met an error
 
     def blocks(self) -> Generator[bytes, None, None]:
         """Unpacks one block ahead on a second thread: inflating releases the GIL."""
@@ -44,16 +45,33 @@ class ByteSource:
             raise TraceError(describe_os_error(error) if error.filename else f"{self.path}: {error}") from None
 
     def _text(self, file: IO[bytes], stack: ExitStack) -> Iterator[bytes | None]:
+        head, blocks = _peek(self._salvaged(file, stack))
+        encoding = encoding_of(head)
+        if encoding != "utf-8":
+            blocks = _without_mark(blocks) if encoding == "utf-8-sig" else _recode(blocks, encoding)
+        yield from blocks
+
+    def _salvaged(self, file: IO[bytes], stack: ExitStack) -> Iterator[bytes]:
+        """An error discards what the inflater made of that block, so a second pass feeds it byte by byte."""
+        delivered = 0
+        for block in self._unpacked(file, stack):
+            delivered += len(block)
+            yield block
+        if self._bad_block and file.seekable():
+            file.seek(0)
+            for block in self._unpacked(file, stack):
+                if len(block) > delivered:
+                    yield block[delivered:]
+                delivered = max(delivered - len(block), 0)
+
+    def _unpacked(self, file: IO[bytes], stack: ExitStack) -> Iterator[bytes]:
         head, blocks = _peek(self._read(file))
         if head.startswith(b"PK\x03\x04"):
             head, blocks = _peek(self._unzip(file, stack))
         for _ in range(_MAX_GZIP_LAYERS):
             if head.startswith(_GZIP):
                 head, blocks = _peek(self._inflate(blocks))
-        encoding = encoding_of(head)
-        if encoding != "utf-8":
-            blocks = _without_mark(blocks) if encoding == "utf-8-sig" else _recode(blocks, encoding)
-        yield from blocks
+        return blocks
 
     def _read(self, file: IO[bytes]) -> Iterator[bytes]:
         while block := file.read(_READ_BYTES):
@@ -80,23 +98,43 @@ class ByteSource:
         return traces[0]
 
     def _inflate(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        inflater = isal_zlib.decompressobj(_GZIP_WINDOW)
-        try:
-            for data in blocks:
-                more = True
-                while more:
-                    if inflater.eof:
-                        if not (data := data.lstrip(b"\0")):  # tape and block devices pad with zeros
-                            break
-                        inflater = isal_zlib.decompressobj(_GZIP_WINDOW)
-                    block = inflater.decompress(data, _BLOCK_BYTES)
-                    yield block
-                    data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
-                    more = bool(data) or len(block) == _BLOCK_BYTES
-        except isal_zlib.error as error:  # type: ignore[misc]  # its stub declares an instance
-            self.damage = f"the gzip data is damaged ({error})"
-        if not inflater.eof and not self.damage:
+        inflater = _Members()
+        for packed in blocks:
+            try:
+                if packed == self._bad_block:
+                    for at in range(len(packed)):
+                        yield from inflater.feed(packed[at : at + 1])
+                else:
+                    yield from inflater.feed(packed)
+            except isal_zlib.error as error:  # type: ignore[misc]  # its stub declares an instance
+                self.damage = f"the gzip data is damaged ({error}), and values after the damage can be wrong"
+                self._bad_block = packed
+                return
+        if not inflater.ended and not self.damage:
             self.damage = "the gzip data ends early"
+
+
+class _Members:
+    """Inflates the members of a gzip file, one after the other."""
+
+    def __init__(self) -> None:
+        self._inflater = isal_zlib.decompressobj(_GZIP_WINDOW)
+
+    @property
+    def ended(self) -> bool:
+        return self._inflater.eof
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        more = True
+        while more:
+            if self.ended:
+                if not (data := data.lstrip(b"\0")):  # tape and block devices pad with zeros
+                    return
+                self._inflater = isal_zlib.decompressobj(_GZIP_WINDOW)
+            if block := self._inflater.decompress(data, _BLOCK_BYTES):
+                yield block
+            data = self._inflater.unused_data if self.ended else self._inflater.unconsumed_tail
+            more = bool(data) or len(block) == _BLOCK_BYTES
 
 
 def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

@@ -65,7 +65,7 @@ def _report_damage(source: ByteSource, scanner: Scanner, repaired_args: int, dia
     elif source.damage:
         diagnostics.add(
             "repaired",
-            f"{name} was read to its end, but {source.damage}, so its content is unverified. Copy the trace again.",
+            f"{name} was read to its end, but {source.damage}. Copy the trace again.",
         )
     if repaired := scanner.repaired + repaired_args:
         diagnostics.add(

@@ -7,7 +7,8 @@ from typing import Any
 _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _VALUE = r'["\[{\d-]|true|false|null|inf|nan'
 # A string ends at the first quote that JSON could go on from. A quote before that is part of the text.
-_GOES_ON = rf'\s*(?:,\s*"[^"\n]*"\s*:\s*(?:{_VALUE})|\}}\s*(?:$|[\]}}]|,\s*["{{]))'
+_EVENT_KEY = r'"(?:ph|cat|name|pid|tid|ts|dur|args)"\s*:'
+_GOES_ON = rf'\s*(?:,\s*{_EVENT_KEY}|,\s*"[^"\n]*"\s*:\s*(?:{_VALUE})|\}}\s*(?:$|[\]}}]|,\s*["{{]))'
 _LOOSE_FIELD = re.compile(rf'("[\w .%()/-]+"\s*:\s*)"(.*?)"(?={_GOES_ON})', re.DOTALL | re.IGNORECASE)
 _TOKEN = re.compile(
     rf"{_STRING}|(?<=\d)\.(?!\d)|[-+]?\b(?:inf(?:inity)?|nan)\b(?:\(ind\))?|,(?=\s*[\]}}])", re.I | re.S

@@ -25,6 +25,7 @@ _EVENT_START = rb'\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|id|bp|s)"\s*:'
 _EVENT_END = re.compile(rb"\}(?=\s*,?\s*%b|[\s,]*\]|[\s,]*\Z)" % _EVENT_START)
 _NEXT_EVENT = re.compile(rb'(?<![:\s])\s*(%b)|\}(?=[\s,]*\]\s*(?:,\s*"\w+"\s*:|\}?\s*\Z))' % _EVENT_START)
 _EXTENT = json.JSONDecoder(strict=False, parse_int=len, parse_float=len)  # only its end is of interest
+_HOLE = bytes(8)  # what a file system leaves of data that never reached the disk
 _SMALL_BYTES = 2048
 _REPAIR_BYTES = 1 << 20
 _REPAIR_TRIES = 4
@@ -156,7 +157,7 @@ class Scanner:
 
     def _one_event(self) -> Batch | None:
         length = self._extent()
-        if length is None:
+        if length is None or self._buffer.find(_HOLE, self._at, self._at + length) >= 0:
             return self._repair()
         text = self._buffer[self._at : self._at + length]
         self._at += length
@@ -179,10 +180,11 @@ class Scanner:
         ends = _EVENT_END.finditer(self._buffer, self._at, self._at + _REPAIR_BYTES)
         following = _NEXT_EVENT.search(self._buffer, self._at + 1, self._at + _REPAIR_BYTES)
         for end in islice(ends, _REPAIR_TRIES if self._buffer.startswith(b"{", self._at) else 0):
-            if following and end.start() > following.end():
-                break  # a repair that swallowed the next event would give this one the other's times
+            text = self._buffer[self._at : end.end()]
+            if _HOLE in text or (following and end.start() > following.end()):
+                break  # a repair that swallowed a later event would give this one the other's times
             try:
-                event = self._single.one(self._buffer[self._at : end.end()])
+                event = self._single.one(text)
             except ValueError:
                 continue
             self._at = end.end()
