@@ -1,0 +1,75 @@
+"""`--disable-cuda-graph`: adds the server's own flags to a command, or to the text of a launch script."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+Release = tuple[int, ...]
+Flags = Callable[[str], Sequence[str]]  # from a server's name
+
+# From which release on, the newest first.
+_FLAGS: dict[str, list[tuple[Release, tuple[str, ...]]]] = {
+    "vllm": [((), ("--enforce-eager",))],
+    "sglang": [
+        ((1,), ("--disable-decode-cuda-graph", "--disable-prefill-cuda-graph")),
+        ((), ("--disable-cuda-graph",)),
+    ],
+}
+_GAP = r"(?:[ \t]|\\\r?\n)+"
+_STARTS = {
+    "vllm": rf"vllm[\"']?{_GAP}(?:serve|run-batch|bench{_GAP}(?:latency|throughput))|vllm\.entrypoints\.[\w.]*_server",
+    "sglang": rf"sglang[\"']?{_GAP}serve|sglang\.(?:launch_server|bench_one_batch|bench_offline_throughput)",
+}
+_SERVER = re.compile(rf"(?<![\w.-])(?:{'|'.join(f'(?P<{name}>{start})' for name, start in _STARTS.items())})(?![\w.-])")
+_SINGLE, _DOUBLE = r"'[^']*'", r'"(?:[^"\\$]|\\.|\$\((?:[^()]|\([^()]*\))*\)|\$)*"'
+_PIECE = rf"{_SINGLE}|{_DOUBLE}|\\[^\r\n]|\$\((?:[^()]|\([^()]*\))*\)|\$\{{[^}}]*\}}|`[^`]*`"
+# The arguments of one command: they end at a line's end, a comment, a redirection or an operator.
+_ARGUMENTS = re.compile(rf"""(?:{_GAP}(?!#|\d*[<>])(?:{_PIECE}|[^\s;&|<>()'"\\`])+)*""", re.DOTALL)
+_COMMENT_OR_QUOTE = re.compile(rf"(?<![^\s;])#[^\n]*|\\.|{_SINGLE}|{_DOUBLE}", re.DOTALL)
+_PRINTS = re.compile(r"(?:^|[;&|(])\s*(?:echo|printf|pkill|pgrep|grep)\b[^;&|]*$")
+
+
+class Edit(NamedTuple):
+    text: str
+    servers: list[str]
+
+
+def flags_for(server: str, version: str | None) -> tuple[str, ...]:
+    """An unknown version counts as the oldest."""
+    release = tuple(map(int, re.findall(r"\d+", version or "")[:3]))
+    return next(flags for first, flags in _FLAGS[server] if release >= first)
+
+
+def depends_on_version(server: str) -> bool:
+    return len(_FLAGS[server]) > 1
+
+
+def server_in(command: Sequence[str]) -> str | None:
+    """Words with spaces are left out: they are a shell's text, or a prompt."""
+    found = _SERVER.search(" ".join(word for word in command if len(word.split()) == 1))
+    return found.lastgroup if found else None
+
+
+def add_to_command(command: Sequence[str], flags: Sequence[str]) -> list[str]:
+    return [*command, *(flag for flag in flags if flag not in command)]
+
+
+def add_to_script(text: str, flags_of: Flags) -> Edit:
+    """Every command of the script that starts a server gets the flags, after its last argument."""
+    starts = list(_server_starts(text))
+    for found in reversed(starts):
+        closed = found.end() + text.startswith(("'", '"'), found.end())
+        arguments = _ARGUMENTS.match(text, closed)
+        assert arguments is not None  # it may be empty
+        missing = [flag for flag in flags_of(str(found.lastgroup)) if flag not in arguments[0].split()]
+        text = f"{text[: arguments.end()]}{' ' * bool(missing)}{shlex.join(missing)}{text[arguments.end() :]}"
+    return Edit(text, [str(found.lastgroup) for found in starts])
+
+
+def _server_starts(text: str) -> Iterator[re.Match[str]]:
+    comments = [found.span() for found in _COMMENT_OR_QUOTE.finditer(text) if found[0].startswith("#")]
+    for found in _SERVER.finditer(text):
+        line = text[text.rfind("\n", 0, found.start()) + 1 : found.start()]
+        if not _PRINTS.search(line) and not any(start <= found.start() < end for start, end in comments):
+            yield found

@@ -1,0 +1,77 @@
+"""The output folder: its names, and what happens to an earlier recording in it."""
+
+import contextlib
+import fcntl
+import itertools
+import stat
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from tracelens_graph.base import workload_ranges
+from tracelens_graph.record.injected.tracelens_recorder import graphs, journal
+
+CAPTURES = graphs.CAPTURE_FOLDER
+JOURNALS = journal.FOLDER
+RANGES = workload_ranges.FILE_NAME
+SHAPES = "target_kernel_tensor_shapes.json"
+SUMMARY = "summary.md"
+SAVED_TARGETS = "targets.json"
+LAUNCH = ".launch"  # what the program needs from us: a script's copy, the user's registries
+_EARLIER = ".earlier"  # hidden, so that `report` does not take it for this recording
+_RECORDED = (
+    f"{CAPTURES}/graph_*_pid*.json.gz",
+    f"{JOURNALS}/pid*.jsonl",
+    "replay_*pid*.json.gz",
+    RANGES,
+    SHAPES,
+    SUMMARY,
+)
+
+
+@contextlib.contextmanager
+def recording_into(folder: Path, tell: Callable[[str], object]) -> Iterator[None]:
+    """Sets an earlier recording aside, unless another `record` is writing here now: one for each rank, say."""
+    (folder / LAUNCH).mkdir(parents=True, exist_ok=True)
+    with (folder / LAUNCH / "lock").open("a+b") as lock:
+        if _is_alone(lock.fileno()) and (place := _set_aside(folder)):
+            tell(f"the earlier recording in {folder} is now in {place}")
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        yield
+
+
+def _is_alone(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:  # some network file systems have no locks
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def _set_aside(folder: Path) -> Path | None:
+    files = [path for pattern in _RECORDED for path in folder.glob(pattern)]
+    if not files:
+        return None
+    place = next(path for number in itertools.count(1) if not (path := folder / _EARLIER / str(number)).exists())
+    for path in files:
+        moved = place / path.relative_to(folder)
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(moved)
+    return place
+
+
+@contextlib.contextmanager
+def writable_by_anyone(folder: Path, *, restore: bool) -> Iterator[None]:
+    """For a container, whose user is unknown here. The subfolders are ours, so that their files stay ours to move."""
+    modes = {}
+    for path in (folder, folder / CAPTURES, folder / JOURNALS):
+        path.mkdir(exist_ok=True)
+        modes[path] = stat.S_IMODE(path.stat().st_mode)
+        if modes[path] & 0o777 != 0o777:
+            path.chmod(modes[path] | 0o777 | stat.S_ISVTX)
+    try:
+        yield
+    finally:
+        for path, mode in modes.items() if restore else ():
+            with contextlib.suppress(OSError):
+                path.chmod(mode)

@@ -1,0 +1,63 @@
+"""Puts the recorder's parts together."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from types import ModuleType
+
+from . import dynamo, log, registry, torch_api
+from .graphs import Graphs
+from .patches import replace
+from .settings import Settings, from_environment
+from .state import State
+from .targets import Targets
+from .triton_hooks import TritonHooks
+
+
+def start(environment: Mapping[str, str]) -> ExitStack:
+    """Closing the result undoes it all."""
+    state = State(from_environment(environment))
+    log.verbose = state.settings.debug
+    targets = Targets(state, _chosen_targets(state.settings))
+
+    def on_profiler_change(running: bool) -> None:
+        if running:
+            targets.retry()
+        state.patches.follow_profiler(running)
+
+    graphs = Graphs(state, on_profiler_change)
+
+    def on_torch(torch: ModuleType) -> None:
+        torch_api.bind(torch)
+        state.journal.open()
+        graphs.install()
+
+    def on_dynamo(module: ModuleType) -> None:
+        replace(state.undo, module.UserFunctionVariable, "__init__", dynamo.noting_traced)
+
+    state.imports.watch("torch", on_torch)
+    state.imports.watch("torch._dynamo.eval_frame", dynamo.exempt_recorder)
+    state.imports.watch("torch._dynamo.variables.functions", on_dynamo)
+    TritonHooks(state).install()
+    targets.install()
+    state.imports.start()
+    if hasattr(os, "register_at_fork"):
+        for reset in (state.after_fork, state.patches.after_fork, graphs.begin_process):
+            os.register_at_fork(after_in_child=log.guarded("following a fork")(reset))
+
+    stop = ExitStack()
+    for step in (state.journal.close, state.undo.close, state.patches.remove, state.imports.stop, state.finish):
+        stop.callback(log.guarded("removing the recorder")(step))  # they run from last to first
+    return stop
+
+
+def _chosen_targets(settings: Settings) -> list[registry.Target]:
+    known: dict[str, registry.Target] = {}
+    for path in (registry.BUILT_IN, *settings.registries):
+        known.update(log.guarded(f"reading the registry {path}")(registry.read)(path) or {})
+    targets, unknown = registry.choose(known, settings.targets)
+    for name in unknown:
+        log.warn(f"{name!r} is neither MODULE:ATTR nor an id of the registry")
+    return targets

@@ -1,0 +1,57 @@
+"""What the recorder's parts share in one process."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from typing import Any
+
+from . import log
+from .arguments import Parameters
+from .imports import ImportWatcher
+from .journal import Journal
+from .launchers import Launcher
+from .patches import LauncherPatches
+from .settings import Settings
+
+
+class State:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.undo = ExitStack()
+        self.at_exit = [self._write_totals]  # run from last to first, and perhaps twice
+        self.journal = Journal(settings, self.finish)
+        self.imports = ImportWatcher()
+        self.patches = LauncherPatches(always=settings.records_calls)
+        self._launchers: list[Launcher] = []
+        self._totals: dict[str, int] = {}
+
+    def launcher(self, name: str, target: str, kind: str, parameters: Parameters, **traits: Any) -> Launcher | None:
+        """None for a name that the allowlist leaves out."""
+        if not self.allows(name):
+            log.debug(f"{target}: not in the allowlist")
+            return None
+        launcher = Launcher(name, target, kind, parameters, self.journal, self.settings.sample_rate, **traits)
+        self._launchers.append(launcher)
+        return launcher
+
+    def allows(self, name: str) -> bool:
+        return self.settings.allows(name, name.rpartition("::")[2].rpartition(".")[2])
+
+    def after_fork(self) -> None:
+        self.journal.begin_process()
+        self._totals = {}
+        for launcher in self._launchers:
+            launcher.calls = 0
+
+    def finish(self) -> None:
+        for step in reversed(self.at_exit):
+            log.guarded("finishing the recording")(step)()
+
+    def _write_totals(self) -> None:
+        totals: dict[str, int] = {}
+        for launcher in self._launchers:
+            if launcher.calls:
+                totals[launcher.target] = totals.get(launcher.target, 0) + launcher.calls
+        if totals != self._totals:
+            self._totals = totals
+            self.journal.write("totals", calls=totals)

@@ -1,0 +1,92 @@
+"""A registry made from the sources of the installed packages, which are read and not imported."""
+
+import ast
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tracelens_graph.record.injected.tracelens_recorder.registry import Target, is_location
+from tracelens_graph.record.probing import Package, package_of
+
+_NOT_SEARCHED = frozenset({"test", "tests", "op_tests", "benchmark", "benchmarks", "examples"})
+_TRITON_LAUNCH = re.compile(rb"triton\.jit")
+
+
+class _Definition(NamedTuple):
+    module: str
+    attribute: str
+    launches: bool  # its body has a `kernel[grid](...)`
+
+    @property
+    def location(self) -> str:
+        return f"{self.module}:{self.attribute}"
+
+
+def refreshed(known: Sequence[Target], packages: Mapping[str, Package]) -> tuple[list[Target], list[Target]]:
+    """The known targets where they are now, then further launchers, which are off by default; and those not found."""
+    wanted = {location.partition(":")[2] for target in known for location in target.locations}
+    definitions = [found for name, package in packages.items() for found in _definitions(name, package, wanted)]
+    by_attribute = defaultdict(list)
+    for definition in definitions:
+        by_attribute[package_of(definition.location), definition.attribute].append(definition.location)
+    present, gone = [], []
+    for target in known:
+        if locations := _locate(target, by_attribute):
+            present.append(target._replace(locations=locations))
+        elif any(package_of(location) in packages for location in target.locations):
+            gone.append(target)
+    taken = {location for target in present for location in target.locations}
+    further = dict.fromkeys(found.location for found in definitions if found.launches and found.location not in taken)
+    return [*present, *(Target(name.replace(":", "."), (name,), default=False) for name in further)], gone
+
+
+def _locate(target: Target, by_attribute: Mapping[tuple[str, str], list[str]]) -> tuple[str, ...]:
+    """Its listed locations that exist. Failing those, the function of that name whose module is nearest to them."""
+    keys = [(package_of(location), location.partition(":")[2]) for location in target.locations]
+    candidates = [location for key in keys for location in by_attribute.get(key, ())]
+    if listed := tuple(location for location in target.locations if location in candidates):
+        return listed
+
+    def nearness(candidate: str) -> tuple[bool, int]:
+        same_file = any(name.rpartition(".")[2] == candidate.rpartition(".")[2] for name in target.locations)
+        return same_file, max(len(set(name.split(".")) & set(candidate.split("."))) for name in target.locations)
+
+    return (max(candidates, key=nearness),) if candidates else ()
+
+
+def _definitions(name: str, package: Package, wanted: set[str]) -> Iterator[_Definition]:
+    defines = re.compile(b"|".join(rb"(?:def|class) %s\b" % re.escape(a.partition(".")[0]).encode() for a in wanted))
+    for folder in map(Path, package.folders):
+        for path in sorted(folder.rglob("*.py")):
+            parts = [part for part in path.relative_to(folder).with_suffix("").parts if part != "__init__"]
+            module = ".".join([name, *parts])
+            if _NOT_SEARCHED.isdisjoint(parts) and is_location(f"{module}:f"):
+                yield from _defined_in(module, _statements(path, defines))
+
+
+def _statements(path: Path, defines: re.Pattern[bytes]) -> list[ast.stmt]:
+    """None for a file that cannot matter, which saves parsing most of them."""
+    try:
+        source = path.read_bytes()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return ast.parse(source).body if defines.search(source) or _TRITON_LAUNCH.search(source) else []
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return []
+
+
+def _defined_in(module: str, statements: Sequence[ast.AST], prefix: str = "") -> Iterator[_Definition]:
+    for node in statements:
+        if isinstance(node, ast.FunctionDef):
+            yield _Definition(module, prefix + node.name, not prefix and _launches(node))
+        elif isinstance(node, ast.ClassDef):
+            yield from _defined_in(module, node.body, f"{prefix}{node.name}.")
+        elif isinstance(node, ast.If | ast.Try):
+            yield from _defined_in(module, [*node.body, *node.orelse], prefix)
+
+
+def _launches(function: ast.FunctionDef) -> bool:
+    return any(isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript) for node in ast.walk(function))
