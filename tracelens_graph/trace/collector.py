@@ -1,8 +1,8 @@
 """Appends batches of events to growing columns, and keeps nothing else of them."""
 
+import struct
 from array import array
 from collections.abc import Iterable
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -26,9 +26,6 @@ _TABLES = {
 _ANNOTATION_NAMES = ("ProfilerStep#", "execute_context_", "execute_new_", "step[", "tracelens_graph#")
 _EXACT_BELOW_US = 2.0**43  # from here on a float no longer tells nanoseconds apart
 _MAX_US = 4e15  # so that start + duration fits 64 bits
-_key_of = attrgetter("ph", "cat", "name", "pid", "tid")
-_geometry_of = attrgetter("grid", "block")
-_args_of = attrgetter("args")
 
 
 class Key(NamedTuple):
@@ -97,28 +94,29 @@ class Collector:
 
     def add(self, batches: list[Batch]) -> None:
         events = [event for batch in batches for event in batch.events] if batches[1:] else batches[0].events
-        key = _numbers(self.keys, map(_key_of, events))
+        keys = self.keys
+        key = _integers([keys[event.ph, event.cat, event.name, event.pid, event.tid] for event in events])
         table = np.frombuffer(self.keys.tables, np.int8)[key]
         start, duration = _starts(events, batches), _nanoseconds(_floats([event.dur for event in events]))
         for number, columns in self.tables.items():
             if len(rows := np.flatnonzero(table == number)):
                 columns.extend(key=key[rows], start=start[rows], duration=duration[rows])
                 if details := self._details.get(number):
-                    columns.extend(**details(map(_args_of, map(events.__getitem__, rows.tolist()))))
+                    columns.extend(**details([events[row].args for row in rows.tolist()]))
 
-    def _op_details(self, texts: Iterable[msgspec.Raw]) -> dict[str, NDArray[Any]]:
+    def _op_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
         records = self._op.all(texts)
         serial = _integers([record.serial for record in records])
         for record in records:
             record.serial = 0
         return {"serial": serial, "args": _numbers(self.op_args, map(self._encode, records))}
 
-    def _api_details(self, texts: Iterable[msgspec.Raw]) -> dict[str, NDArray[Any]]:
+    def _api_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
         records = self._api.all(texts)
         kernel = _numbers(self.launched_kernels, [record.kernel for record in records])
         return {"kernel": kernel, **self._launch_details(records)}
 
-    def _gpu_details(self, texts: Iterable[msgspec.Raw]) -> dict[str, NDArray[Any]]:
+    def _gpu_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
         records = self._gpu.all(texts)
         return {
             "device": _integers([record.device for record in records]),
@@ -132,7 +130,7 @@ class Collector:
         return {
             "correlation": _integers([record.correlation for record in records]),
             "bytes": _integers([record.bytes for record in records]),
-            "geometry": _numbers(self.geometries, map(_geometry_of, records)),
+            "geometry": _integers([self.geometries[record.grid, record.block] for record in records]),
         }
 
 
@@ -143,19 +141,18 @@ def _numbers(pool: Pool[Any], keys: Iterable[Any]) -> Ints:
 def _integers(values: list[int]) -> Ints:
     """As 64 bits each: an unsigned id comes back whole when the column is read as unsigned."""
     try:
-        return np.fromiter(values, np.int64, len(values))
-    except OverflowError:
+        return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)  # twice as fast as np.array
+    except struct.error:
         return np.array([value % 2**64 for value in values], np.uint64).view(np.int64)
 
 
 def _floats(values: list[Any]) -> Floats:
     """Times that no clock gives count as 0, like the ones that the profiler could not read."""
     try:
-        floats = np.fromiter(values, np.float64, len(values))
-    except OverflowError:
+        floats = np.frombuffer(struct.pack(f"{len(values)}d", *values), np.float64)
+    except (struct.error, OverflowError):
         floats = np.array([value if abs(value) < _MAX_US else 0 for value in values], np.float64)
-    floats[~(np.abs(floats) < _MAX_US)] = 0
-    return floats
+    return np.where(np.abs(floats) < _MAX_US, floats, 0)
 
 
 def _nanoseconds(times: Floats) -> Ints:

@@ -1,7 +1,6 @@
 """The fields of an event that the analysis reads, and decoders that take what they can of odd ones."""
 
 import json
-from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
@@ -81,8 +80,7 @@ class RecordDecoder(Generic[_Record]):
         self._decode = msgspec.json.Decoder(record, strict=False).decode
         self.repaired = 0
 
-    def all(self, texts: Iterable[Raw]) -> list[_Record]:
-        texts = list(texts)
+    def all(self, texts: list[Raw]) -> list[_Record]:
         try:
             return list(map(self._decode, texts))
         except MALFORMED:

@@ -16,7 +16,7 @@ from tracelens_graph.trace.records import MALFORMED, Event, RecordDecoder
 
 MAX_EVENT_BYTES = 64 << 20  # also for the keys before the events, and for those after them
 MAX_DEPTH = 256  # always read; the parsers give up at a depth that depends on the Python version
-CHUNK_BYTES = 1 << 18
+CHUNK_BYTES = 1 << 20  # a chunk ends at the first event in the second half of this window
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _FILLER = re.compile(rb"[\s,]*")
