@@ -47,7 +47,9 @@ def overview(tables: Tables) -> list[str]:
     """Where the time goes, how much of it is explained, and how fast the steps are."""
     if tables.ops.empty:
         return []
-    return [_time_line(tables), _coverage_line(tables), *map(_phase_line, _main_phases(tables.phases))]
+    stalled = set(tables.steps.phase[tables.steps.one_off_stall_us > 0])
+    rates = [_phase_line(phase, phase.phase in stalled) for phase in _main_phases(tables.phases)]
+    return [_time_line(tables), _coverage_line(tables), *rates]
 
 
 def _time_line(tables: Tables) -> str:
@@ -76,8 +78,8 @@ def _main_phases(phases: pd.DataFrame) -> list[Any]:
     return list(phases[phases.tokens_per_s.notna()].nlargest(2, "steps").itertuples()) if len(phases) else []
 
 
-def _phase_line(phase: Any) -> str:
-    line = f"{phase.phase.capitalize()}: {phase.tokens_per_s:,.0f} tokens/s"
+def _phase_line(phase: Any, stalled: bool) -> str:
+    line = f"{phase.phase.capitalize()}: {phase.tokens_per_s:,.0f} tokens/s" + " without the stalls" * stalled
     if isnan(phase.roofline_tokens_per_s):
         return line
     low, high = (f"{rate:,.0f}" for rate in (phase.roofline_tokens_per_s_min, phase.roofline_tokens_per_s_max))

@@ -1,5 +1,6 @@
 """The stretches in which a GPU did nothing: where they lie, whether they recur, and what the host was doing."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,7 @@ INSIDE_REPLAYS, BETWEEN_LAUNCHES, BETWEEN_STEPS = range(3)
 STALL_NS = 1_000_000  # a smaller gap that does not recur is not worth a message
 _LIKE_SIZE = 4  # a gap recurs when two others of its place are at least a quarter as long
 _LISTED_PER_PLACE = 10
+_OUTER_FOLDERS = re.compile(r"(?<!\S)\S*/(?=[^\s/]+/[^\s/]+\(\d+\))")
 
 
 @dataclass(frozen=True)
@@ -128,4 +130,5 @@ def _host_calls(analysis: Analysis, gaps: Gaps, listed: Ints) -> list[str | None
 
 
 def _in_context(name: str, call_site: str | None) -> str:
-    return f"{name} in {call_site}" if call_site and call_site != name else name
+    text = f"{name} in {call_site}" if call_site and call_site != name else name
+    return _OUTER_FOLDERS.sub("", text)

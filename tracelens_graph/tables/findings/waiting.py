@@ -15,6 +15,7 @@ _REMEDIES = (
     "the host launches too slowly or waits for the GPU; capture this work in a graph, or remove the synchronisation",
     "overlap the host's scheduling, input preparation and sampling with the previous step (asynchronous scheduling)",
 )
+_SLOW_GRAPH_LAUNCH = "launch each graph while the GPU still has work, since a launch takes time (more when profiled)"
 
 
 def recurring_gaps(analysis: Analysis, gaps: Gaps, largest: pd.DataFrame) -> Iterator[Finding]:
@@ -25,10 +26,10 @@ def recurring_gaps(analysis: Analysis, gaps: Gaps, largest: pd.DataFrame) -> Ite
         if not len(lengths):
             continue
         recoverable = np.maximum(lengths - min(np.median(lengths), _DISPATCH_NS), 0).sum()
-        advice = f"The GPU idles in {len(lengths):,} gaps of up to {lengths.max() / 1000:,.0f} us: {_REMEDIES[place]}."
-        calls = largest.host_call[(largest.place == name) & largest.recurs].dropna()
-        if len(calls):
-            advice += f" Under the largest the host was in {calls.iloc[0]}."
+        call = next(iter(largest.host_call[(largest.place == name) & largest.recurs].dropna()), "")
+        remedy = _SLOW_GRAPH_LAUNCH if "GraphLaunch" in call else _REMEDIES[place]
+        under = f", the largest under {call}" if call else ""
+        advice = f"{len(lengths):,} gaps of up to {lengths.max() / 1000:,.0f} us{under}: {remedy}."
         if len(analysis.trace.frames) and place != INSIDE_REPLAYS:
             advice += " Recording Python stacks slows the host, so confirm this in a profile without them."
         if recoverable > 0:
