@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracelens_graph.base.arrays import Ints, distinct, sort_order
-from tracelens_graph.trace.collector import ANNOTATION, API, FRAME, GPU, GPU_CATEGORIES, IGNORED, OP, Collector, Key
+from tracelens_graph.trace.collector import ANNOTATION, API, FRAME, GPU, GPU_CATEGORIES, IGNORED, OP, Collected, Key
 from tracelens_graph.trace.columns import ApiCalls, Geometry, GpuEvents, HostOps, Thread, Trace
 from tracelens_graph.trace.metadata import distributed, rank_in_name
 from tracelens_graph.trace.op_pool import OpPool
@@ -18,7 +18,7 @@ _RANK_LABEL = re.compile(r"\[([^\]]*\d[^\]]*)\]")  # SGLang's merger writes a pi
 _LAST_NUMBER = re.compile(r"(\d{1,18})\D*$")
 
 
-def assemble(path: Path, metadata: dict[str, Any], collected: Collector) -> tuple[Trace, int]:
+def assemble(path: Path, metadata: dict[str, Any], collected: Collected) -> tuple[Trace, int]:
     """Also returns how many GPU events had a negative duration."""
     rank = distributed(metadata, "rank")
     rank = rank_in_name(path) if rank is None else rank
@@ -43,11 +43,11 @@ def assemble(path: Path, metadata: dict[str, Any], collected: Collector) -> tupl
 
 
 class _Builder:
-    def __init__(self, collected: Collector, rank: int) -> None:
+    def __init__(self, collected: Collected, rank: int) -> None:
         self._collected = collected
         blank = Key("", "", "", 0, 0)
         listed = zip(collected.keys.listed, collected.keys.tables, strict=True)
-        keys = [blank if table == IGNORED else Key(*key) for key, table in listed]
+        keys = [blank if table == IGNORED else Key(*key) for key, table in listed] + [blank]
         self.names, numbers = _sorted_pool([key.name for key in keys] + collected.launched_kernels.listed)
         self._name, self._launched_kernel = np.split(numbers, [len(keys)])
         rows, self._thread = _sorted_pool([(str(key.pid), str(key.tid)) for key in keys])

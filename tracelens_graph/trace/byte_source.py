@@ -1,6 +1,7 @@
 """A file's text as blocks of UTF-8, whatever it was packed or encoded in."""
 
 import codecs
+import os
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
@@ -22,12 +23,20 @@ _GZIP_WINDOW = 31
 _MAX_GZIP_LAYERS = 3  # a download can add a layer to a file that had one
 
 
+def size_of(path: Path) -> int:
+    """0 for a pipe, and for a path that opening it will complain about."""
+    return os.path.getsize(path) if os.path.isfile(path) else 0
+
+
 class ByteSource:
     """After `blocks` has ended, `damage` says what stopped the unpacking early, if anything did."""
 
     def __init__(self, path: Path, advance: Callable[[int], object] = lambda _: None) -> None:
         self.path = path
+        self.size = size_of(path)
         self.damage = ""
+        self._read_bytes = 0
+        self._read_by: list[int] = []
         self._advance = advance
         self._bad_block: bytes | None = None  # the packed block in which the inflater met an error
 
@@ -44,12 +53,18 @@ class ByteSource:
         except OSError as error:
             raise TraceError(describe_os_error(error) if error.filename else f"{self.path}: {error}") from None
 
+    def read_by(self, block: int) -> int:
+        """How much of the file had been read when the block with that number was ready."""
+        return self._read_by[block]
+
     def _text(self, file: IO[bytes], stack: ExitStack) -> Iterator[bytes | None]:
         head, blocks = _peek(self._salvaged(file, stack))
         encoding = encoding_of(head)
         if encoding != "utf-8":
             blocks = _without_mark(blocks) if encoding == "utf-8-sig" else _recode(blocks, encoding)
-        yield from blocks
+        for block in blocks:
+            self._read_by.append(self._read_bytes)
+            yield block
 
     def _salvaged(self, file: IO[bytes], stack: ExitStack) -> Iterator[bytes]:
         """An error discards what the inflater made of that block, so a second pass feeds it byte by byte."""
@@ -75,6 +90,7 @@ class ByteSource:
 
     def _read(self, file: IO[bytes]) -> Iterator[bytes]:
         while block := file.read(_READ_BYTES):
+            self._read_bytes += len(block)
             self._advance(len(block))
             yield block
 

@@ -62,15 +62,21 @@ class Columns:
         self._dtypes = {name: np.dtype(dtype) for name, dtype in dtypes.items()}
         self._data = {name: bytearray() for name in self._dtypes}
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._data)
+
     def extend(self, **columns: NDArray[Any]) -> None:
         for name, values in columns.items():
-            self._data[name] += values.astype(self._dtypes[name], copy=False).tobytes()
+            self._data[name] += values.astype(self._dtypes[name], copy=False).data
 
     def pop(self, name: str) -> NDArray[Any]:
         return np.frombuffer(self._data.pop(name), self._dtypes[name])
 
 
-class Collector:
+class Collected:
+    """The columns, and the pools that some of them are numbers into."""
+
     def __init__(self) -> None:
         self.keys = _Keys()
         self.geometries: Pool[tuple[Any, ...]] = Pool()
@@ -84,6 +90,22 @@ class Collector:
             API: Columns(kernel=np.int32, **launch),
             GPU: Columns(device=np.int32, stream=np.int64, graph=np.int64, graph_node=np.int64, **launch),
         }
+
+    def absorb(self, other: "Collected") -> None:
+        """Appends the other's rows, and empties it."""
+        renumber = {name: _numbers(pool, other._pools()[name].listed) for name, pool in self._pools().items()}
+        for number, columns in other.tables.items():
+            for name in columns.names:
+                values = columns.pop(name)
+                self.tables[number].extend(**{name: renumber[name][values] if name in renumber else values})
+
+    def _pools(self) -> dict[str, Pool[Any]]:
+        return {"key": self.keys, "geometry": self.geometries, "kernel": self.launched_kernels, "args": self.op_args}
+
+
+class Collector:
+    def __init__(self) -> None:
+        self.collected = Collected()
         self._details = {OP: self._op_details, API: self._api_details, GPU: self._gpu_details}
         self._op, self._api, self._gpu = RecordDecoder(OpArgs), RecordDecoder(ApiArgs), RecordDecoder(GpuArgs)
         self._encode = msgspec.json.Encoder().encode
@@ -94,11 +116,11 @@ class Collector:
 
     def add(self, batches: list[Batch]) -> None:
         events = [event for batch in batches for event in batch.events] if batches[1:] else batches[0].events
-        keys = self.keys
+        keys = self.collected.keys
         key = _integers([keys[event.ph, event.cat, event.name, event.pid, event.tid] for event in events])
-        table = np.frombuffer(self.keys.tables, np.int8)[key]
+        table = np.frombuffer(keys.tables, np.int8)[key]
         start, duration = _starts(events, batches), _nanoseconds(_floats([event.dur for event in events]))
-        for number, columns in self.tables.items():
+        for number, columns in self.collected.tables.items():
             if len(rows := np.flatnonzero(table == number)):
                 columns.extend(key=key[rows], start=start[rows], duration=duration[rows])
                 if details := self._details.get(number):
@@ -109,11 +131,11 @@ class Collector:
         serial = _integers([record.serial for record in records])
         for record in records:
             record.serial = 0
-        return {"serial": serial, "args": _numbers(self.op_args, map(self._encode, records))}
+        return {"serial": serial, "args": _numbers(self.collected.op_args, map(self._encode, records))}
 
     def _api_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
         records = self._api.all(texts)
-        kernel = _numbers(self.launched_kernels, [record.kernel for record in records])
+        kernel = _numbers(self.collected.launched_kernels, [record.kernel for record in records])
         return {"kernel": kernel, **self._launch_details(records)}
 
     def _gpu_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
@@ -127,10 +149,11 @@ class Collector:
         }
 
     def _launch_details(self, records: list[ApiArgs] | list[GpuArgs]) -> dict[str, NDArray[Any]]:
+        geometries = self.collected.geometries
         return {
             "correlation": _integers([record.correlation for record in records]),
             "bytes": _integers([record.bytes for record in records]),
-            "geometry": _integers([self.geometries[record.grid, record.block] for record in records]),
+            "geometry": _integers([geometries[record.grid, record.block] for record in records]),
         }
 
 
