@@ -2,17 +2,15 @@
 
 import csv
 import io
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.atomic import replacing
 from tracelens_graph.base.text import printable
 from tracelens_graph.classify import CATEGORIES
 from tracelens_graph.tables.category_ops import category_table_name
-from tracelens_graph.tables.columns import texts
 from tracelens_graph.tables.tables import Tables
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -34,20 +32,19 @@ def write_table(table: pd.DataFrame, path: Path) -> Path:
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
         writer.writerow(table.columns)
         for start in range(0, len(table), _ROWS_AT_ONCE):
-            part = table.iloc[start : start + _ROWS_AT_ONCE]
-            writer.writerows(zip(*(_cells(column) for _, column in part.items()), strict=True))
+            writer.writerows(_cells(table.iloc[start : start + _ROWS_AT_ONCE]))
     return path
 
 
-def _cells(column: "pd.Series[Any]") -> list[object]:
-    if pd.api.types.is_numeric_dtype(column):
-        return list(column.to_numpy(object, na_value="").tolist())
-    numbers, values = pd.factorize(column)
-    return list(np.append(texts(map(_as_text, values)), "")[numbers].tolist())
+def _cells(table: pd.DataFrame) -> list[list[object]]:
+    cells = table.to_numpy(object, copy=True)
+    cells[pd.isna(cells)] = ""
+    as_text = cache(_as_text)
+    return [[as_text(cell) if type(cell) is str else cell for cell in row] for row in cells.tolist()]
 
 
 def _as_text(value: str) -> str:
-    text = printable(str(value))
+    text = printable(value)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
