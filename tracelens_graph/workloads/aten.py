@@ -27,7 +27,11 @@ def read_pointwise(operands: Operands) -> Estimate:
         out = outs[-1].dtype
     else:
         out = DType.BOOL if operands.roles.get("compares") else _promoted(listed)
-    return Estimate(Elementwise(elements=elements, operand_bytes=total_bytes(listed) + elements * out.bits / 8))
+    model = Elementwise(elements=elements, operand_bytes=total_bytes(listed) + elements * out.bits / 8)
+    has_strides = all(tensor.strides is not None for tensor in listed)
+    return Estimate(
+        model, above_cause="" if has_strides else "the cache, or an expanded operand: no strides are recorded"
+    )
 
 
 def read_fill(operands: Operands) -> Estimate:

@@ -6,7 +6,7 @@ from perf_models import Attention, AttentionLengths, DType, KvCacheWrite, Mla
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.workloads.attention_steps import Batch, by_step
 from tracelens_graph.workloads.cues import says
-from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require
+from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require, tensors_of
 from tracelens_graph.workloads.reading import Reading, Slot
 
 MOST_HEADS = 128
@@ -52,10 +52,13 @@ def read_paged(operands: Operands) -> Reading:
     """K and V are pools, whose size says nothing of the lengths."""
     q, k = operands.tensor("q", 3, 4), operands.tensor("k", 3, 4, 5)
     v = operands.optional("v") or k
-    require(not k.is_index and (k.rank == 5 or q.width == k.width))
-    kv_heads = operands.integer("kv_heads") or _pool_heads(operands, k, q.dims[-2])
+    is_split = k.rank == 5 and v.rank == 4  # K is [pages, heads, D / x, page, x] and V is [pages, heads, D, page]
+    require(k.type == v.type and k.dims[0] == v.dims[0] and q.dims != k.dims and not k.is_index)
+    require(k.numel == v.numel if is_split else k.dims[:-1] == v.dims[:-1] and v.width <= q.width == k.width)
+    require(q.rows // q.dims[-2] <= k.rows)
+    kv_heads = k.dims[1] if is_split or k.rank == 3 else _pool_heads(operands, k, q.dims[-2])
     batch, assumptions = _batch(operands, q)
-    model = _attention(operands, _UNSET, q.dims[-2], kv_heads, v.width if k.width == q.width else q.width)
+    model = _attention(operands, _UNSET, q.dims[-2], kv_heads, q.width if is_split else v.width)
     return Reading(by_step(model, batch, assumptions))
 
 
@@ -78,7 +81,7 @@ def read_mla(operands: Operands) -> Reading:
     batch, assumptions = _batch(operands, q)
     row = q.width + (q_pe.width if q_pe else 0)
     latent = q.width if q_pe else operands.integer("latent") or (out.width if out else 0)
-    require(row == pool.width + (k_pe.width if k_pe else 0) and row / 2 < latent <= row and pool.numel > q.width)
+    require(row == pool.width + (k_pe.width if k_pe else 0) and row / 2 < latent <= row and batch.queries <= pool.rows)
     require(q.dims[-2] <= MOST_HEADS and all(t.dims[:2] == q.dims[:2] for t in (q_pe, out) if t))
     model = _mla(q, latent, row - latent, _values(pool), out)
     return Reading(by_step(model, replace(batch, window=0), assumptions), "MLA")
@@ -87,12 +90,17 @@ def read_mla(operands: Operands) -> Reading:
 def read_mla_hidden_cache(operands: Operands) -> Reading:
     """Q before the weights are absorbed, and the new tokens' latents. The op's own MLA kernels decode."""
     q, latent, k_pe = operands.tensor("q", 3), operands.tensor("k", 2), operands.tensor("k_pe", 3)
-    require(q.dims[0] == latent.dims[0] == k_pe.dims[0] and k_pe.width < latent.width)
+    require(q.dims[0] == latent.dims[0] == k_pe.dims[0] and is_latent_of(latent, k_pe))
     batch, assumptions = _batch(operands, q)
     cache, of_cache = _hidden_dtype(operands, latent, latent.width + k_pe.width)
     prefills = any(kernel.category == "SDPA_fwd" and not kernel.helper for kernel in operands.call.kernels)
     batch = replace(batch, window=0, decode_only=True, shares_mixed_steps=prefills)
     return Reading(by_step(_mla(q, latent.width, k_pe.width, cache, None), batch, assumptions + of_cache), "MLA")
+
+
+def is_latent_of(latent: Tensor, k_pe: Tensor) -> bool:
+    """The latent is some times as wide as the rotary part, and the output, with all heads in a row, far wider."""
+    return 4 * k_pe.width <= latent.width <= 8 * k_pe.width
 
 
 def _attention(operands: Operands, lengths: AttentionLengths, heads: int, kv_heads: int, v_width: int) -> Attention:
@@ -121,19 +129,22 @@ def _values(tensor: Tensor) -> DType:
 
 
 def _out_dtype(q: Tensor, out: Tensor | None) -> DType:
+    require(out is None or (out.dims[:1] == q.dims[:1] and not out.is_index))
     return _values(out) if out else q.dtype if q.is_float else DType.BF16
 
 
 def _hidden_dtype(operands: Operands, new: Tensor, width: int) -> tuple[DType, tuple[str, ...]]:
-    pools = [t for t in operands.nested_tensors if t.width == width and t.rank > new.rank and t.numel > new.numel]
+    pools = [
+        t
+        for t in tensors_of(operands.call.site.nested)
+        if t.width == width and t.rank > new.rank and t.numel > new.numel
+    ]
     if pools:
         return _values(max(pools, key=lambda pool: pool.numel)), ()
     return _values(new), ("the KV cache is taken to have the new keys' dtype",)
 
 
 def _pool_heads(operands: Operands, pool: Tensor, heads: int) -> int:
-    if pool.rank == 3 or (pool.rank == 5 and pool.width != operands.tensor("q").width):
-        return pool.dims[1]  # [tokens, heads, D] or [pages, heads, D / x, page, x]
     first, second = pool.dims[-3:-1]
     if operands.roles.get("axes") == "bshd":
         return second

@@ -17,9 +17,15 @@ _LEAST_LATENT = 256  # wider than any ordinary head that has a narrower value
 
 def read_by_structure(operands: Operands) -> Reading | Estimate:
     queries, keys = _queries_and_keys(operands)
+    if len(keys) == 1 and keys[0].dims[:2] == (queries[0].dims[0], 1):
+        latents = [t for t in operands.tensors if t.rank == 2 and t.is_float and attention.is_latent_of(t, keys[0])]
+        if len({latent.dims for latent in latents}) == 1:
+            return attention.read_mla_hidden_cache(operands.bound({"q": queries[0], "k": latents[0], "k_pe": keys[0]}))
     q = min(queries, key=lambda tensor: (-tensor.width, tensor.dtype.bits))
     k = min(keys, key=lambda tensor: (tensor is q, -tensor.width, tensor.dtype.bits))
     v = min(keys, key=lambda tensor: tensor.width)
+    if k.rank == 5 and k.width != q.width:
+        v = next((tensor for tensor in operands.tensors if tensor.rank == 4 and tensor.numel == k.numel), v)
     out = max((tensor for tensor in queries if tensor.is_float), key=lambda tensor: tensor.dtype.bits, default=None)
     roles = {"q": q, "k": k, "v": v, "out": out, **_requests(operands, q)}
     roles["backward"] = any(kernel.category == "SDPA_bwd" for kernel in operands.call.kernels)
@@ -80,7 +86,7 @@ def _latent(operands: Operands, queries: list[Tensor], q: Tensor, v: Tensor) -> 
     if rotary:
         return {"q_pe": rotary[0], "k_pe": v if v.width == rotary[0].width else None, "out": None}
     sizes = [tensor.width for tensor in operands.tensors if tensor.rank >= 3] + operands.integers
-    latents = {size for size in sizes if q.width / 2 < size < q.width}
+    latents = {size for size in sizes if q.width / 2 < size < q.width and size % _LEAST_HEAD_DIM == 0}
     require(len(latents) == 1, "the op's shapes do not show the width of the values")
     return {"latent": latents.pop(), "out": next((t for t in queries if t.width < q.width), None)}
 

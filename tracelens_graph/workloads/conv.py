@@ -44,6 +44,11 @@ def read_conv(operands: Operands) -> Estimate:
     return Estimate(model, assumptions, above_cause="Winograd or FFT, which need fewer FLOPs" if is_indirect else "")
 
 
+def read_old_conv_gradient(operands: Operands) -> Estimate:
+    """Before PyTorch 1.11 each gradient had an op, which got the size of its result as a list."""
+    raise Unfit("the trace does not record the size of the gradient; a newer PyTorch does")
+
+
 def read_pooling(operands: Operands) -> Estimate:
     x, axes = operands.tensor("x"), int(operands.roles["axes"])
     window = _per_axis(operands, "window", axes)

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from perf_models import DType
-from tracelens_graph.classify import demangle, parse_name
+from tracelens_graph.classify import classify_kernel, demangle, parse_name
 from tracelens_graph.shapes.calls import Call
 from tracelens_graph.workloads.operands import Unfit, dtype_named
 
@@ -26,6 +26,12 @@ def says(call: Call, pattern: str) -> bool:
 def kernels_say(call: Call, pattern: str) -> bool:
     """Whether a kernel's whole name holds the pattern, in lower case."""
     return any(re.search(pattern, _whole(kernel.name).lower()) for kernel in call.kernels)
+
+
+@lru_cache(maxsize=4096)
+def op_category(name: str) -> str:
+    """What the kernel rules make of an op's own name."""
+    return classify_kernel(name.rpartition("::")[2])
 
 
 def element_type(call: Call) -> DType:

@@ -1,6 +1,5 @@
 """Dense products: two operands that share K, and around them an output, a bias and scales."""
 
-from collections.abc import Iterator
 from itertools import permutations
 
 from perf_models import DType, Gemm
@@ -41,16 +40,18 @@ def read_gemm(operands: Operands) -> Reading:
     return Reading(Estimate(model, types.assumptions), sides=sides)
 
 
-def find_gemm(operands: Operands) -> Iterator[Roles]:
+def find_gemm(operands: Operands) -> list[Roles]:
     products = sum(kernel.category == "GEMM" and not kernel.helper for kernel in operands.call.kernels)
     require(products < 2, "the op launches several products, and its shapes do not say which is which")
-    found = []
+    found: list[tuple[tuple[bool, ...], Roles]] = []
     for x, weight in permutations([tensor for tensor in operands.tensors if tensor.rank >= 2], 2):
         is_row_major = x.strides is None or x.strides[-1] == 1 or x.width == 1
         if weight.rank <= 3 and is_row_major and not x.is_index and (x.is_float or not weight.is_float):
             for matrix in matrices_for(operands, x, weight):
                 found.append((_oddity(operands, x, weight, matrix), {"x": x, "w": weight, "form": matrix.form}))
-    return (roles for _, roles in sorted(found, key=lambda each: each[0]))
+    ordered = [roles for _, roles in sorted(found, key=lambda each: each[0])]
+    # Where two quantised tensors share K, the wider ones are their scales and their result.
+    return [roles for roles in ordered if roles["x"].is_narrow and roles["x"].type == roles["w"].type] or ordered
 
 
 def _oddity(operands: Operands, x: Tensor, weight: Tensor, matrix: Matrix) -> tuple[bool, ...]:
@@ -62,7 +63,7 @@ def _oddity(operands: Operands, x: Tensor, weight: Tensor, matrix: Matrix) -> tu
 
 def _matrix(operands: Operands, x: Tensor, weight: Tensor) -> Matrix:
     if weight.rank == 1:
-        require(weight.width == x.width)
+        require(weight.width == x.width and weight.type == x.type)
         return Matrix("kn", x.width, 1, 1)
     fitting = matrices_for(operands, x, weight)
     require(len({(matrix.n, matrix.packing) for matrix in fitting}) == 1)
@@ -88,5 +89,8 @@ def _companions(
             continue  # a workspace or a permutation
         elif tensor.numel > 1 or is_quantised:
             require(is_quantised and tensor.numel * _FINEST_SCALES <= largest and not is_result)
+            require(tensor.dims != (n, x.rows) or tensor.dtype == DType.FP32 or tensor.is_narrow)  # a result, turned
             scales.append(tensor)
+    groups = {scale.dims[0] for scale in scales if scale.rank == 2 and not scale.is_index}
+    require(all(zeros.dims[0] in groups for zeros in scales if zeros.is_index and zeros.rank))
     return out, bias, scales

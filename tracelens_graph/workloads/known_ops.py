@@ -15,7 +15,7 @@ from tracelens_graph.workloads.attention import (
     read_packed,
     read_paged,
 )
-from tracelens_graph.workloads.conv import read_conv, read_pooling
+from tracelens_graph.workloads.conv import read_conv, read_old_conv_gradient, read_pooling
 from tracelens_graph.workloads.gemm import read_gemm
 from tracelens_graph.workloads.moe import read_grouped_gemm, read_moe
 from tracelens_graph.workloads.norm import read_norm, read_quantize
@@ -83,7 +83,7 @@ ATEN: Table = {
         (read_conv, "_conv_depthwise2d conv_depthwise3d", "x w _ _ stride padding dilation"),
         (read_conv, "convolution _convolution", "x w _ stride padding dilation transposed output_padding groups"),
         (read_conv, "convolution_backward", "gradient x w transposed@7 _ groups wanted"),
-        (read_conv, "cudnn_convolution_backward_* miopen_convolution_backward_*", ""),
+        (read_old_conv_gradient, "cudnn_convolution_backward_* miopen_convolution_backward_*", ""),
     ],
     "elementwise": [
         (aten.read_pointwise, _UNARY, "arity=1"),
@@ -137,6 +137,8 @@ SERVING: Table = {
         (read_gemm, "cutlass_scaled_fp4_mm", "_ x w form=nk"),
         (read_gemm, "wvSplitK wvSplitKQ LLMM1", "w x form=nk"),
         (read_gemm, "fp8_gemm_nt_op deep_gemm_fp8_fp8_bf16_nt", "x _ w form=nk"),
+        (read_gemm, "awq_gemm", "x w form=awq"),
+        (read_gemm, "gptq_gemm", "x w form=kn"),
         (read_gemm, "marlin_gemm gptq_marlin_gemm", "x _ w form=marlin"),
     ],
     "MoE_unfused": [
@@ -156,20 +158,20 @@ SERVING: Table = {
         (read_packed, "mha_varlen_fwd fmha_v3_varlen_fwd", _AITER_VARLEN),
         (read_packed, "_vllm_fa2_C::varlen_fwd", _FA2),
         (read_paged, "_vllm_fa2_C::varlen_fwd", _FA2),
-        (read_packed, "_vllm_fa3_C::fwd", _FA3),
-        (read_paged, "_vllm_fa3_C::fwd", _FA3),
-        (read_paged, "_rocm_C::paged_attention", "out q@4 k v kv_heads _ table"),
+        (read_packed, "_vllm_fa3_C::fwd sgl_kernel::fwd", _FA3),
+        (read_paged, "_vllm_fa3_C::fwd sgl_kernel::fwd", _FA3),
+        (read_paged, "_rocm_C::paged_attention", "out q@4 k v table@9"),
         (read_packed, "ragged_run", "q@3 k v indptr _ out _ causal _ window"),
     ],
     "MLA": [
         (read_mla, "mla_decode_fwd rocm_aiter_mla_decode_fwd", "q k out indptr"),
-        (read_mla, "mla_decode_stage1_asm_fwd", "q k indptr out@14"),
+        (read_mla, "mla_decode_stage1_asm_fwd", "q k indptr out@16"),
         (read_mla, "fwd_kvcache_mla fwd_kvcache_mla_fp8", "q k latent"),
         (read_mla, "fwd_kvcache_mla", "q k _ latent"),
         (read_mla, "cutlass_mla_decode", "out q q_pe k _ table"),
         (read_mla, "sm100_cutlass_mla_decode", "out _ q q_pe k _ table"),
         (read_mla, "batch_mla_attention*::run", "q@3 q_pe k k_pe indices out _ causal"),
-        (read_mla, "_vllm_fa3_C::fwd", "q_pe k_pe k q@5 out indptr causal@24"),
+        (read_mla, "_vllm_fa3_C::fwd sgl_kernel::fwd", "q_pe k_pe k q@5 out indptr causal@24"),
         (read_mla_hidden_cache, "unified_mla_attention_with_output unified_mla_attention", "q k k_pe"),
     ],
     "RMSNorm": [

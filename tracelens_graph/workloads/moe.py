@@ -1,19 +1,15 @@
 """Experts: 3-D weights, activations, and a table of tokens x top-k."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import permutations
 from typing import Literal
 
 from perf_models import Elementwise, GroupedGemm, Moe, Reduction
 from tracelens_graph.base.estimate import Estimate, routed_estimate
-from tracelens_graph.workloads.cues import says
-from tracelens_graph.workloads.operands import Operands, Roles, Tensor, Unfit, require, total_bytes
+from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require, total_bytes
 from tracelens_graph.workloads.reading import Reading, Slot
 from tracelens_graph.workloads.routing import routing, tokens_and_top_k
 from tracelens_graph.workloads.weights import Arithmetic, arithmetic, logical_width, matrices, matrices_for, quantising
 
-NO_WEIGHTS = "the experts' weights are in no recorded shape: pass the model's config.json with --model-config"
 _NO_TOP_K = "the number of experts per token is in no recorded shape: pass the model's config.json with --model-config"
 _PRODUCTS = ("MoE_fused", "MoE_unfused", "GEMM")
 _ID_BYTES = 4
@@ -27,14 +23,14 @@ def read_moe(operands: Operands) -> Reading:
     require(len({weight.dims[0] for weight in weights}) == 1)
     stage: Literal["both", "up", "down"] = operands.roles.get("stage", "both")
     hidden, intermediate, gated, packing = _sizes(up, down, gate, logical_width(operands, x), stage)
-    found = tokens_and_top_k(operands, x, weights)
+    found = tokens_and_top_k(operands, x, up.dims[0])
     if found is None:
         raise Unfit(_NO_TOP_K)
     require(stage == "down" or x.rows == found[0])
-    routed, of_routing = routing(operands, *found, up.dims[0], x)
+    routed, of_routing = routing(operands, *found, up.dims[0])
     scales = _scales(operands, weights, *found)
     types = arithmetic(operands, x, up, packing, scales, None)
-    products = _count_products(operands)
+    products = count_products(operands)
     model = Moe(
         **routed,
         hidden=hidden,
@@ -61,16 +57,17 @@ def read_moe(operands: Operands) -> Reading:
 def read_grouped_gemm(operands: Operands) -> Estimate:
     """An op that lists one product's weights."""
     x, weight = operands.tensor("x", 2, 3), operands.tensor("w", 3)
+    require(expert_weights(operands.tensors) == [weight] or x.dims[0] == weight.dims[0])
     fitting = matrices_for(operands, x, weight)
     require(len({(matrix.n, matrix.packing) for matrix in fitting}) == 1)
     matrix, listed = fitting[0], weight.dims[0]
-    found = tokens_and_top_k(operands, x, [weight])
+    found = tokens_and_top_k(operands, x, listed)
     if found is None:
         require(x.rank == 2 or x.dims[0] != listed, "each expert's rows are a capacity; the real counts are data")
         has_offsets = any(t.is_index and t.dims in ((listed,), (listed + 1,), (x.rows,)) for t in operands.rest)
         require(has_offsets and x.rank == 2, _NO_TOP_K)
     tokens, top_k = found or (x.rows, 1)
-    routed, of_routing = routing(operands, tokens, top_k, listed, x)
+    routed, of_routing = routing(operands, tokens, top_k, listed)
     scales = _scales(operands, [weight], tokens, top_k)
     outs = [t.dtype for t in operands.rest if t.is_float and t.width == matrix.n and t not in scales and t.rank > 1]
     types = arithmetic(operands, x, weight, matrix.packing, scales, outs[0] if outs else None)
@@ -87,37 +84,7 @@ def read_grouped_gemm(operands: Operands) -> Estimate:
     return routed_estimate(model, *types.assumptions, *of_routing)
 
 
-def find_moe(operands: Operands) -> Iterator[Roles]:
-    return _layers(operands, _weights(operands.tensors))
-
-
-def find_moe_in_nested(operands: Operands) -> Iterator[Roles]:
-    """Some ops take only activations, and their weights show in the views that they make."""
-    return _layers(operands, _weights(operands.nested_tensors))
-
-
-def find_grouped_gemm(operands: Operands) -> Iterator[Roles]:
-    weights = _weights(operands.tensors)
-    require(len(weights) == 1 and _count_products(operands) < 2, NO_WEIGHTS)
-    return ({"x": x, "w": weights[0]} for x in _activations(operands, weights))
-
-
-def _layers(operands: Operands, weights: list[Tensor]) -> Iterator[Roles]:
-    require(len(weights) in (2, 3), NO_WEIGHTS)
-    activations = _activations(operands, weights)
-    stages = ["both"]
-    # One kernel beside a tensor of tokens x top-k x intermediate reads only one of the two weights.
-    between = [x for x in activations if x.rank == 3 and x.dims[0] != weights[0].dims[0]]
-    if _count_products(operands) == 1 and not says(operands.call, "fmoe(?!.*stage)"):
-        named = [s for s, digit in (("up", 1), ("down", 2)) if says(operands.call, f"(stage|gemm|moe)_?{digit}(?!st)")]
-        stages = named if len(named) == 1 else ["up", "down"] if between else stages
-    for stage in stages:
-        for x in activations:
-            for ordered in permutations(weights):
-                yield {"x": x, "stage": stage, **dict(zip(("w1", "w2", "w3"), ordered, strict=False))}
-
-
-def _weights(tensors: list[Tensor]) -> list[Tensor]:
+def expert_weights(tensors: list[Tensor]) -> list[Tensor]:
     """The 3-D tensors with the most to each index of their first axis. Scales are far smaller."""
     stacks = [tensor for tensor in tensors if tensor.rank == 3 and tensor.dims[0] > 1]
     if not stacks:
@@ -127,14 +94,8 @@ def _weights(tensors: list[Tensor]) -> list[Tensor]:
     return [tensor for tensor in alike if tensor.numel * 2 >= largest.numel]
 
 
-def _activations(operands: Operands, weights: list[Tensor]) -> list[Tensor]:
-    """What may be the input. Beside a quantised one, a wider tensor is the output."""
-    floor = min(min(weight.dims[1:]) for weight in weights) // 2
-    wide = [
-        t for t in operands.tensors if t not in weights and t.rank in (2, 3) and t.width >= floor and not t.is_index
-    ]
-    candidates = [tensor for tensor in wide if tensor.rank == 2 or tensor.dims[1] <= weights[0].dims[0]]
-    return [tensor for tensor in candidates if tensor.is_narrow] or candidates
+def count_products(operands: Operands) -> int:
+    return sum(kernel.category in _PRODUCTS and not kernel.helper for kernel in operands.call.kernels)
 
 
 def _sizes(up: Tensor, down: Tensor, gate: Tensor | None, width: int, stage: str) -> tuple[int, int, bool, int]:
@@ -154,14 +115,12 @@ def _sizes(up: Tensor, down: Tensor, gate: Tensor | None, width: int, stage: str
 def _scales(operands: Operands, weights: list[Tensor], tokens: int, top_k: int) -> list[Tensor]:
     """Scales, zero points and biases: what else there is for each expert."""
     experts = weights[0].dims[0]
-    per_expert = [t for t in operands.rest if t.rank > 1 and t.dims[0] == experts and t.numel * 4 < weights[0].numel]
+    per_expert = [
+        t for t in operands.rest if t.rank > 1 + t.is_index and t.dims[0] == experts and t.numel * 4 < weights[0].numel
+    ]
     if experts in (tokens, tokens * top_k):
         return [tensor for tensor in per_expert if tensor.rank > 2 and tensor.dims[1] != top_k]
     return per_expert
-
-
-def _count_products(operands: Operands) -> int:
-    return sum(kernel.category in _PRODUCTS and not kernel.helper for kernel in operands.call.kernels)
 
 
 def _activates_apart(operands: Operands) -> bool:

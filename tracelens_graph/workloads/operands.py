@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import prod
 from typing import Any
 
 from perf_models import DType
 from tracelens_graph.shapes.calls import Call
-from tracelens_graph.trace.ops import Dims, Op
+from tracelens_graph.trace.ops import Arg, Dims, Op
 from tracelens_graph.workloads.part import Hints
 
 Roles = Mapping[str, Any]  # a Tensor, a scalar's value, a list's dims, or a constant of the layout
@@ -29,10 +30,20 @@ _DTYPES = {
 }
 # c10::ScalarType, as a dtype argument is recorded.
 SCALAR_TYPES = {
-    0: DType.UINT8, 1: DType.INT8, 2: DType.INT16, 3: DType.INT32, 4: DType.INT64, 5: DType.FP16, 6: DType.FP32,
-    7: DType.FP64, 11: DType.BOOL, 15: DType.BF16, **dict.fromkeys(range(23, 27), DType.FP8),
+    0: DType.UINT8,
+    1: DType.INT8,
+    2: DType.INT16,
+    3: DType.INT32,
+    4: DType.INT64,
+    5: DType.FP16,
+    6: DType.FP32,
+    7: DType.FP64,
+    11: DType.BOOL,
+    15: DType.BF16,
+    **dict.fromkeys(range(23, 27), DType.FP8),
 }
-FLOATS = (DType.FP64, DType.FP32, DType.BF16, DType.FP16)
+_TOO_LARGE = 2**63
+_FLOATS = (DType.FP64, DType.FP32, DType.BF16, DType.FP16)
 
 
 class Unfit(Exception):
@@ -89,7 +100,7 @@ class Tensor:
     @property
     def is_float(self) -> bool:
         """Of 16 bits or more."""
-        return dtype_named(self.type) in FLOATS
+        return dtype_named(self.type) in _FLOATS
 
     @property
     def is_narrow(self) -> bool:
@@ -123,10 +134,10 @@ class Operands:
     def bound(self, roles: Roles) -> "Operands":
         return replace(self, roles=roles)
 
-    @property
+    @cached_property
     def tensors(self) -> list[Tensor]:
         """Without the empty ones, which stand for None or for an output that the op resizes."""
-        return _tensors(self.inputs)
+        return [value for value in self.inputs if isinstance(value, Tensor) and value.numel > 0]
 
     @property
     def rest(self) -> list[Tensor]:
@@ -135,14 +146,8 @@ class Operands:
         return [tensor for tensor in self.tensors if tensor not in named]
 
     @property
-    def nested_tensors(self) -> list[Tensor]:
-        """Each kind of tensor that the ops inside this one were given."""
-        ops = dict.fromkeys(self.call.site.nested)
-        return list({(t.type, t.dims): t for op in ops for t in _tensors(inputs_of(op))}.values())
-
-    @property
     def integers(self) -> list[int]:
-        return [value for value in self.inputs if type(value) is int]
+        return [value for value in self.inputs if type(value) is int and abs(value) < _TOO_LARGE]
 
     def tensor(self, role: str, *ranks: int) -> Tensor:
         tensor = self.roles.get(role)
@@ -158,13 +163,13 @@ class Operands:
 
     def integer(self, role: str) -> int | None:
         value = self.roles.get(role)
-        return int(value) if isinstance(value, int) else None
+        return int(value) if isinstance(value, int) and abs(value) < _TOO_LARGE else None
 
     def sizes(self, role: str) -> Dims | None:
         """A list of whole numbers, or one."""
         value = self.roles.get(role)
         values: list[Any] = value if isinstance(value, list) else [value]
-        return tuple(values) if all(type(each) is int for each in values) else None
+        return tuple(values) if all(type(each) is int and abs(each) < _TOO_LARGE for each in values) else None
 
 
 def dtype_named(name: str) -> DType | None:
@@ -172,21 +177,29 @@ def dtype_named(name: str) -> DType | None:
 
 
 def inputs_of(op: Op) -> tuple[Any, ...]:
-    inputs: list[Any] = []
-    for arg in op.args:
-        if arg.items or arg.type == "TensorList":
-            inputs.append(arg.items)
-        elif arg.is_tensor:
-            fits = arg.strides is not None and len(arg.strides) == len(arg.dims)
-            inputs.append(Tensor(arg.type, arg.dims, arg.strides if fits else None))
-        else:
-            inputs.append(arg.value if arg.text else None)
-    return tuple(inputs)
+    return tuple(map(_input, op.args))
+
+
+def tensors_of(ops: Iterable[Op]) -> list[Tensor]:
+    """Each kind of tensor that these ops were given."""
+    kinds = dict.fromkeys((arg.type, arg.dims) for op in ops for arg in op.args if arg.dims)
+    return [Tensor(*kind) for kind in kinds if 0 not in kind[1] and _is_possible(kind[1])]
 
 
 def total_bytes(tensors: Iterable[Tensor]) -> float:
     return sum(tensor.bytes for tensor in tensors)
 
 
-def _tensors(inputs: tuple[Any, ...]) -> list[Tensor]:
-    return [value for value in inputs if isinstance(value, Tensor) and value.numel > 0]
+def _input(arg: Arg) -> Any:
+    if arg.items or arg.type == "TensorList":
+        return arg.items if all(map(_is_possible, arg.items)) else ()
+    if not arg.is_tensor:
+        return arg.value if arg.text else None
+    if not _is_possible(arg.dims):
+        return Tensor(arg.type, (0,))
+    has_strides = arg.strides is not None and len(arg.strides) == len(arg.dims)
+    return Tensor(arg.type, arg.dims, arg.strides if has_strides else None)
+
+
+def _is_possible(dims: Dims) -> bool:
+    return min(dims, default=0) >= 0 and prod(dims) < _TOO_LARGE

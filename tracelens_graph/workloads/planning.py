@@ -7,6 +7,7 @@ from functools import partial
 
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.shapes.calls import Call, Kernel
+from tracelens_graph.workloads.cues import op_category
 from tracelens_graph.workloads.layouts import layouts_of
 from tracelens_graph.workloads.operands import Operands, Unfit
 from tracelens_graph.workloads.part import Hints, Part
@@ -49,6 +50,7 @@ _Attempt = tuple[_Claim, Callable[[], Reading]]
 
 def plan(call: Call, hints: Hints) -> tuple[Part, ...]:
     """Each kernel is in exactly one part, and no work in two."""
+    call = _named_by_op(call)
     local = [i for i, kernel in enumerate(call.kernels) if not leaves_device(kernel)]
     workers = [i for i in local if not is_memset(call.kernels[i])]
     candidates = [i for i in workers if not call.kernels[i].helper] or workers or local
@@ -64,6 +66,19 @@ def plan(call: Call, hints: Hints) -> tuple[Part, ...]:
     return _with_helpers(call, parts)
 
 
+def _named_by_op(call: Call) -> Call:
+    """Where no rule knows a kernel and no layout its op, the rules may know the words of the op's name."""
+    named, name = {kernel.category for kernel in call.kernels}, call.site.op.name
+    if "other" not in named or "::" not in name or layouts_of(name):
+        return call
+    category = op_category(name)
+    inside = {op_category(op.name) for op in call.site.nested if op.has_tensors}
+    if category in named or category in inside or named.intersection(_COMPOSITE):
+        return call
+    kernels = [replace(k, category=category) if k.category == "other" else k for k in call.kernels]
+    return replace(call, kernels=tuple(kernels))
+
+
 def _claim(operands: Operands, candidates: list[int]) -> _Claim | None:
     """The first reading that fits; with none, what the op's name says and why there is no model."""
     op = operands.call.site.op
@@ -76,8 +91,10 @@ def _claim(operands: Operands, candidates: list[int]) -> _Claim | None:
             reasons.append(unfit)
     if not attempts:
         return None
+    claim = attempts[0][0]
     missing = str(max(reasons, key=lambda unfit: unfit.weight)) if op.has_tensors else NO_SHAPES
-    return replace(attempts[0][0], reading=Reading(Estimate(missing=missing)))
+    copied = by_own_size([operands.call.kernels[i] for i in candidates])
+    return replace(claim, reading=Reading(copied or Estimate(missing=missing)))
 
 
 def _by_layout(operands: Operands, candidates: list[int]) -> Iterator[_Attempt]:

@@ -1,13 +1,15 @@
 """Kernels that pass over their operands once: Inductor's, routing, activations, and those of unknown ops."""
 
+from itertools import permutations
 from math import prod
 
 from perf_models import DType, Elementwise
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.workloads.cues import says
-from tracelens_graph.workloads.operands import Operands, Tensor, require, total_bytes
+from tracelens_graph.workloads.operands import Operands, Roles, Tensor, require, total_bytes
 
 _GATED = r"and_mul|act_mul|glu"
+_NEEDS_INPUT = r"gelu|silu|relu|tanh|sigmoid|addmm|convolution"
 _MAY_BE_TABLE = "an operand may be a table or a buffer, of which the kernel touches an unknown part"
 _ONCE = "each operand is read or written once"
 
@@ -16,6 +18,11 @@ def read_gated_activation(operands: Operands) -> Estimate:
     out, x = operands.tensor("out"), operands.tensor("x")
     require(x.numel == 2 * out.numel and all(t.numel * 8 <= out.numel and not t.is_index for t in operands.rest))
     return Estimate(Elementwise(elements=out.numel, operand_bytes=total_bytes(operands.tensors)))
+
+
+def find_gated_activation(operands: Operands) -> list[Roles]:
+    pairs = permutations(operands.tensors, 2) if says(operands.call, _GATED) else ()
+    return [{"out": out, "x": x} for out, x in pairs]
 
 
 def read_inductor(operands: Operands) -> Estimate:
@@ -29,6 +36,10 @@ def read_inductor(operands: Operands) -> Estimate:
     is_gated = says(operands.call, "silu|gelu") and says(operands.call, "mul")
     counts = [t.stored if is_gated and t.stored == 2 * elements else min(t.stored, elements) for t in tensors]
     size = sum(count * tensor.dtype.bits / 8 for count, tensor in zip(counts, tensors, strict=True))
+    full = [tensor for tensor in tensors if tensor.stored * 8 > elements]
+    if len(full) == 1 and full[0].stored == elements and not operands.roles and says(operands.call, _NEEDS_INPUT):
+        in_place = Elementwise(elements=elements, operand_bytes=size + full[0].bytes)
+        return Estimate(in_place, ("the only large operand is taken to change in place",))
     is_capped = sum(counts) < sum(tensor.stored for tensor in tensors)
     assumption = f"{_ONCE}, and at most one element of it per iteration" if is_capped else _ONCE
     return Estimate(Elementwise(elements=elements, operand_bytes=size), (assumption,))

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.trace.step_load import StepLoad
-from tracelens_graph.workloads import moe, norm, per_token
+from tracelens_graph.workloads import moe, moe_structure, norm, per_token
 from tracelens_graph.workloads.aten import read_pointwise
 from tracelens_graph.workloads.attention_structure import read_by_structure
 from tracelens_graph.workloads.gemm import find_gemm, read_gemm
 from tracelens_graph.workloads.operands import Operands, Unfit, require
 from tracelens_graph.workloads.reading import Finder, Reader, Reading, read_with
-from tracelens_graph.workloads.streaming import read_routing, read_stream
+from tracelens_graph.workloads.streaming import find_gated_activation, read_gated_activation, read_routing, read_stream
 from tracelens_graph.workloads.transfers import read_collective
 
 _INFERRED = "layout inferred from the shapes"
@@ -47,11 +47,16 @@ def _find_aten(operands: Operands) -> list[dict[str, object]]:
 
 
 _EXPERTS = (
-    Structure("MoE_unfused", moe.read_moe, moe.find_moe),
-    Structure("MoE_unfused", moe.read_grouped_gemm, moe.find_grouped_gemm),
-    Structure("MoE_unfused", moe.read_moe, moe.find_moe_in_nested, "layout inferred from the shapes of nested ops"),
+    Structure("MoE_unfused", moe.read_moe, moe_structure.find_moe),
+    Structure("MoE_unfused", moe.read_grouped_gemm, moe_structure.find_grouped_gemm),
+    Structure("MoE_unfused", moe.read_moe, moe_structure.find_moe_nearby, "layout inferred from nearby ops"),
+    Structure(
+        "MoE_unfused",
+        moe.read_moe,
+        moe_structure.find_moe_by_activation,
+        "weights inferred from the activations' sizes and dtype, with all experts on this rank",
+    ),
 )
-_ATTENTION = (Structure("SDPA_fwd", read_by_structure),)
 
 
 def _streaming(category: str, *first: tuple[Reader, Finder]) -> tuple[Structure, ...]:
@@ -64,7 +69,7 @@ STRUCTURES: dict[str, tuple[Structure, ...]] = {
     "MoE_unfused": _EXPERTS,
     "SDPA_bwd": (Structure("SDPA_bwd", read_by_structure),),
     "MLA": (Structure("MLA", read_by_structure),),
-    "SDPA_fwd": _ATTENTION,
+    "SDPA_fwd": (Structure("SDPA_fwd", read_by_structure),),
     "LinearAttention": (),
     "Conv": (),
     "GEMM": (Structure("GEMM", read_gemm, find_gemm), *_EXPERTS[:2]),
@@ -79,7 +84,10 @@ STRUCTURES: dict[str, tuple[Structure, ...]] = {
     "optimizer": (),
     "index": (),
     "reduce": _streaming("reduce"),
-    "elementwise": (Structure("elementwise", read_pointwise, _find_aten, ""), *_streaming("elementwise")),
+    "elementwise": (
+        Structure("elementwise", read_pointwise, _find_aten, ""),
+        *_streaming("elementwise", (read_gated_activation, find_gated_activation)),
+    ),
     "memory": _streaming("memory"),
     "other": (),
 }
