@@ -1,7 +1,7 @@
 """The graphs whose capture a trace recorded."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,8 +15,10 @@ from tracelens_graph.trace.columns import KERNEL, MEMSET, Geometry, Trace
 from tracelens_graph.trace.ops import Op
 from tracelens_graph.trace.owners import find_owners
 from tracelens_graph.trace.spans import Spans
+from tracelens_graph.trace.stacks import CallStack
 
 _MAX_WARM_UP = 200_000  # launches; a trace that also holds a long eager run has no more to teach
+_NO_GEOMETRY = Geometry()
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,9 @@ class Launch:
     op: Op | None
     position: int  # among the launches of the op's call
     call_size: int
-    kernel: str = ""  # ROCm names it
+    caller: str = ""  # for a launch without an op: the Python function that made it
+    kernel: str = ""  # only ROCm says
+    geometry: Geometry = _NO_GEOMETRY  # likewise
     warm_up: frozenset[tuple[str, Geometry]] = frozenset()  # what the same launch ran outside the capture
 
 
@@ -79,6 +83,7 @@ class CapturedGraph:
     label: Label | None
     mark: str | None
     series: tuple[str, int] | None  # shared by the graphs under one annotation: the pieces of one forward pass
+    in_trace: bool = False  # the trace of the replays holds it
 
 
 class Windows(NamedTuple):
@@ -190,10 +195,19 @@ class _LaunchReader:
     def graph(self, number: int, waits: frozenset[int]) -> tuple[Program, tuple[NodeLink, ...]]:
         part, owners = slice(*self._bounds[number : number + 2]), self._owners
         keys = self._keys(part)
-        kernels = self._trace.api.kernel[self._rows[part]].tolist()
-        pool: Pool[tuple[_Key, int]] = Pool()
-        order = tuple(pool[pair] for pair in zip(keys, kernels, strict=True))
-        program = Program(tuple(self._launch(*pair) for pair in pool.listed), order, waits)
+        api, rows = self._trace.api, self._rows[part]
+        callers = [
+            "" if owners.stack[at] == NONE or owners.site[at] != NONE else _function_of(owners.stacks[owners.stack[at]])
+            for at in range(part.start, part.stop)
+        ]
+        pool: Pool[tuple[_Key, str, int, int]] = Pool()
+        order = tuple(
+            map(
+                pool.__getitem__,
+                zip(keys, callers, api.kernel[rows].tolist(), api.geometry[rows].tolist(), strict=True),
+            )
+        )
+        program = Program(tuple(self._launch(*known) for known in pool.listed), order, waits)
         calls: Pool[int] = Pool()
         columns = (column[part].tolist() for column in (owners.site, owners.stack, owners.op_row, owners.after))
         links = tuple(
@@ -209,10 +223,10 @@ class _LaunchReader:
         )
         return self._programs.setdefault(program, program), links
 
-    def _launch(self, key: "_Key", kernel: int) -> Launch:
+    def _launch(self, key: "_Key", caller: str, kernel: int, geometry: int) -> Launch:
         names = self._trace.names
-        launch = Launch(key.kind, names[key.api], self._ops[key.op], key.position, key.call_size, names[kernel])
-        return replace(launch, warm_up=frozenset(self._warm_up.get(key, ())))
+        shown = names[kernel], self._trace.geometries[geometry], frozenset(self._warm_up.get(key, ()))
+        return Launch(key.kind, names[key.api], self._ops[key.op], key.position, key.call_size, caller, *shown)
 
     def _keys(self, part: slice) -> list["_Key"]:
         calls, ops = self._owners.op_row[part].tolist(), self._op[part].tolist()
@@ -236,6 +250,10 @@ class _LaunchReader:
                 if name != NONE and key.kind == KERNEL and (op := self._ops[key.op]) and op.has_tensors:
                     seen[key].add((trace.names[name], trace.geometries[geometry]))
         return seen
+
+
+def _function_of(stack: CallStack) -> str:
+    return (stack.call_site or "").rpartition(": ")[2]
 
 
 class _Key(NamedTuple):

@@ -14,7 +14,7 @@ MARK = "tracelens_graph#"
 CAPTURE_LABEL = "capture_"
 _LABEL = re.compile(r"capture_(\d{1,9})(?:_(.*))?$")
 _FILE_LABEL = re.compile(r"(?<![a-z])bs_?(\d{1,9})(?!\d)")
-_MODES_IN_TOKENS = re.compile("FULL|PIECEWISE|EXTEND$|PREFILL")
+_MODES_IN_REQUESTS = re.compile("DECODE|VERIFY|DRAFT|IDLE")
 
 
 class Label(NamedTuple):
@@ -25,8 +25,8 @@ class Label(NamedTuple):
 
     @property
     def counts_tokens(self) -> bool:
-        """vLLM sizes its graphs in tokens, SGLang in requests."""
-        return bool(_MODES_IN_TOKENS.search(self.mode)) and not self.mode.startswith("DRAFT")
+        """SGLang sizes its decoding graphs in requests."""
+        return not _MODES_IN_REQUESTS.search(self.mode)
 
     @property
     def is_auxiliary(self) -> bool:
@@ -41,7 +41,7 @@ def parse_label(annotation: str) -> Label | None:
 
 def label_in_name(path: Path) -> Label | None:
     found = _FILE_LABEL.search(path.name)
-    return Label(int(found[1])) if found else None
+    return Label(int(found[1]), "DECODE") if found else None
 
 
 def annotations_over(trace: Trace, prefix: str, spans: Spans) -> Ints:

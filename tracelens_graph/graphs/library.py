@@ -1,8 +1,8 @@
 """Finds and reads the capture files of a trace, and says which of their graphs each rank may use."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tracelens_graph.base.arrays import Ints
 from tracelens_graph.base.diagnostics import Diagnostics
@@ -17,31 +17,39 @@ from tracelens_graph.trace.metadata import rank_in_name
 from tracelens_graph.trace.reader import read_trace
 
 
+class Wanted(NamedTuple):
+    ranks: set[int | None]  # those with replays; None for a trace that does not say which it is
+    marks: set[str]
+
+
 @dataclass
 class Library:
+    wanted: Wanted
+    files: list[Path]  # all that were found, read or not
+    named: bool  # the user chose the very file
     graphs: list[CapturedGraph] = field(default_factory=list)
-    files: list[Path] = field(default_factory=list)  # all that were found, read or not
-    named: bool = False  # the user chose the very file
+    of_other_ranks: list[Path] = field(default_factory=list)  # files that some rank of the trace may not use
 
-    def of_rank(self, rank: int | None, diagnostics: Diagnostics) -> list[CapturedGraph]:
+    def of_rank(self, rank: int, diagnostics: Diagnostics) -> list[CapturedGraph]:
         """Ranks can hold different layers, shards or experts, so another rank's graphs are used only on request."""
-        own = [graph for graph in self.graphs if graph.rank in (rank, None)]
-        others = sorted({graph.rank for graph in self.graphs if graph.rank is not None} - {rank})
-        if not others or (rank is not None and (own or not self.named)):
-            return own
-        if rank is not None:
+        ranks = sorted({graph.rank for graph in self.graphs if graph.rank is not None})
+        if None in self.wanted.ranks:
+            marked = [graph.rank for graph in self.graphs if graph.mark in self.wanted.marks]
+            rank = next((known for known in (*marked, *ranks) if known is not None), rank)
+            if ranks[1:] and not marked:
+                diagnostics.add(
+                    "assumed",
+                    f"The trace does not say which rank it is, so it is linked to the capture of rank {rank}. "
+                    "Pass its own rank's file with --capture.",
+                )
+        elif self.named and ranks and rank not in ranks:
             diagnostics.add(
                 "capture_of_other_rank",
-                f"Rank {rank} uses the capture of rank {others[0]}, as asked. Its shapes are right only if both ranks "
+                f"Rank {rank} uses the capture of rank {ranks[0]}, as asked. Its shapes are right only if both ranks "
                 "run equal shards of the same layers.",
             )
-        elif others[1:]:
-            diagnostics.add(
-                "assumed",
-                f"The trace does not say which rank it is, so it is linked to the capture of rank {others[0]}. "
-                "Pass its own rank's file with --capture.",
-            )
-        return [graph for graph in self.graphs if graph.rank in (others[0], None)]
+            rank = ranks[0]
+        return [graph for graph in self.graphs if graph.rank in (rank, None)]
 
 
 def capture_files(trace: Trace, capture: Path | Literal[False] | None) -> list[Path]:
@@ -60,26 +68,31 @@ def read_library(
     roles: Ints,
     windows: Windows,
     capture: Path | Literal[False] | None,
-    ranks: set[int] | None,
+    wanted: Wanted,
     diagnostics: Diagnostics,
     progress: bool | None,
 ) -> Library:
-    """One file is in memory at a time. A file that is named after a rank outside `ranks` is not read."""
+    """One file is in memory at a time. A file that is named after another rank is not read."""
     files = capture_files(trace, capture)
-    library = Library(files=files, named=files == [capture])
-    others = [path for path in files if path.resolve() != trace.path.resolve()]
-    if capture is None or len(others) < len(files):
-        library.graphs += _whole_graphs(trace, roles, windows, diagnostics, diagnostics)
-    if ranks is not None and not library.named:
-        others = [path for path in others if rank_in_name(path) in (None, *ranks)]
-    with progress_bar("Reading captures", len(others), "file", progress if others[1:] else False) as advance:
-        for path in others:
+    library = Library(wanted, files, named=files == [capture])
+    unread = [path for path in files if path.resolve() != trace.path.resolve()]
+    if wanted.ranks and (capture is None or len(unread) < len(files)):
+        own = _whole_graphs(trace, roles, windows, diagnostics, diagnostics)
+        library.graphs += [replace(graph, in_trace=True) for graph in own]
+    if not library.named and None not in wanted.ranks:
+        library.of_other_ranks = [path for path in unread if rank_in_name(path) not in (None, *wanted.ranks)]
+        unread = [path for path in unread if wanted.ranks and path not in library.of_other_ranks]
+    with progress_bar("Reading captures", len(unread), "file", progress if unread[1:] else False) as advance:
+        for path in unread:
             try:
-                library.graphs += _read_graphs(path, diagnostics, False if others[1:] else progress)
+                graphs = _read_graphs(path, diagnostics, False if unread[1:] else progress)
             except TraceError as error:
                 if library.named:
                     raise
                 diagnostics.add("capture_damaged", f"A capture file was skipped. {error}")
+            else:
+                library.graphs += graphs
+                library.of_other_ranks += [path] * any(wanted.ranks - {graph.rank, None} for graph in graphs)
             advance(1)
     return library
 

@@ -1,18 +1,27 @@
 """Links the replays of a trace to the graphs that were captured."""
 
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Pool, pick
+from tracelens_graph.base.arrays import NONE, Bools, Pool
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs.api_calls import roles_of
+from tracelens_graph.graphs.assembly import assemble
 from tracelens_graph.graphs.captured import capture_windows
-from tracelens_graph.graphs.library import read_library
-from tracelens_graph.graphs.linked import Node, ReplayedGraph, Replays
-from tracelens_graph.graphs.replays import find_replays
+from tracelens_graph.graphs.choice import Chooser
+from tracelens_graph.graphs.evidence import Evidence
+from tracelens_graph.graphs.fitting import Fitter
+from tracelens_graph.graphs.folding import Form, Seen, fold
+from tracelens_graph.graphs.health import Edges, check_health, edges_of
+from tracelens_graph.graphs.library import Wanted, read_library
+from tracelens_graph.graphs.linked import Replays
+from tracelens_graph.graphs.matching import hints_of, match_replays
+from tracelens_graph.graphs.messages import explain
+from tracelens_graph.graphs.replays import FoundReplays, find_replays
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.steps import Steps
 
@@ -25,41 +34,34 @@ def link_replays(
     diagnostics: Diagnostics,
     progress: bool | None,
 ) -> Replays:
+    """`capture` is a file or a folder. None looks in the trace and beside it, and False uses none."""
     roles = roles_of(trace)
+    windows = capture_windows(trace, roles)
     found = find_replays(trace, roles)
-    library = read_library(trace, roles, capture_windows(trace, roles), capture, None, diagnostics, progress)
-    if len(found) and not library.graphs:
-        diagnostics.add("no_capture", "No capture was found. Pass one with --capture.")
-    cases: Pool[tuple[int, int | None]] = Pool()
-    loads = [steps.load_of(step).tokens for step in pick(steps.of_api, found.launch).tolist()]
-    case = np.array([cases[pair] for pair in zip(found.pattern.tolist(), loads, strict=True)], np.int32)
-    graphs: Pool[ReplayedGraph] = Pool()
-    numbers = []
-    for number, batch in cases.listed:
-        pattern = found.patterns[number]
-        tokens = [found.tokens[token] for token in pattern.token.tolist()]
-        grids = [trace.geometries[token.geometry].grid[:1] for token in tokens]
-        fitting = [
-            graph
-            for graph in library.graphs
-            if len(pattern.lanes) == 1
-            and len(graph.links) - len(tokens) in (0, int(bool(graph.program.launches[0].kernel)))
-            and all(
-                graph.program.launches[at].kernel in ("", trace.names[token.name])
-                for at, token in zip(graph.program.order, tokens, strict=False)
-            )
-        ]
-        if batch and (sized := [(graph.label.size, graph) for graph in fitting if graph.label]):
-            least = min((size for size, _ in sized if size >= batch), default=None)
-            fitting = [graph for size, graph in sized if size == least]
-        elif any(grids):
-            rows = [sum(grid == (g.program.rows,) and op is not None and ("norm" in op.name or "gather" in op.name)
-                        for grid, op in zip(grids, g.program.ops, strict=True)) for g in fitting]  # fmt: skip
-            fitting = [graph for graph, count in zip(fitting, rows, strict=True) if count == max(rows)]
-        chosen = fitting[0] if len({graph.program for graph in fitting}) == 1 else None
-        nodes = tuple(Node(t.name, t.geometry, chosen.links[at] if chosen else None) for at, t in enumerate(tokens))
-        size = chosen.label.size if chosen and chosen.label else None
-        numbers.append(graphs[ReplayedGraph(nodes, chosen.name if chosen else None, size)])
-    node_of_event = np.full(len(trace.gpu), NONE, np.int32)
-    node_of_event[found.events] = np.arange(len(found.events)) - np.repeat(found.bounds[:-1], np.diff(found.bounds))
-    return Replays(graphs.listed, np.array(numbers, np.int32)[case], found.launch, found.of_event, node_of_event)
+    hints = hints_of(trace, steps, found.launch, found.first_event)
+    ranks = np.unique(hints.rank).tolist()
+    marks = {trace.names[mark] for mark in np.unique(hints.mark).tolist() if mark != NONE}
+    wanted = Wanted({rank if trace.rank is not None or any(ranks) else None for rank in ranks}, marks)
+    library = read_library(trace, roles, windows, capture, wanted, diagnostics, progress)
+
+    strict, trusting = (Fitter(Evidence(trace, found.tokens, classifier, trusting=flag)) for flag in (False, True))
+    programs = list(dict.fromkeys(graph.program for graph in library.graphs))
+    placements = fold(found.patterns, _seen(found, edges_of(trace, found)), partial(strict.has_rival, programs))
+    forms: Pool[Form] = Pool()
+    form = np.array([forms[placement.form] for placement in placements], np.int32)[found.pattern]
+    choosers = {rank: Chooser(library.of_rank(rank, diagnostics), strict, trusting) for rank in ranks}
+    match, matches = match_replays(forms.listed, form, hints, trace.names, choosers)
+    explain(matches, np.bincount(match).tolist(), library, diagnostics)
+
+    graphs, graph, lost, node_of_event, backfilled = assemble(found, placements, match, matches)
+    health = check_health(trace, roles, windows.inside, found, lost, diagnostics)
+    return Replays(graphs, graph, found.launch, found.of_event, node_of_event, backfilled, lost, health)
+
+
+def _seen(found: FoundReplays, edges: Edges) -> list[Seen]:
+    count = np.bincount(found.pattern, minlength=len(found.patterns))
+
+    def always(flag: Bools) -> list[bool]:
+        return list(np.bincount(found.pattern[flag], minlength=len(count)) == count)
+
+    return list(map(Seen, count.tolist(), always(edges.at_start), always(edges.at_end)))

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from tracelens_graph.base.arrays import Ints
+from tracelens_graph.base.arrays import Bools, Ints
 from tracelens_graph.trace.ops import OpSite
 from tracelens_graph.trace.stacks import CallStack
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class NodeLink:
     """The captured launch that a replayed node is."""
 
@@ -20,7 +20,7 @@ class NodeLink:
     exact: bool = True  # False: the node is not settled, but all its candidates have this op and these shapes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Node:
     name: int  # into `Trace.names`
     geometry: int  # into `Trace.geometries`
@@ -29,12 +29,21 @@ class Node:
 
 @dataclass(frozen=True)
 class ReplayedGraph:
-    nodes: tuple[
-        Node, ...
-    ]  # all that its replays show, in capture order if linked, else in the order of a whole replay
+    nodes: tuple[Node, ...]  # all that its replays show: in capture order if linked, else in a whole replay's
     capture: str | None = None  # the captured graph that it was matched to, as a user would find it
     tokens: int | None = None  # the padded batch that the capture's annotation gives
     lost_events: int = 0  # over all its replays
+
+
+@dataclass(frozen=True)
+class Health:
+    """What the profiler lost. What is normal at the edges of the recording is not counted."""
+
+    launches_without_kernels: int = 0  # of kernels and of graphs
+    graph_launches_without_kernels: int = 0
+    replays_cut_short: int = 0
+    lost_events: int = 0  # of those replays
+    kernels_without_launches: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,3 +55,6 @@ class Replays:
     launch: Ints  # per replay: its row in `trace.api`; NONE if it was launched before the recording began
     of_event: Ints  # per GPU event: its replay; NONE outside graphs
     node_of_event: Ints  # per GPU event: its place in the graph's `nodes`; NONE outside graphs or where unsettled
+    backfilled: Bools  # per GPU event: it may be another node than that, but one with the same op and shapes
+    lost: Ints  # per replay: how many of its graph's events it lacks, also at an edge of the recording
+    health: Health

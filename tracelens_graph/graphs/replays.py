@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracelens_graph.base.arrays import NONE, Bools, Hashes, Ints, Pool, distinct, groups, mix, pick, run_starts
 from tracelens_graph.graphs.api_calls import GRAPH_LAUNCH
@@ -30,21 +31,36 @@ class Pattern:
 
     token: Ints
     stream: Ints
-    start: Ints  # nanoseconds after the first
-    duration: Ints
+    start: NDArray[np.float32]  # microseconds after the first
+    duration: NDArray[np.float32]
     node_id: Ints | None
     graph_id: int
 
     def __len__(self) -> int:
         return len(self.token)
 
-    @cached_property
+    def take(self, rows: Ints) -> "Pattern":
+        ids = None if self.node_id is None else self.node_id[rows]
+        return Pattern(self.token[rows], self.stream[rows], self.start[rows], self.duration[rows], ids, self.graph_id)
+
+    def joined(self, other: "Pattern") -> "Pattern":
+        """These nodes, then the other's."""
+        ids = None if self.node_id is None or other.node_id is None else np.append(self.node_id, other.node_id)
+        token, stream = np.append(self.token, other.token), np.append(self.stream, other.stream)
+        start, duration = np.append(self.start, other.start), np.append(self.duration, other.duration)
+        return Pattern(token, stream, start, duration, ids, self.graph_id)
+
+    @property
     def tokens(self) -> frozenset[int]:
-        return frozenset(self.token.tolist())
+        return frozenset(np.flatnonzero(np.bincount(self.token)).tolist())
+
+    @property
+    def is_forked(self) -> bool:
+        return bool((self.stream != self.stream[:1]).any())
 
     @cached_property
     def lanes(self) -> dict[int, slice]:
-        """Each stream's nodes, the stream that starts first first."""
+        """Each stream's nodes, in the order in which the streams start. Not for a pattern with node ids."""
         bounds = [*run_starts(self.stream).tolist(), len(self)]
         ranges = sorted(pairwise(bounds), key=lambda pair: int(self.start[pair[0]]))
         return {int(self.stream[first]): slice(first, last) for first, last in ranges}
@@ -126,10 +142,6 @@ def _streams(gpu: GpuEvents, events: Ints) -> Ints:
     return gpu.stream[events] + (gpu.device[events].astype(np.int64) << _DEVICE_SHIFT)
 
 
-def _has_node_ids(node_id: Ints) -> bool:
-    return bool(len(node_id) and node_id.min() >= 0 and node_id.max() > 0)
-
-
 def _sort_and_hash(gpu: GpuEvents, events: Ints, sizes: Ints) -> Hashes:
     """Sorts in place, so that the jitter between streams leaves no mark."""
     replay = np.repeat(np.arange(len(sizes)), sizes)
@@ -162,10 +174,11 @@ def _patterns(gpu: GpuEvents, examples: list[Ints]) -> tuple[list[Pattern], list
 
 
 def _pattern(gpu: GpuEvents, events: Ints, token: Ints) -> Pattern:
-    start, node_id = gpu.start[events], gpu.graph_node[events]
-    if not len(events):
-        return Pattern(token, start, start, start, None, NONE)
-    ids = node_id if _has_node_ids(node_id) else None
+    start, node_id, stream = gpu.start[events], gpu.graph_node[events], _streams(gpu, events)
+    if len(events) and stream.min() == stream.max():
+        stream = np.broadcast_to(stream[0], len(events))
+    has_ids = len(events) and node_id.min() >= 0 and node_id.max() > 0
+    times = np.array([start - start.min(initial=np.iinfo(np.int64).max), gpu.duration[events]], np.float32) / 1000
     return Pattern(
-        token, _streams(gpu, events), start - start.min(), gpu.duration[events], ids, int(gpu.graph[events[0]])
+        token, stream, times[0], times[1], node_id if has_ids else None, int(gpu.graph[events].max(initial=NONE))
     )

@@ -1,0 +1,174 @@
+"""Aligns the streams of a replay with the launches of a capture, and keeps every reading that is nearly as good.
+
+A beam search takes the events one at a time. A state is how far the capture has been read and which event each
+stream is at. The capture's order is one that all dependencies allow, so each stream's events appear in it in order.
+"""
+
+from bisect import insort
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from tracelens_graph.base.arrays import NONE, Ints, groups
+from tracelens_graph.graphs.captured import Program
+from tracelens_graph.graphs.replays import Pattern
+
+MARGIN = 3.5  # a reading that costs less than this above the best one is not ruled out
+_BEAM = 18.0
+_MAX_STATES = 400
+_MAX_STREAMS = 12  # tried at each step, the earliest first
+_LOSS, _BURST, _BURST_LENGTH = 4.0, 8.0, 4.0  # one lost event; a run of them, and the most that its length adds
+_UNCAPTURED = 6.0
+_SWITCH, _SWITCH_IN_CALL = 0.5, 8.0  # between streams: with no wait between the two launches; inside one op
+_LATE = 4.0  # an event that was ready long before it ran
+_LAUNCH_LATENCY_US = 3.0
+_WORK = 300_000  # events times the longest burst that is tried
+
+
+class Slack(NamedTuple):
+    """How a replay may differ from its capture."""
+
+    lost: int
+    open_start: bool = False  # the recording began inside it
+    open_end: bool = False
+
+
+class _State(NamedTuple):
+    read: int  # launches of the capture
+    heads: tuple[int, ...]  # each unfinished stream's next event, in order of time
+    lane: int  # of the last event
+
+
+@dataclass(frozen=True)
+class Alignment:
+    best: list[int]  # per node of the replay: its launch in the best reading, NONE for one that was not captured
+    candidates: list[frozenset[int]]  # in all readings within the margin
+
+
+_Edge = tuple[int, int, float, int, int]  # from, to, cost, event, launch
+_Layer = dict[_State, list[float]]  # the state's number, its cost, and when all events so far had ended
+
+
+def align(
+    program: Program, nodes: Pattern, lane: Ints, cost: Callable[[int, int], float], slack: Slack
+) -> Alignment | None:
+    """The nodes of one `lane` are in order. `cost` takes a distinct launch and a token."""
+    return _Search(program, nodes, lane, cost, slack).run()
+
+
+class _Search:
+    def __init__(
+        self, program: Program, nodes: Pattern, lane: Ints, cost: Callable[[int, int], float], slack: Slack
+    ) -> None:
+        self._program, self._cost, self._slack = program, cost, slack
+        lanes = [rows for _, rows in groups(lane)]
+        start = nodes.start.copy()
+        for rows in lanes:
+            start[rows] = np.maximum.accumulate(start[rows])
+        self._node = np.argsort(start, kind="stable")  # events are numbered in order of time
+        event = np.argsort(self._node)
+        following = np.full(len(nodes), NONE)
+        for rows in lanes:
+            following[event[rows[:-1]]] = event[rows[1:]]
+        self._following, self._first = following.tolist(), tuple(sorted(int(event[rows[0]]) for rows in lanes))
+        self._token, self._lane = nodes.token[self._node].tolist(), lane[self._node].tolist()
+        self._start, self._end = start[self._node].tolist(), (start + nodes.duration)[self._node].tolist()
+        self._missing = len(program) - len(nodes)
+        reach = min(max(self._missing, 0), slack.lost, max(8, _WORK // len(nodes)))
+        self._skips = [min(_LOSS * run, _BURST + _BURST_LENGTH * run / max(reach, 8)) for run in range(reach + 1)]
+        self._states = 1
+
+    def run(self) -> Alignment | None:
+        layer: _Layer = {_State(0, self._first, NONE): [0, 0.0, 0.0]}
+        edges: list[_Edge] = []
+        forward = {0: 0.0}
+        for done in range(len(self._token)):
+            reached, steps = self._advance(layer, done)
+            layer = _pruned(reached)
+            if not layer:
+                return None
+            forward.update((int(number), cost) for number, cost, _ in layer.values())
+            edges += [edge for edge in steps if edge[1] in forward]
+        ends = {int(number): self._rest(len(self._program) - state.read) for state, (number, *_) in layer.items()}
+        return self._readings(edges, forward, ends)
+
+    def _advance(self, layer: _Layer, done: int) -> tuple[_Layer, list[_Edge]]:
+        reached: _Layer = {}
+        edges = []
+        limit = inf
+        for state, (source, so_far, ready) in layer.items():
+            for place, event in enumerate(state.heads[:_MAX_STREAMS]):
+                heads = [*state.heads[:place], *state.heads[place + 1 :]]
+                if self._following[event] != NONE:
+                    insort(heads, self._following[event])
+                delay = self._lateness(state.heads, event, ready) if place else 0.0
+                for launch, read, cost in self._moves(state, event, done, limit - so_far - delay):
+                    total = so_far + cost + delay
+                    limit = min(limit, total + _BEAM)
+                    target = _State(read, tuple(heads), self._lane[event])
+                    if target not in reached:
+                        reached[target] = [self._states, total, max(ready, self._end[event])]
+                        self._states += 1
+                    known = reached[target]
+                    known[1] = min(known[1], total)
+                    edges.append((int(source), int(known[0]), cost + delay, event, launch))
+        return reached, edges
+
+    def _moves(self, state: _State, event: int, done: int, allowed: float) -> list[tuple[int, int, float]]:
+        """The launches that the event can be: each with how far the capture is then read, and the cost."""
+        order, token, read = self._program.order, self._token[event], state.read
+        spare = self._missing - (read - done)  # lost events still to be placed; below 0, uncaptured ones
+        moves = [(NONE, read, _UNCAPTURED)] if spare < 0 else []
+        skips = self._skips[: max(spare, 0) + 1]
+        if not done and self._slack.open_start:
+            skips = [0.0] * (self._missing + 1)
+        for launch, lost in enumerate(skips[: len(order) - read], read):
+            if lost > allowed:
+                break
+            if (cost := lost + self._cost(order[launch], token)) < inf:
+                if state.lane not in (NONE, self._lane[event]) and launch not in self._program.waits:
+                    in_call = launch == read and self._program.launches[order[launch]].position
+                    cost += _SWITCH_IN_CALL if in_call else _SWITCH
+                moves.append((launch, launch + 1, cost))
+        return moves
+
+    def _lateness(self, heads: tuple[int, ...], event: int, ready: float) -> float:
+        """All that an event depends on was captured before it. So it was ready once that had ended, and it is odd
+        if it then waited while events that were captured later ran from start to end."""
+        start = self._start[event]
+        if start - ready <= _LAUNCH_LATENCY_US or self._end[heads[0]] > start:
+            return 0.0
+        return _LATE + min((event - heads[0]) / 4, 2 * _LATE)
+
+    def _rest(self, unread: int) -> float:
+        if self._slack.open_end:
+            return 0.0
+        return self._skips[min(unread, len(self._skips) - 1)]
+
+    def _readings(self, edges: list[_Edge], forward: dict[int, float], backward: dict[int, float]) -> Alignment:
+        limit = min(forward[state] + rest for state, rest in backward.items()) + MARGIN
+        candidates: list[set[int]] = [set() for _ in self._token]
+        onward: dict[int, _Edge] = {}
+        for edge in reversed(edges):
+            source, target, cost, event, launch = edge
+            rest = cost + backward.get(target, inf)
+            if rest < backward.get(source, inf):
+                backward[source], onward[source] = rest, edge
+            if forward[source] + rest < limit:
+                candidates[self._node[event]].add(launch)
+        best, state = [NONE] * len(self._token), 0
+        while state in onward:
+            _, state, _, event, launch = onward[state]
+            best[self._node[event]] = launch
+        return Alignment(best, list(map(frozenset, candidates)))
+
+
+def _pruned(layer: _Layer) -> _Layer:
+    """Empty if readings within the margin would have to go: then nothing could be called certain."""
+    ranked = sorted(layer.items(), key=lambda item: item[1][1])
+    if not ranked or (len(ranked) > _MAX_STATES and ranked[_MAX_STATES][1][1] < ranked[0][1][1] + MARGIN):
+        return {}
+    return {state: known for state, known in ranked[:_MAX_STATES] if known[1] <= ranked[0][1][1] + _BEAM}

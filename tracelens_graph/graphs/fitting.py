@@ -1,0 +1,200 @@
+"""Whether a replayed graph can be a captured one, and which launch each of its nodes then is."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from math import inf
+
+import numpy as np
+
+from tracelens_graph.base.arrays import NONE, Ints
+from tracelens_graph.graphs.alignment import Alignment, Slack, align
+from tracelens_graph.graphs.captured import Program
+from tracelens_graph.graphs.evidence import Evidence, Pairing
+from tracelens_graph.graphs.families import Kinship
+from tracelens_graph.graphs.replays import Pattern
+
+Pairings = Callable[[int, int], Pairing]  # of a program's distinct launch and a token
+_SHORTEST_CUT = 8  # nodes
+_SYSTEMATIC = 3  # chance does not lose every one of this many equal launches
+
+
+@dataclass(frozen=True)
+class Fit:
+    best: list[int]  # per node: its launch in the likeliest reading; NONE if it has none
+    candidates: list[frozenset[int]]
+    missing: int  # launches that no replay shows
+    proof: int  # distinct kernels whose grid is the one that the launch must have
+    support: int  # those, and the ones that have a block per row
+    doubted: bool  # nothing supports the batch size, and a norm's grid speaks against it
+
+
+def slack_for(program: Program, replays: int, open_start: bool = False, open_end: bool = False) -> Slack:
+    """A node that several replays all lack was hardly lost: the graph is another one."""
+    lost = max(3, len(program) // 8) if replays < 2 else max(2 if replays == 2 else 1, len(program) // 100)
+    return Slack(min(lost, len(program) // 2), open_start, open_end)
+
+
+class Fitter:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._pairings = cache(self._pairings_of)
+        self._unmatched = cache(self._unmatched_launches)
+        self._fits: dict[tuple[object, ...], Fit | None] = {}
+
+    def fit(self, program: Program, nodes: Pattern, tokens: frozenset[int], slack: Slack) -> Fit | None:
+        missing = len(program) - len(nodes)
+        is_cut = (slack.open_start or slack.open_end) and len(nodes) >= _SHORTEST_CUT
+        if not len(nodes) or -missing > len(program) // 50 or (missing > slack.lost and not is_cut):
+            return None
+        if not is_cut and self._unmatched(program, tokens, slack.lost) > max(missing, 0):
+            return None
+        ids = b"" if nodes.node_id is None else (nodes.node_id - nodes.node_id[0]).tobytes()
+        key = (program, slack, nodes.token.tobytes(), ids, nodes if nodes.is_forked else None)
+        if key not in self._fits:
+            self._fits[key] = self._fit(program, nodes, slack)
+        return self._fits[key]
+
+    def has_rival(self, programs: list[Program], part: Pattern, whole: Pattern) -> bool:
+        """Whether `part` may be a captured graph of its own, and not a replay of `whole` that lost events."""
+        if not programs:
+            return False
+        tokens, all_tokens = part.tokens, whole.tokens
+        # Without grids, the kernel that it lacks may be all that tells two batch sizes apart.
+        vague = tokens != all_tokens and not any(map(self._evidence.has_grid, tokens))
+        return any(
+            self.fit(program, part, tokens, slack_for(program, 1))
+            for program in programs
+            if (vague or len(program) == len(part)) and not self.fit(program, whole, all_tokens, slack_for(program, 1))
+        )
+
+    def _pairings_of(self, program: Program) -> Pairings:
+        return cache(lambda launch, token: self._evidence.pairing(program.launches[launch], token))
+
+    def _unmatched_launches(self, program: Program, tokens: frozenset[int], limit: int) -> int:
+        """A quick way to refuse: counts, to just above the limit, the nodes that no token can be."""
+        pairing, count = self._pairings(program), 0
+        for launch, nodes in program.counts.items():
+            if all(pairing(launch, token).cost == inf for token in tokens):
+                count += nodes if nodes < _SYSTEMATIC else limit + 1
+                if count > limit:
+                    break
+        return count
+
+    def _fit(self, program: Program, nodes: Pattern, slack: Slack) -> Fit | None:
+        pairing = self._pairings(program)
+
+        @cache
+        def cost(launch: int, token: int) -> float:
+            return float(pairing(launch, token).cost)
+
+        for lane in _lanes_to_try(program, nodes):
+            places = None if lane.any() else _certain_places(program, nodes)
+            if places is not None:
+                found: Alignment | None = Alignment(places, [frozenset((place,)) for place in places])
+            else:
+                found = align(program, nodes, lane, cost, slack)
+                found = found and self._with_repeats(program, nodes, lane, slack, found)
+            if found and (fit := self._judged(program, nodes, slack, found)):
+                return fit
+        found = _by_name(program, nodes, pairing)
+        return found and self._judged(program, nodes, slack, found)
+
+    def _with_repeats(self, program: Program, nodes: Pattern, lane: Ints, slack: Slack, found: Alignment) -> Alignment:
+        """Equal calls launch equal kernels, so what is settled in one layer settles the others."""
+        if all(len(places) == 1 for places in found.candidates):
+            return found
+        seen = defaultdict(set)
+        for token, places in zip(nodes.token.tolist(), found.candidates, strict=True):
+            launches = {NONE if place == NONE else program.order[place] for place in places}
+            if len(launches) == 1 and NONE not in launches and (op := program.ops[min(places)]) and op.has_tensors:
+                seen[launches.pop()].add(token)
+        pairing = self._pairings(program)
+
+        @cache
+        def cost(launch: int, token: int) -> float:
+            return pairing(launch, token).cost + Kinship.UNUSUAL * (launch in seen and token not in seen[launch])
+
+        return align(program, nodes, lane, cost, slack) or found
+
+    def _judged(self, program: Program, nodes: Pattern, slack: Slack, found: Alignment) -> Fit | None:
+        pairing, tokens = self._pairings(program), nodes.token.tolist()
+        pairs = [(program.order[at], token) for at, token in zip(found.best, tokens, strict=True) if at != NONE]
+        judged = {pair: pairing(*pair) for pair in set(pairs)}
+        proof = len({token for (_, token), known in judged.items() if known.proves_size})
+        support = len({token for (_, token), known in judged.items() if known.suggests_size})
+        if any(known.cost == inf for known in judged.values()):
+            return None
+        if not self._evidence.trusting:
+            strangers = [token for at, token in zip(found.best, tokens, strict=True) if at == NONE]
+            if not (proof or all(map(self._evidence.is_copy, strangers))):
+                return None
+            if _looks_foreign(pairs, judged) or not _lost_by_chance(program, found.best, slack):
+                return None
+        # Where only the order speaks for a pairing and the warm-up against it, the op may not be the same.
+        odd = {pair for pair, known in judged.items() if known.unlike_warm_up and not self._evidence.trusting}
+        candidates = [
+            places | {NONE} if at != NONE and (program.order[at], token) in odd else places
+            for at, token, places in zip(found.best, tokens, found.candidates, strict=True)
+        ]
+        doubted = not support and any(known.doubts_size for known in judged.values())
+        return Fit(found.best, candidates, len(program) - len(pairs), proof, support, doubted)
+
+
+def _lanes_to_try(program: Program, nodes: Pattern) -> list[Ints]:
+    """Node ids count in the order of capture. The streams are the second try."""
+    one = np.zeros(len(nodes), np.int64)
+    if not nodes.is_forked:
+        return [one]
+    streams = np.unique(nodes.stream, return_inverse=True)[1]
+    return [streams] if nodes.node_id is None else [one, streams]
+
+
+def _certain_places(program: Program, nodes: Pattern) -> list[int] | None:
+    """On one lane the order says all, if nothing is lost or the node ids show where."""
+    if len(program) == len(nodes):
+        return list(range(len(nodes)))
+    ids = nodes.node_id
+    if ids is not None and ids[-1] - ids[0] + 1 == len(program):
+        return [int(place) for place in ids - ids[0]]
+    return None
+
+
+def _by_name(program: Program, nodes: Pattern, pairing: Pairings) -> Alignment | None:
+    """For branches that ran in an order of the runtime's own: a node is any launch that is known to run its kernel."""
+    if not program.waits or not all(launch.kernel or launch.warm_up or launch.kind for launch in program.launches):
+        return None
+    places = {
+        token: [at for at, launch in enumerate(program.order) if pairing(launch, token).cost == 0]
+        for token in nodes.tokens
+    }
+    candidates = {token: frozenset(found) for token, found in places.items()}
+    best, taken = [NONE] * len(nodes), set()
+    free = {token: iter(found) for token, found in places.items()}
+    for node in np.argsort(nodes.start, kind="stable").tolist():
+        best[node] = next((at for at in free[int(nodes.token[node])] if at not in taken), NONE)
+        taken.add(best[node])
+    return None if NONE in taken else Alignment(best, [candidates[token] for token in nodes.token.tolist()])
+
+
+def _looks_foreign(pairs: list[tuple[int, int]], judged: dict[tuple[int, int], Pairing]) -> bool:
+    """A few odd pairings are the gaps of our tables; more are another model."""
+    kinships = Counter(judged[pair].kinship for pair in pairs)
+    unlike = sum(known.unlike_warm_up for known in judged.values())
+    return (
+        unlike > (len(judged) >= 20)
+        or kinships[Kinship.FOREIGN] > len(pairs) // 30
+        or kinships[Kinship.FOREIGN] + kinships[Kinship.UNUSUAL] > len(pairs) // 5
+    )
+
+
+def _lost_by_chance(program: Program, places: list[int], slack: Slack) -> bool:
+    """Not if a launch is missing from every layer."""
+    shown = set(places) - {NONE}
+    first = min(shown) if slack.open_start else 0
+    last = max(shown) + 1 if slack.open_end else len(program)
+    lost = Counter(program.order[at] for at in range(first, last) if at not in shown)
+    return lost.total() <= slack.lost and not any(
+        _SYSTEMATIC <= count == program.counts[at] for at, count in lost.items()
+    )

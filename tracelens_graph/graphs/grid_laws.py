@@ -1,0 +1,135 @@
+"""The grids that well-known CUDA kernels must have for an op's shapes. A broken law refutes a pairing."""
+
+import re
+from collections.abc import Callable
+from enum import Enum
+from itertools import zip_longest
+from math import prod
+
+from tracelens_graph.graphs.families import aten_name
+from tracelens_graph.trace.ops import Op
+
+Grid = tuple[int, ...]
+
+
+class Verdict(Enum):
+    SILENT = "says nothing"
+    ALLOWED = "fits these shapes, and those of other batch sizes"
+    EXACT = "fits these shapes, and few others"
+    BROKEN = "cannot come from these shapes"
+
+
+# Ops whose output is the broadcast of their inputs.
+_POINTWISE = frozenset(
+    "copy fill add sub rsub mul div floor_divide pow neg abs exp log sin cos sqrt rsqrt reciprocal tanh sigmoid silu "
+    "gelu clamp clamp_min where masked_fill eq ne lt le gt ge addcmul maximum minimum gelu_backward silu_backward".split()
+)
+_PERSISTENT = 56  # blocks; from here on a GEMM may loop over its tiles
+_ROW_WISE = frozenset({"RMSNorm", "Norm", "RoPE", "KVCache", "elementwise", "reduce", "index", "sampling"})
+
+
+def _ceil(size: int, step: int) -> int:
+    return -(-size // step)
+
+
+def _shapes(op: Op) -> list[tuple[int, ...]]:
+    return [arg.dims for arg in op.args if arg.is_tensor]
+
+
+def _exactly(blocks: int, grid: Grid) -> Verdict:
+    return Verdict.BROKEN if prod(grid) != blocks else Verdict.EXACT if blocks > 1 else Verdict.SILENT
+
+
+def _elements(op: Op) -> int:
+    """0 where unknown, as for an output that the op has yet to resize."""
+    sizes = [set(column) - {1} for column in zip_longest(*(dims[::-1] for dims in _shapes(op)), fillvalue=1)]
+    known = aten_name(op.name) in _POINTWISE and all(len(size) < 2 for size in sizes)
+    return prod(size.pop() for size in sizes if size) if known else 0
+
+
+def _strided(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+    """Its template arguments are the threads of a block and the elements of a thread."""
+    elements = _elements(op)
+    return _exactly(_ceil(elements, int(name[1]) * int(name[2])), grid) if elements else Verdict.SILENT
+
+
+def _vectorized(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+    """The elements of a block depend on PyTorch's version, the GPU and the dtypes."""
+    if not (elements := _elements(op)):
+        return Verdict.SILENT
+    fits = any(prod(grid) == _ceil(elements, block) for block in (256, 512, 1024, 2048, 4096))
+    return Verdict.ALLOWED if fits else Verdict.BROKEN
+
+
+def _layer_norm(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+    normalized = op.args[1].value if len(op.args) > 1 else None
+    if aten_name(op.name) not in ("native_layer_norm", "fused_rms_norm") or not isinstance(normalized, list):
+        return Verdict.SILENT
+    return _exactly(prod(op.args[0].dims[: -len(normalized)]), grid)
+
+
+def _top_k(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+    axis, dims = op.args[2].value if len(op.args) > 2 else None, op.args[0].dims
+    if aten_name(op.name) != "topk" or not isinstance(axis, int) or not -len(dims) <= axis < len(dims) or 0 in dims:
+        return Verdict.SILENT
+    return _exactly(prod(dims) // dims[axis], grid)
+
+
+def _gather(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+    shapes = _shapes(op)
+    if aten_name(op.name) != "gather" or len(shapes) < 2 or len(shapes[1]) != 2:
+        return Verdict.SILENT
+    return _exactly(shapes[1][0], grid[:1])
+
+
+def _inductor(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+    """The number of elements is among the scalar arguments, and the block among the tuned constants."""
+    tiling = re.fullmatch(r"XBLOCK=([1-9]\d*)(?:,R\d?_?BLOCK=\d+)*", op.attribute("kernel_kwargs") or "")
+    scalars = [arg.value for arg in op.args if not arg.is_tensor]
+    reduced = int(name[1] != "poi")  # a reduction's length comes last
+    if not tiling or len(scalars) <= reduced or not isinstance(elements := scalars[-1 - reduced], int):
+        return Verdict.SILENT
+    return _exactly(_ceil(elements, int(tiling[1])), grid)
+
+
+def _tiled_gemm(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+    """One block per tile of the output, in whole clusters, times the splits of K."""
+    shapes = _shapes(op)[aten_name(op.name) in ("addmm", "baddbmm") :]
+    if aten_name(op.name) not in ("mm", "addmm", "bmm", "baddbmm") or len(shapes) < 2 or min(map(len, shapes[:2])) < 2:
+        return Verdict.SILENT
+    (*batch, rows, _), columns, blocks = shapes[0], shapes[1][-1], prod(grid)
+    tile_m, tile_n, cluster_m, cluster_n = map(int, name.groups())
+    for m, n in ((columns, rows), (rows, columns)):  # cuBLAS sees the transpose, unless the output is one itself
+        tiles = prod(batch) * cluster_m * _ceil(m, tile_m * cluster_m) * cluster_n * _ceil(n, tile_n * cluster_n)
+        if tiles == blocks or ("splitK" in name.string and tiles and blocks % tiles == 0):
+            return Verdict.ALLOWED
+        if blocks >= _PERSISTENT and (tiles > blocks or "splitK" in name.string):
+            return Verdict.SILENT
+    return Verdict.BROKEN
+
+
+_SIZE = r"([1-9]\d{0,3})"
+_LAWS: dict[re.Pattern[str], Callable[[Op, re.Match[str], Grid], Verdict]] = {
+    re.compile(rf"void at::native::elementwise_kernel<{_SIZE}, {_SIZE},"): _strided,
+    re.compile(r"void at::native::(?:vectorized|unrolled)_elementwise_kernel<"): _vectorized,
+    re.compile(r"void at::native::\(anonymous namespace\)::vectorized_layer_norm_kernel<"): _layer_norm,
+    re.compile(r"void at::native::sbtopk::gatherTopK<"): _top_k,
+    re.compile(r"void at::native::vectorized_gather_kernel<"): _gather,
+    re.compile(r"triton_(poi|per|red)_fused"): _inductor,
+    re.compile(rf"nvjet_(?:sm90_)?[a-z]+_{_SIZE}x{_SIZE}_\d+x\d+_{_SIZE}x{_SIZE}_[hv]_(?!.*2cta)"): _tiled_gemm,
+}
+
+
+def judge_grid(op: Op, kernel: str, grid: Grid) -> Verdict:
+    for names, law in _LAWS.items():
+        if name := names.match(kernel):
+            return law(op, name, grid)
+    return Verdict.SILENT
+
+
+def has_block_per_row(op: Op, category: str, grid: Grid) -> bool | None:
+    """A habit of row-wise kernels and no law; None for other kernels."""
+    dims = next((dims for dims in _shapes(op) if len(dims) > 1), None)
+    if dims is None or category not in _ROW_WISE:
+        return None
+    return grid[0] in (dims[0], prod(dims[:-1]))

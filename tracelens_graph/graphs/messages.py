@@ -1,0 +1,89 @@
+"""Tells the user which replays have no shapes, why, and what was assumed for the others."""
+
+from collections import Counter
+
+from tracelens_graph.base.diagnostics import Diagnostics
+from tracelens_graph.base.text import counted
+from tracelens_graph.graphs.choice import Outcome
+from tracelens_graph.graphs.library import Library
+from tracelens_graph.graphs.matching import Match
+
+_WAYS_TO_SHAPES = (
+    "Pass a profile of the graphs' capture with --capture, run the server under `tracelens-graph record`, "
+    "or pass the model's config.json with --model-config."
+)
+_MESSAGES = {
+    Outcome.ASSUMED_PADDING: (
+        "assumed",
+        "For {replays}, the shapes are those of the next captured batch size that has the same kernels ({captures}). "
+        "No grid confirms that size: if the server also had a graph between the two, pass its capture too.",
+    ),
+    Outcome.ASSUMED_SIZE: (
+        "assumed",
+        "For {replays}, no step annotation and no grid shows the batch size, so the one captured graph with the same "
+        "kernels is taken to be the one that ran ({captures}). If the server had other sizes, pass their captures too.",
+    ),
+    Outcome.NO_MATCH: (
+        "graph_not_captured",
+        "No captured graph has the kernels and grids of {replays}, so their shapes are unknown. "
+        "Pass the captures of all batch sizes with --capture.",
+    ),
+    Outcome.OTHER_SIZE: (
+        "graph_not_captured",
+        "The capture has the kernels of {replays} only for other batch sizes, so their shapes are unknown. "
+        "Pass the captures of all batch sizes with --capture.",
+    ),
+    Outcome.AMBIGUOUS: (
+        "ambiguous_graph",
+        "Nothing in the trace settles which captured graph ran in {replays}, so their shapes are unknown. Profile with "
+        "the server's step annotations, or run it under `tracelens-graph record`, which marks each graph.",
+    ),
+}
+_MISMATCH = (
+    "capture_mismatch",
+    "No captured graph has the kernels and grids of {replays}, so the capture is not used: it is of another model, "
+    "build or batch size. Pass the capture of the run that was profiled with --capture.",
+)
+_LISTED = 3
+
+
+def explain(matches: list[Match], counts: list[int], library: Library, diagnostics: Diagnostics) -> None:
+    """`counts` are the replays of each match."""
+    replays: Counter[Outcome] = Counter()
+    for match, count in zip(matches, counts, strict=True):
+        replays[match.outcome] += count
+    if Outcome.NO_CAPTURE in replays:
+        ranks = sorted({match.rank for match in matches if match.outcome is Outcome.NO_CAPTURE})
+        diagnostics.add("no_capture", _no_capture(replays.pop(Outcome.NO_CAPTURE), ranks, library))
+    messages = {Outcome.NO_MATCH: _MISMATCH} if set(replays) == {Outcome.NO_MATCH} else _MESSAGES
+    for outcome, (code, text) in messages.items():
+        if outcome in replays:
+            names = [match.graph.name for match in matches if match.outcome is outcome and match.graph]
+            diagnostics.add(code, text.format(replays=counted(replays[outcome], "replay"), captures=_some(names)))
+    ops = {op for graph in library.graphs for launch in graph.program.launches for op in [launch.op] if op}
+    if matches and library.graphs and not any(op.has_tensors for op in ops):
+        diagnostics.add(
+            "capture_without_shapes",
+            "The capture has no op with input shapes. Record it with record_shapes=True and with host activity.",
+        )
+
+
+def _no_capture(replays: int, ranks: list[int], library: Library) -> str:
+    start = f"The kernels of {counted(replays, 'graph replay')} have no op and no shapes"
+    if library.of_other_ranks:
+        return (
+            f"{start}: no capture is of rank {_some(list(map(str, ranks)))}. vLLM records one on rank 0 only. If the "
+            f"ranks run equal shards of the same layers, name that file: --capture {library.of_other_ranks[0]}. "
+            "Otherwise run the server under `tracelens-graph record`, or pass the model's config.json with "
+            "--model-config."
+        )
+    if library.files:
+        return (
+            f"{start}: no whole graph capture is in {_some([path.name for path in library.files])}. {_WAYS_TO_SHAPES}"
+        )
+    return f"{start} without a capture. {_WAYS_TO_SHAPES}"
+
+
+def _some(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:_LISTED]) + f" and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
