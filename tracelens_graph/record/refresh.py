@@ -12,7 +12,6 @@ from tracelens_graph.record.injected.tracelens_recorder.registry import Target, 
 from tracelens_graph.record.probing import Package, package_of
 
 _NOT_SEARCHED = frozenset({"test", "tests", "op_tests", "benchmark", "benchmarks", "examples"})
-_TRITON_LAUNCH = re.compile(rb"triton\.jit")
 
 
 class _Definition(NamedTuple):
@@ -58,7 +57,8 @@ def _locate(target: Target, by_attribute: Mapping[tuple[str, str], list[str]]) -
 
 
 def _definitions(name: str, package: Package, wanted: set[str]) -> Iterator[_Definition]:
-    defines = re.compile(b"|".join(rb"(?:def|class) %s\b" % re.escape(a.partition(".")[0]).encode() for a in wanted))
+    names = "|".join(attribute.partition(".")[0] for attribute in wanted)
+    defines = re.compile(rf" (?:{names})[(:]".encode())
     for folder in map(Path, package.folders):
         for path in sorted(folder.rglob("*.py")):
             parts = [part for part in path.relative_to(folder).with_suffix("").parts if part != "__init__"]
@@ -68,12 +68,12 @@ def _definitions(name: str, package: Package, wanted: set[str]) -> Iterator[_Def
 
 
 def _statements(path: Path, defines: re.Pattern[bytes]) -> list[ast.stmt]:
-    """None for a file that cannot matter, which saves parsing most of them."""
+    """Empty for a file that cannot matter, which saves parsing most of them."""
     try:
         source = path.read_bytes()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return ast.parse(source).body if defines.search(source) or _TRITON_LAUNCH.search(source) else []
+            return ast.parse(source).body if b"triton.jit" in source or defines.search(source) else []
     except (OSError, SyntaxError, ValueError, RecursionError):
         return []
 
@@ -89,4 +89,10 @@ def _defined_in(module: str, statements: Sequence[ast.AST], prefix: str = "") ->
 
 
 def _launches(function: ast.FunctionDef) -> bool:
-    return any(isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript) for node in ast.walk(function))
+    indexed = (node.func for node in ast.walk(function) if isinstance(node, ast.Call))
+    return any(isinstance(callee, ast.Subscript) and _is_grid(callee.slice) for callee in indexed)
+
+
+def _is_grid(index: ast.expr) -> bool:
+    """As against the key in `handlers[name](...)`."""
+    return isinstance(index, ast.Tuple | ast.Lambda) or "grid" in ast.unparse(index).lower()

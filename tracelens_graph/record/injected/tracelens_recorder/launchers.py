@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 from . import log, torch_api
@@ -13,6 +17,17 @@ from .patches import Function
 
 # Multiples of the golden ratio spread evenly modulo 1, so the sample does not lock on to one layer of a model.
 _SAMPLING_STEP = (5**0.5 - 1) / 2
+_HERE = os.path.dirname(__file__)
+_PASSES_ON = re.compile(r"torch[/\\](_compile|_dynamo[/\\]eval_frame)\.py$")
+_DISPATCHES = re.compile(r"torch[/\\](_ops|_library[/\\]custom_ops)\.py$")
+
+
+def _is_called_by_dispatcher() -> bool:
+    """Then the launcher is the body of a custom op, and the profile has that op already."""
+    frame: FrameType | None = sys._getframe()
+    while frame and (frame.f_code.co_filename.startswith(_HERE) or _PASSES_ON.search(frame.f_code.co_filename)):
+        frame = frame.f_back
+    return bool(frame and _DISPATCHES.search(frame.f_code.co_filename))
 
 
 @dataclass(eq=False)
@@ -67,7 +82,7 @@ class Launcher:
         if self.discovered and not (any(map(is_tensor, args)) or any(map(is_tensor, kwargs.values()))):
             return None
         sampled = self.count()
-        as_op = torch_api.profiling and self.emits_op
+        as_op = torch_api.profiling and self.emits_op and not _is_called_by_dispatcher()
         if not (sampled or as_op):
             return None
         arguments = self.parameters.bind(args, kwargs) + self.parameters.undeclared(kwargs)

@@ -95,7 +95,7 @@ class Rebinding:
         self._member = (owner, name, inspect.getattr_static(owner, name)) if isinstance(owner, type) else None
         self._holder = None if isinstance(owner, type) else vars(owner)
         self._name = name
-        if inspect.isroutine(original):
+        if self._member or inspect.isbuiltin(original) or inspect.ismethod(original):
             functools.update_wrapper(self.wrapper, original)
         else:
             self.wrapper = _CallableProxy(original, self.wrapper)
