@@ -155,6 +155,11 @@ def test_no_model_says_why(own, names, reason):
     assert reason in estimate.missing
 
 
+def test_kernels_without_a_model_keep_a_row_for_each_name():
+    made = call(op("Region"), "gemm_a", "splitKreduce_kernel", MEMSET, "gemm_b", "gemm_a", "rms_norm_kernel")
+    assert rows(made) == [((0, 4, 1), "GEMM"), ((3, 2), "GEMM"), ((5,), "RMSNorm")]
+
+
 def test_a_copy_to_the_host_has_bytes_and_no_roofline():
     model = only(call(op("aten::copy_", fp32(100), fp32(100)), kernel("Memcpy DtoH (Device -> Pinned)", 400))).model
     assert (model.bytes, model.has_roofline) == (400, False)

@@ -51,7 +51,7 @@ def read_packed(operands: Operands) -> Reading:
 def read_paged(operands: Operands) -> Reading:
     """K and V are pools, whose size says nothing of the lengths."""
     q, k = operands.tensor("q", 3, 4), operands.tensor("k", 3, 4, 5)
-    v = operands.optional("v") or k
+    v = operands.tensor("v", 3, 4, 5)
     is_split = k.rank == 5 and v.rank == 4  # K is [pages, heads, D / x, page, x] and V is [pages, heads, D, page]
     require(k.type == v.type and k.dims[0] == v.dims[0] and q.dims != k.dims and not k.is_index)
     require(k.numel == v.numel if is_split else k.dims[:-1] == v.dims[:-1] and v.width <= q.width == k.width)

@@ -13,9 +13,9 @@ from tracelens_graph.workloads.operands import Operands, Unfit
 from tracelens_graph.workloads.part import Hints, Part
 from tracelens_graph.workloads.reading import Reading, Slot, read_with
 from tracelens_graph.workloads.structure import STRUCTURES
-from tracelens_graph.workloads.transfers import by_own_size, is_memset, leaves_device
+from tracelens_graph.workloads.transfers import by_own_size, is_driver_call, is_memset, leaves_device
 
-NO_SHAPES = "the op has no recorded shapes: profile with record_shapes=True"
+_NO_SHAPES = "the op has no recorded shapes: profile with record_shapes=True"
 _SIDE_KERNEL = "the op's shapes do not show what this kernel works on"
 _LATER_STAGE = "a helper of another op's kernel, with which the work is counted"
 
@@ -92,7 +92,7 @@ def _claim(operands: Operands, candidates: list[int]) -> _Claim | None:
     if not attempts:
         return None
     claim = attempts[0][0]
-    missing = str(max(reasons, key=lambda unfit: unfit.weight)) if op.has_tensors else NO_SHAPES
+    missing = str(max(reasons, key=lambda unfit: unfit.weight)) if op.has_tensors else _NO_SHAPES
     copied = by_own_size([operands.call.kernels[i] for i in candidates])
     return replace(claim, reading=Reading(copied or Estimate(missing=missing)))
 
@@ -105,8 +105,8 @@ def _by_layout(operands: Operands, candidates: list[int]) -> Iterator[_Attempt]:
         # A wrapper's kernels of other names prepare for the op inside it.
         if not mains and not any(layout.category in _categories(op.name) for op in call.site.nested):
             named = {i: call.kernels[i].category for i in candidates}
-            is_copy = layout.category in _COMPOSITE or layout.category == "Conv"
-            mains = [i for i, own in named.items() if own == "other" or (is_leaf and not (is_copy and own == "memory"))]
+            never = "memory" if layout.category in (*_COMPOSITE, "Conv") else None  # a copy computes no product
+            mains = [i for i, own in named.items() if own == "other" or (is_leaf and own != never)]
         if mains:
             claim = _Claim(mains, layout.category, takes_all=is_leaf or layout.category not in _COMPOSITE)
             yield claim, partial(read_with, layout.reader, layout.bind(operands))
@@ -119,7 +119,7 @@ def _by_structure(operands: Operands, candidates: list[int]) -> Iterator[_Attemp
     category = next((category for category in STRUCTURES if category in named), "other")
     if name.startswith("triton_") and layouts_of(name):
         return  # its loop's size is the only guide to what it touches
-    if any(kernel.helper or kernel.bytes for kernel in kernels if kernel.category == category):
+    if any(kernel.helper or is_driver_call(kernel) for kernel in kernels if kernel.category == category):
         return
     # Where an op does several small jobs, or one several times, its shapes are not those of any one kernel.
     is_one_job = len(named) == 1 and len({kernel.name for kernel in kernels}) == len(kernels)
@@ -154,7 +154,12 @@ def _claimed_parts(call: Call, claim: _Claim) -> list[Part]:
         category = named
     if len({call.kernels[i].name for i in claim.mains}) == len(claim.mains) == len(reading.stages):
         return [Part((i,), category, stage) for i, stage in zip(claim.mains, reading.stages, strict=True)]
-    return [Part(tuple(claim.mains), category, reading.estimate)]
+    if claim.takes_all or callable(reading.estimate) or reading.estimate.model:
+        return [Part(tuple(claim.mains), category, reading.estimate)]
+    by_name: dict[str, list[int]] = defaultdict(list)  # without a model, nothing says that they do one job
+    for position in claim.mains:
+        by_name[call.kernels[position].name].append(position)
+    return [Part(tuple(group), category, reading.estimate) for group in by_name.values()]
 
 
 def _side_parts(call: Call, claim: _Claim | None, positions: list[int]) -> list[Part]:
@@ -181,7 +186,7 @@ def _why_not(call: Call, kernel: Kernel, claim: _Claim | None) -> str:
     if leaves_device(kernel):
         return "a copy to or from another device or the host, whose size the trace does not record"
     if not call.site.op.has_tensors:
-        return NO_SHAPES
+        return _NO_SHAPES
     if kernel.helper:
         return _LATER_STAGE
     if kernel.category == "other":

@@ -8,7 +8,7 @@ from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.workloads.cues import says
 from tracelens_graph.workloads.operands import Operands, Roles, Tensor, require, total_bytes
 
-_GATED = r"and_mul|act_mul|glu"
+_GATED = r"(and|act|silu|gelu)_mul|glu"
 _NEEDS_INPUT = r"gelu|silu|relu|tanh|sigmoid|addmm|convolution"
 _MAY_BE_TABLE = "an operand may be a table or a buffer, of which the kernel touches an unknown part"
 _ONCE = "each operand is read or written once"
@@ -28,7 +28,7 @@ def find_gated_activation(operands: Operands) -> list[Roles]:
 def read_inductor(operands: Operands) -> Estimate:
     """The tensors, with no mark of what is read or written, and then the sizes of the loops."""
     tensors, loops = operands.tensors, operands.integers[-2:]
-    require(tensors and loops and min(loops[-1:]) > 0, "the trace does not record the size of the kernel's loop")
+    require(tensors and loops, "the trace does not record the size of the kernel's loop")
     # A pointwise kernel has one loop or two; before them may come the values of dynamic sizes.
     has_two = operands.roles.get("reduces") or any(tensor.numel == prod(loops) for tensor in tensors)
     elements = prod(loops) if has_two else loops[-1]
@@ -53,9 +53,8 @@ def read_routing(operands: Operands) -> Estimate:
     require(tables, _MAY_BE_TABLE)
     tokens, pairs = tables[0].dims[0], tables[0].numel if tables[0].is_index else None
     rows = [tensor for tensor in tables if tensor.dims[0] in (tokens, pairs)]
-    require(
-        [tensor for tensor in tables if tensor.rank > 2] in ([], [t for t in rows if t.rank > 2][:1]), _MAY_BE_TABLE
-    )
+    stacks = [tensor for tensor in tables if tensor.rank > 2]  # one may be the experts' outputs; more are weights
+    require(not stacks or (len(stacks) == 1 and stacks[0] in rows), _MAY_BE_TABLE)
     model = Elementwise(elements=max(tensor.numel for tensor in rows), operand_bytes=total_bytes(rows))
     return Estimate(model, ("only the listed tensors with a row per token are counted",))
 
@@ -87,15 +86,10 @@ def _without_tables(tensors: list[Tensor]) -> tuple[list[Tensor], tuple[str, ...
 
 
 def _goes_with(tensor: Tensor, largest: Tensor) -> bool:
+    """Whether the kernel would pass over all of `largest`, given this other operand."""
     if tensor.numel == largest.numel or tensor.dims[:1] == largest.dims[:1]:
         return True
     if tensor.is_index:
         return not tensor.rank or tensor.numel == largest.rows
-    broadcasts = all(size in (1, full) for size, full in zip(tensor.dims[::-1], largest.dims[::-1], strict=False))
-    return (
-        tensor.numel == 1
-        or (broadcasts and tensor.rank <= 1)
-        or (broadcasts and tensor.dims[0] == 1)
-        or (tensor.rank == 1 and tensor.numel in largest.dims)
-        or tensor.rows == largest.rows
-    )
+    is_vector = tensor.numel == 1 or (tensor.numel in tensor.dims and tensor.numel in largest.dims)
+    return is_vector or tensor.rows == largest.rows

@@ -9,7 +9,7 @@ from tracelens_graph.workloads import moe, moe_structure, norm, per_token
 from tracelens_graph.workloads.aten import read_pointwise
 from tracelens_graph.workloads.attention_structure import read_by_structure
 from tracelens_graph.workloads.gemm import find_gemm, read_gemm
-from tracelens_graph.workloads.operands import Operands, Unfit, require
+from tracelens_graph.workloads.operands import Operands, Roles, Unfit, require
 from tracelens_graph.workloads.reading import Finder, Reader, Reading, read_with
 from tracelens_graph.workloads.streaming import find_gated_activation, read_gated_activation, read_routing, read_stream
 from tracelens_graph.workloads.transfers import read_collective
@@ -41,7 +41,7 @@ class Structure:
         return _assuming(readings[0], self.assumption) if self.assumption else readings[0]
 
 
-def _find_aten(operands: Operands) -> list[dict[str, object]]:
+def _find_aten(operands: Operands) -> list[Roles]:
     """Whatever ATen runs through a pointwise kernel broadcasts its operands."""
     return [{}] if operands.call.site.op.name.startswith("aten::") else []
 

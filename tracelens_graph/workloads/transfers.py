@@ -28,6 +28,11 @@ def is_memset(kernel: Kernel) -> bool:
     return kernel.name.startswith(("Memset", "FillBuffer", "__amd_rocclr_fillBuffer"))
 
 
+def is_driver_call(kernel: Kernel) -> bool:
+    """A memcpy or memset, which may cover any part of a tensor."""
+    return kernel.bytes is not None or is_memset(kernel) or kernel.name.startswith(("Memcpy", "Copy", "__amd_rocclr"))
+
+
 def leaves_device(kernel: Kernel) -> bool:
     return kernel.category == "memory" and _OFF_DEVICE.match(kernel.name) is not None
 
