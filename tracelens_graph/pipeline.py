@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from tracelens_graph.architectures.roles import Roles
+from tracelens_graph.architectures.stage import assign_roles, read_model
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.progress import stage
@@ -35,6 +35,10 @@ def analyze(
     *,
     capture: PathLike | Literal[False] | None = None,
     model_config: PathLike | None = None,
+    tensor_parallel: int | None = None,
+    expert_parallel: int | None = None,
+    tokens: int | None = None,
+    kv_dtype: str | None = None,
     device: PathLike | None = None,
     kernels: str | Iterable[str] | None = None,
     rules: Mapping[str, Any] | PathLike | None = None,
@@ -49,6 +53,8 @@ def analyze(
     capture: the profile of the graphs' capture, a file or a folder. None looks in the trace, then beside it;
         False uses none.
     model_config: a Hugging Face config.json, or its folder.
+    tensor_parallel, expert_parallel, kv_dtype: how that model was served. None reads them from the trace.
+    tokens: that model's padded batch, where the trace does not give it.
     device: a name from the device table, or a TOML or JSON file of peaks.
     kernels: glob patterns, as a list or with commas. They filter rows, not the timeline, steps or percentages.
     rules: extra kernel rules, tried first: a dict or a file.
@@ -60,6 +66,9 @@ def analyze(
     if context_length is not None and not 0 < context_length < 1e12:
         raise TraceError(f"context_length: {context_length} is not a positive number of tokens")
     narrowing, classifier = Narrowing(kernels, steps, phase), Classifier(rules)
+    model = read_model(
+        model_config, kv_dtype, tensor_parallel=tensor_parallel, expert_parallel=expert_parallel, tokens=tokens
+    )
     chosen_device = None if device is None else load_device(device)
     folders = [sources] if isinstance(sources, str | os.PathLike) else sources or []
     source_index = SourceIndex([Path(folder) for folder in folders])
@@ -72,16 +81,17 @@ def analyze(
         devices = identify_gpus(read, timing, chosen_device, diagnostics)
         selection = narrowing.select(read, found_steps, classifier, diagnostics)
     with stage("linking"):
-        where = None if capture is None else Path(capture) if capture else False
+        where: Path | Literal[False] | None = None if capture is None else Path(capture) if capture else False
         replays = link_replays(read, found_steps, classifier, where, diagnostics, progress)
-    roles = Roles.none(len(read.gpu))
+    with stage("roles"):
+        stages = (read, timing, found_steps, devices, classifier, replays)
+        roles = assign_roles(model, *stages, context_length, diagnostics)
     with stage("shapes"):
         calls = resolve_calls(read, replays, roles, classifier)
     with stage("models"):
         ledger = build_ledger(calls, found_steps, devices, timing.gpu_of_event, context_length)
     with stage("tables"):
-        stages = (read, timing, found_steps, devices, classifier, replays, roles, calls, ledger)
-        tables = Tables(Analysis(*stages, selection, source_index, diagnostics))
+        tables = Tables(Analysis(*stages, roles, calls, ledger, selection, source_index, diagnostics))
         _warn_of_assumptions(tables)
     return Report(tables)
 

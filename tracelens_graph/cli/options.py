@@ -12,6 +12,14 @@ _OPTIONS = (
     ),
     click.option("--no-capture", is_flag=True, help="Use no capture, even one in or beside the trace."),
     click.option("--model-config", metavar="PATH", help="The model's config.json, for shapes without a capture."),
+    click.option(
+        "--tensor-parallel", type=int, metavar="N", help="That model's tensor parallel size. [default: trace]"
+    ),
+    click.option(
+        "--expert-parallel", type=int, metavar="N", help="That model's expert parallel size. [default: trace]"
+    ),
+    click.option("--tokens", type=int, metavar="N", help="That model's padded batch, where the trace gives none."),
+    click.option("--kv-dtype", metavar="DTYPE", help="That model's KV cache dtype, such as fp8. [default: trace]"),
     click.option("--device", metavar="NAME|FILE", help="A GPU of the device table, or a TOML or JSON file of peaks."),
     click.option("--kernels", metavar="GLOBS", help="Show only these kernels: glob patterns with commas."),
     click.option("--rules", metavar="FILE", help="Extra kernel rules, tried first."),

@@ -1,0 +1,186 @@
+"""Gives the GPU events their roles: once per distinct run, batch and GPU, then for all events at once."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from perf_models import Device
+from tracelens_graph.architectures.alignment import find_passes
+from tracelens_graph.architectures.batch import Batch, Demand, find_batch
+from tracelens_graph.architectures.config import Served
+from tracelens_graph.architectures.evidence import Timed, check_grid, check_time
+from tracelens_graph.architectures.fit import Fit, fit_pass, why_unfit
+from tracelens_graph.architectures.ops import count_for, role_op, work_of
+from tracelens_graph.architectures.parallel import Mismatch, world_of
+from tracelens_graph.architectures.roles import RoleOp, Roles
+from tracelens_graph.architectures.runs import Runs, with_opaque_attention
+from tracelens_graph.base.arrays import NONE, Floats, Ints, Pool, distinct, pick
+from tracelens_graph.base.diagnostics import Diagnostics
+from tracelens_graph.base.text import counted
+from tracelens_graph.trace.columns import Trace
+from tracelens_graph.trace.step_load import StepLoad
+from tracelens_graph.trace.steps import Steps
+
+_ADVICE = (
+    "Check that it is the served model's, and check --tensor-parallel, --tokens and --device; --rules can name kernels "
+    "that are in the wrong category."
+)
+
+
+class _Key(NamedTuple):
+    kind: int
+    demand: Demand
+    gpu: int
+
+
+@dataclass
+class _Case:
+    """The runs that have the same kernels, annotation and GPU."""
+
+    key: _Key
+    steps: Ints
+    passes: list[tuple[Fit, Batch]] = field(default_factory=list)
+    cause: str = ""  # why it has no passes
+    is_refuted: bool = False  # it has the config's layers, but not its widths
+
+
+class Assignment:
+    def __init__(self, served: Served, trace: Trace, steps: Steps, runs: Runs, devices: list[Device | None]) -> None:
+        self.served, self.trace, self.runs, self.devices = served, trace, runs, devices
+        self.is_sglang = any(name.startswith("step[") for name in trace.names)
+        self.world = world_of(trace, len(devices))
+        self.fits: dict[int, list[Fit]] = {}
+
+        demands: Pool[Demand] = Pool()
+        of_load = np.array([demands[Demand.of(load)] for load in (*steps.loads, StepLoad())])
+        demand = of_load[pick(steps.load, runs.step)]
+        case_of_run, examples = distinct(runs.kind, demand, runs.gpu)
+        self.cases = [
+            _Case(
+                _Key(int(runs.kind[run]), demands.listed[demand[run]], int(runs.gpu[run])), runs.step[case_of_run == at]
+            )
+            for at, run in enumerate(examples.tolist())
+        ]
+        # A cell is one place of one case.
+        self.first_cell = np.cumsum([0, *(len(runs.kinds[case.key.kind]) for case in self.cases)])
+        self.cell = self.first_cell[case_of_run[runs.run]] + runs.place
+        cells = int(self.first_cell[-1])
+        self.total_us = np.bincount(self.cell, trace.gpu.duration[runs.events], cells) / 1000
+        mean_us = self.total_us / np.maximum(np.bincount(self.cell, minlength=cells), 1)
+        for number, case in enumerate(self.cases):
+            self._judge(case, mean_us[self._cells(number)])
+
+    def _cells(self, case: int) -> slice:
+        return slice(self.first_cell[case], self.first_cell[case + 1])
+
+    def _judge(self, case: _Case, mean_us: Floats) -> None:
+        kind, demand, gpu = case.key
+        try:
+            for fit in self._fits(kind):
+                batch = find_batch(demand, fit.shown, fit.in_graph, self.is_sglang, self.served.tokens)
+                self._check(fit, batch, mean_us, self.devices[gpu])
+                case.passes.append((fit, batch))
+        except Mismatch as mismatch:
+            case.passes, case.cause, case.is_refuted = [], str(mismatch), True
+        if not case.passes and not case.cause:
+            case.cause = why_unfit(self.runs.kinds[kind], self.served.model)
+
+    def _fits(self, kind: int) -> list[Fit]:
+        if kind not in self.fits:
+            kernels, model = self.runs.kinds[kind], self.served.model
+            kernels = with_opaque_attention(kernels) if model.latent.kv_rank else kernels
+            captured = self.runs.captured_tokens[kind]
+            found = find_passes(kernels, model)
+            self.fits[kind] = [fit_pass(kernels, each, self.served, self.world, captured) for each in found]
+        return self.fits[kind]
+
+    def _check(self, fit: Fit, batch: Batch, mean_us: Floats, device: Device | None) -> None:
+        products = []
+        for slot, (places, firsts) in fit.places.items():
+            count, weight = count_for(slot, batch), fit.shard.weights.get(slot.role)
+            if weight:
+                rows = count.rows if count.is_sure else None
+                check_grid(fit.kernels[firsts[0]], slot.role, weight, rows, self._sms())
+            if weight or slot.role.startswith("experts"):
+                model = work_of(slot, fit.shard, count.rows).estimate.model
+                if model and model.needs_peak:
+                    products.append(
+                        Timed(slot.role, model, int(np.sum(places == firsts)), float(mean_us[places].sum()))
+                    )
+        if device:
+            check_time(products, device)
+
+    def _sms(self) -> int | None:
+        listed = self.trace.metadata.get("deviceProperties")
+        sms = listed[0].get("numSms") if isinstance(listed, list) and listed and isinstance(listed[0], dict) else None
+        return sms if isinstance(sms, int) else None
+
+    def roles(self, context_length: float | None, diagnostics: Diagnostics) -> Roles:
+        fitting = [case for case in self.cases if case.passes]
+        # Passes of other widths are a draft model's if they share their steps with the config's. If not, the config
+        # is the wrong one, and the passes that do not show it are no better.
+        served_steps = np.concatenate([np.empty(0, np.int32), *(case.steps[case.steps != NONE] for case in fitting)])
+        against = [
+            case
+            for case in self.cases
+            if case.is_refuted and case.key.demand.phase != "draft" and not np.isin(case.steps, served_steps).any()
+        ]
+        if against or not fitting:
+            cause = self._main_cause(against or self.cases)[0] or "the trace has no attention kernels"
+            message = f"{self.served.model.path} does not fit this trace, and gives no shapes: {cause}. {_ADVICE}"
+            diagnostics.add("config_mismatch", message)
+            return Roles.none(len(self.trace.gpu))
+        self._report_gaps(fitting, diagnostics)
+        return self._spread(context_length)
+
+    def _main_cause(self, cases: list[_Case]) -> tuple[str, float]:
+        """The cause with the most GPU time, and the time of all the causes."""
+        weights: Counter[str] = Counter()
+        chosen = set(map(id, cases))
+        for number, case in enumerate(self.cases):
+            if case.cause and id(case) in chosen:
+                weights[case.cause] += round(self.total_us[self._cells(number)].sum() * 1000)
+        return next((cause for cause, _ in weights.most_common(1)), ""), weights.total()
+
+    def _report_gaps(self, fitting: list[_Case], diagnostics: Diagnostics) -> None:
+        name = self.served.model.path.name
+        cause, nanoseconds = self._main_cause(self.cases)
+        if cause:
+            percent = 100 * nanoseconds / max(int(self.trace.gpu.duration.sum()), 1)
+            diagnostics.add(
+                "config_partial",
+                f"{name} gives no shapes to passes with {percent:.1f}% of the GPU time: {cause}. They may be a draft "
+                "model's, which needs its own config, or be cut off by the profile's start or end.",
+            )
+        fits = [fit for case in fitting for fit, _ in case.passes]
+        if spoilt := max(fit.spoilt for fit in fits):
+            cause = "the profiler lost kernels, or their order leaves the roles open"
+            if any(fit.shard.split.moves_tokens for fit in fits):
+                cause = "the ranks exchange tokens after attention, and the trace does not say how many each gets"
+            diagnostics.add(
+                "config_partial",
+                f"In up to {counted(spoilt, 'layer')} of a pass, {name} gives some GEMMs no shapes: {cause}. A capture "
+                "would give them.",
+            )
+        if self.served.tokens and not any(batch.by_option for case in fitting for _, batch in case.passes):
+            diagnostics.add("unused_option", "--tokens is not used, since the trace gives the batch of every pass.")
+
+    def _spread(self, context_length: float | None) -> Roles:
+        ops: list[RoleOp] = []
+        known: dict[object, int] = {}
+        op_of_cell, call_of_cell = (np.full(self.first_cell[-1], NONE, np.int32) for _ in range(2))
+        for first, case in zip(self.first_cell.tolist(), self.cases, strict=False):
+            for fit, batch in case.passes:
+                for slot, (places, firsts) in fit.places.items():
+                    arguments = (slot, fit.shard, count_for(slot, batch), batch.padded.rows)
+                    if known.setdefault(arguments, len(ops)) == len(ops):
+                        ops.append(role_op(*arguments, context_length))
+                    op_of_cell[first + places], call_of_cell[first + places] = known[arguments], firsts
+        of_event = np.full(len(self.trace.gpu), NONE, np.int32)
+        of_event[self.runs.events] = op_of_cell[self.cell]
+        call_of_event = np.full(len(self.trace.gpu), NONE, np.int64)
+        call_of_event[self.runs.events] = self.runs.run * max(map(len, self.runs.kinds)) + call_of_cell[self.cell]
+        call_of_event[of_event == NONE] = NONE
+        return Roles(ops, of_event, call_of_event)

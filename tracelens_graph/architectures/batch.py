@@ -1,0 +1,133 @@
+"""How many tokens a pass computes: the step's, padded to the size of its graphs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tracelens_graph.architectures import marks
+from tracelens_graph.architectures.config import Architecture
+from tracelens_graph.architectures.marks import Kernel
+from tracelens_graph.architectures.placement import PlacedCall
+from tracelens_graph.trace.step_load import StepLoad
+
+# The servers' default graph sizes: up to each bound, the multiples of a step.
+_VLLM = ((2, 1), (8, 4), (256, 8), (None, 16))
+_SGLANG = ((2, 1), (16, 4), (256, 8), (512, 16), (None, 32))
+_SGLANG_SPECULATIVE = ((8, 1), (32, 2), (64, 4), (256, 8), (None, 16))
+_SGLANG_PREFILL = ((32, 4), (256, 16), (512, 32), (1024, 64), (4096, 256), (None, 512))
+
+_HIDDEN_NORMS = ("input_norm", "post_attention_norm", "final_norm")
+_ROW_WISE = ("activation", "shared_activation", "rope", "kv_cache_write")
+
+
+class Demand(NamedTuple):
+    """What a step's annotation says of the batch. Lengths are left out, so that many steps share one."""
+
+    phase: str
+    tokens: int | None
+    requests: int | None
+    sampled: int | None  # the tokens that get logits
+
+    @classmethod
+    def of(cls, load: StepLoad) -> "Demand":
+        groups = (load.prefill.requests if load.prefill else 0) + ((load.decode.sq or 0) if load.decode else 0)
+        sampled = groups or (None if load.phase in ("verify", "draft") else load.requests)
+        return cls(load.phase, load.tokens or None, load.requests or None, sampled or None)
+
+
+class Shown(NamedTuple):
+    """What a pass's own kernels say of the batch."""
+
+    recorded: int | None  # the rows of GEMMs that have shapes
+    by_grids: int | None
+    least: int  # no norm has more blocks than rows
+
+
+class Count(NamedTuple):
+    rows: int | None = None
+    assumptions: tuple[str, ...] = ()
+    is_sure: bool = False
+
+
+class Batch(NamedTuple):
+    padded: Count  # for the kernels in graphs, or all of an eager pass
+    real: Count  # for those between the pieces of a graph
+    sampled: Count
+
+    @property
+    def by_option(self) -> bool:
+        return _BY_OPTION in self.padded.assumptions
+
+
+_BY_OPTION = "the batch is that of the tokens option"
+_BY_GRIDS = "the batch is read from the launch grids of row-wise kernels"
+_ANNOTATED = "the batch is the annotation's tokens"
+
+
+def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall], model: Architecture) -> tuple[int | None, int]:
+    """The rows on which two kinds of row-wise kernel agree, and the least that there can be.
+
+    A block may take several rows, so one kind of kernel alone gives only a lower bound.
+    """
+    blocks: defaultdict[str, set[int]] = defaultdict(set)
+    for slot, places in calls:
+        grid = kernels[places[0]].grid or (0,)
+        if slot.role in _HIDDEN_NORMS and max(grid[1:], default=1) == 1:
+            blocks["norm"].add(grid[0])
+        elif slot.role in _ROW_WISE or (slot.role == "embedding" and "gather" in slot.names[0]):
+            blocks[slot.role].add(grid[0])
+        elif slot.role == "experts_activation":
+            rows, rest = divmod(grid[0], model.experts.top_k + slot.with_shared * model.experts.shared)
+            blocks[slot.role].add(0 if rest else rows)
+        elif slot.role == "attention":
+            blocks[slot.role].update(grid)
+        elif slot.role == "lm_head" and slot.in_graph:
+            picks = (k for k in kernels[places[0] :] if k.letter == marks.SAMPLING and k.in_graph and k.grid)
+            blocks["sampling"].update(kernel.grid[0] for kernel in picks if "argmax" in kernel.name.lower())
+    least = max(blocks["norm"], default=0)
+    rows = max([least, *blocks["sampling"]])
+    if rows not in blocks["sampling"]:
+        blocks.pop("attention", None)  # any of its axes may be the heads, so it only backs the sampler
+    return rows if rows and sum(rows in own for own in blocks.values()) > 1 else None, least
+
+
+def find_batch(demand: Demand, shown: Shown, in_graph: bool, is_sglang: bool, option: int | None) -> Batch:
+    real = Count(demand.tokens, (_ANNOTATED,), True) if demand.tokens else Count()
+    fewest = demand.tokens or demand.requests or 1
+    if real.rows and not in_graph:
+        padded = real
+    elif shown.recorded:
+        padded = Count(shown.recorded, (), True)
+    elif shown.by_grids and shown.by_grids >= fewest:
+        padded = Count(shown.by_grids, (_BY_GRIDS,), True)
+    elif demand.tokens:
+        padded = _padded(demand, demand.tokens, shown.least, is_sglang)
+    else:
+        padded = Count(option, (_BY_OPTION,), True) if option else Count()
+    sampled = Count(demand.sampled, ("logits for the annotation's requests",)) if demand.sampled else Count()
+    if not sampled.rows and demand.phase == "verify":
+        sampled = padded
+    return Batch(padded, real if in_graph else padded, sampled)
+
+
+def _padded(demand: Demand, tokens: int, least: int, is_sglang: bool) -> Count:
+    requests = demand.requests or tokens
+    each = tokens // requests if demand.phase in ("verify", "draft") and tokens % requests == 0 else 1
+    if not is_sglang:
+        # With speculation, vLLM rounds each size up to whole requests.
+        rows = _round_up(_next_size(tokens - each + 1, _VLLM), each)
+    elif demand.phase in ("prefill", "mixed"):
+        rows = _next_size(tokens, _SGLANG_PREFILL)
+    else:
+        rows = each * _next_size(tokens // each, _SGLANG_SPECULATIVE if each > 1 else _SGLANG)
+    if least > rows:
+        return Count(least, (_BY_GRIDS,))
+    return Count(rows, (f"{_ANNOTATED}, padded to {'SGLang' if is_sglang else 'vLLM'}'s default graph sizes",))
+
+
+def _next_size(size: int, ladder: tuple[tuple[int | None, int], ...]) -> int:
+    return next(_round_up(size, step) for bound, step in ladder if bound is None or size <= bound)
+
+
+def _round_up(size: int, step: int) -> int:
+    return -(-size // step) * step

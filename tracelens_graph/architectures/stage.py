@@ -1,0 +1,52 @@
+"""The stage as the pipeline sees it. Without a config, it imports nothing more and does nothing."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from perf_models import Device
+from tracelens_graph.architectures.roles import Roles
+from tracelens_graph.base.diagnostics import Diagnostics
+from tracelens_graph.base.errors import TraceError
+from tracelens_graph.classify import Classifier
+from tracelens_graph.graphs.linked import Replays
+from tracelens_graph.trace.columns import Trace
+from tracelens_graph.trace.steps import Steps
+from tracelens_graph.trace.timing import Timing
+
+if TYPE_CHECKING:
+    from tracelens_graph.architectures.config import Served
+
+
+def read_model(path: str | os.PathLike[str] | None, kv_dtype: str | None, **counts: int | None) -> "Served | None":
+    """Checks the config and its options, which is quick, so that a fault shows before a large trace is read."""
+    if path is None:
+        for name, value in {"kv_dtype": kv_dtype, **counts}.items():
+            if value is not None:
+                raise TraceError(f"{name} describes a model, so it needs model_config (--model-config)")
+        return None
+    if not isinstance(path, str | os.PathLike):
+        raise TraceError(f"model_config: expected the path of a config.json or its folder, not a {type(path).__name__}")
+    from tracelens_graph.architectures.config import read_served
+
+    return read_served(Path(path), kv_dtype, **counts)
+
+
+def assign_roles(
+    served: "Served | None",
+    trace: Trace,
+    timing: Timing,
+    steps: Steps,
+    devices: list[Device | None],
+    classifier: Classifier,
+    replays: Replays,
+    context_length: float | None,
+    diagnostics: Diagnostics,
+) -> Roles:
+    if served is None or not len(trace.gpu):
+        return Roles.none(len(trace.gpu))
+    from tracelens_graph.architectures.assignment import Assignment
+    from tracelens_graph.architectures.runs import find_runs
+
+    runs = find_runs(trace, replays, steps, classifier, timing.gpu_of_event)
+    return Assignment(served, trace, steps, runs, devices).roles(context_length, diagnostics)
