@@ -26,7 +26,7 @@ def disguised(document, seed):
     return document
 
 
-@pytest.mark.parametrize(("case", "seed"), [("serving", 0), ("serving", 1), ("moe_mla_ops", 2), ("moe_mla_ops", 3)])
+@pytest.mark.parametrize(("case", "seed"), [("serving", 0), ("serving", 1), ("moe_mla_ops", 2), ("streams_cold", 3)])
 def test_renamed_ops_with_reordered_arguments_keep_their_work(case, seed, tmp_path):
     folder = case_folder(case)
     for path in (folder / "capture").glob("*.json.gz"):
