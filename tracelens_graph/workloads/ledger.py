@@ -105,7 +105,8 @@ def _parts(kind: CallKind, context_length: float | None) -> Sequence[Part]:
         parts = [Part(tuple(positions), role.category, role.estimate)]
     elif kind.site:
         window = next((each.sliding_window for each in kind.roles if each and each.sliding_window is not None), None)
-        planned = workloads.plan(Call(kind.site, kind.kernels), Hints(context_length, window))
+        hints = Hints(context_length, window, eager=kind.provenances[0] == "torch_trace")
+        planned = workloads.plan(Call(kind.site, kind.kernels), hints)
         parts = [_with_config(kind, part) for part in planned]
     else:
         reason = _NO_LAUNCH if kind.parent == "unlaunched" else _NO_LINK if "Graph" in kind.parent else _NO_OP
