@@ -12,7 +12,7 @@ from tracelens_graph.architectures.batch import Batch, Demand, find_batch
 from tracelens_graph.architectures.config import Served
 from tracelens_graph.architectures.evidence import Timed, check_grid, check_time
 from tracelens_graph.architectures.fit import Fit, fit_pass, why_unfit
-from tracelens_graph.architectures.ops import count_for, role_op, work_of
+from tracelens_graph.architectures.ops import role_op, work_of
 from tracelens_graph.architectures.parallel import Mismatch, world_of
 from tracelens_graph.architectures.roles import RoleOp, Roles
 from tracelens_graph.architectures.runs import Runs, with_opaque_attention
@@ -79,7 +79,7 @@ class Assignment:
         kind, demand, gpu = case.key
         try:
             for fit in self._fits(kind):
-                batch = find_batch(demand, fit.shown, fit.in_graph, self.is_sglang, self.served.tokens)
+                batch = find_batch(demand, fit.shown, self.is_sglang, self.served.tokens)
                 self._check(fit, batch, mean_us, self.devices[gpu])
                 case.passes.append((fit, batch))
         except Mismatch as mismatch:
@@ -99,7 +99,7 @@ class Assignment:
     def _check(self, fit: Fit, batch: Batch, mean_us: Floats, device: Device | None) -> None:
         products = []
         for slot, (places, firsts) in fit.places.items():
-            count, weight = count_for(slot, batch), fit.shard.weights.get(slot.role)
+            count, weight = batch.count(slot), fit.shard.weights.get(slot.role)
             if weight:
                 rows = count.rows if count.is_sure else None
                 check_grid(fit.kernels[firsts[0]], slot.role, weight, rows, self._sms())
@@ -174,7 +174,7 @@ class Assignment:
         for first, case in zip(self.first_cell.tolist(), self.cases, strict=False):
             for fit, batch in case.passes:
                 for slot, (places, firsts) in fit.places.items():
-                    arguments = (slot, fit.shard, count_for(slot, batch), batch.padded.rows)
+                    arguments = (slot, fit.shard, batch.count(slot), batch.padded.rows)
                     if known.setdefault(arguments, len(ops)) == len(ops):
                         ops.append(role_op(*arguments, context_length))
                     op_of_cell[first + places], call_of_cell[first + places] = known[arguments], firsts

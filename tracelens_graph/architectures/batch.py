@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.config import Architecture
 from tracelens_graph.architectures.marks import Kernel
-from tracelens_graph.architectures.placement import PlacedCall
+from tracelens_graph.architectures.placement import HIDDEN_NORMS, PlacedCall, Slot
 from tracelens_graph.trace.step_load import StepLoad
 
 # The servers' default graph sizes: up to each bound, the multiples of a step.
@@ -16,8 +16,10 @@ _SGLANG = ((2, 1), (16, 4), (256, 8), (512, 16), (None, 32))
 _SGLANG_SPECULATIVE = ((8, 1), (32, 2), (64, 4), (256, 8), (None, 16))
 _SGLANG_PREFILL = ((32, 4), (256, 16), (512, 32), (1024, 64), (4096, 256), (None, 512))
 
-_HIDDEN_NORMS = ("input_norm", "post_attention_norm", "final_norm")
 _ROW_WISE = ("activation", "shared_activation", "rope", "kv_cache_write")
+_BY_OPTION = "the batch is that of the tokens option"
+_BY_GRIDS = "the batch is read from the launch grids of row-wise kernels"
+_ANNOTATED = "the batch is the annotation's tokens"
 
 
 class Demand(NamedTuple):
@@ -35,12 +37,18 @@ class Demand(NamedTuple):
         return cls(load.phase, load.tokens or None, load.requests or None, sampled or None)
 
 
+class Grids(NamedTuple):
+    rows: int | None  # on which two kinds of row-wise kernel agree
+    least: int  # no norm has more blocks than rows
+    sampled: int | None  # the rows of the argmax after the LM head
+
+
 class Shown(NamedTuple):
     """What a pass's own kernels say of the batch."""
 
+    in_graph: bool  # whether its layers' GEMMs are replayed
     recorded: int | None  # the rows of GEMMs that have shapes
-    by_grids: int | None
-    least: int  # no norm has more blocks than rows
+    grids: Grids
 
 
 class Count(NamedTuple):
@@ -52,27 +60,26 @@ class Count(NamedTuple):
 class Batch(NamedTuple):
     padded: Count  # for the kernels in graphs, or all of an eager pass
     real: Count  # for those between the pieces of a graph
-    sampled: Count
+    sampled: Count  # for an LM head that sees only some of the tokens
+    has_prefill: bool
 
     @property
     def by_option(self) -> bool:
         return _BY_OPTION in self.padded.assumptions
 
+    def count(self, slot: Slot) -> Count:
+        if slot.role == "lm_head" and (self.has_prefill or not slot.in_graph):
+            return self.sampled
+        return self.padded if slot.in_graph else self.real
 
-_BY_OPTION = "the batch is that of the tokens option"
-_BY_GRIDS = "the batch is read from the launch grids of row-wise kernels"
-_ANNOTATED = "the batch is the annotation's tokens"
 
-
-def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall], model: Architecture) -> tuple[int | None, int]:
-    """The rows on which two kinds of row-wise kernel agree, and the least that there can be.
-
-    A block may take several rows, so one kind of kernel alone gives only a lower bound.
-    """
+def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall], model: Architecture) -> Grids:
+    """A block may take several rows, so one kind of kernel alone gives only a lower bound."""
     blocks: defaultdict[str, set[int]] = defaultdict(set)
+    sampled = None
     for slot, places in calls:
         grid = kernels[places[0]].grid or (0,)
-        if slot.role in _HIDDEN_NORMS and max(grid[1:], default=1) == 1:
+        if slot.role in HIDDEN_NORMS and max(grid[1:], default=1) == 1:
             blocks["norm"].add(grid[0])
         elif slot.role in _ROW_WISE or (slot.role == "embedding" and "gather" in slot.names[0]):
             blocks[slot.role].add(grid[0])
@@ -81,33 +88,45 @@ def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall], model: Archit
             blocks[slot.role].add(0 if rest else rows)
         elif slot.role == "attention":
             blocks[slot.role].update(grid)
-        elif slot.role == "lm_head" and slot.in_graph:
-            picks = (k for k in kernels[places[0] :] if k.letter == marks.SAMPLING and k.in_graph and k.grid)
-            blocks["sampling"].update(kernel.grid[0] for kernel in picks if "argmax" in kernel.name.lower())
+        elif slot.role == "lm_head" and (argmax := _argmax(kernels[places[0] + 1 :])):
+            sampled = argmax.grid[0]
+            blocks["sampling"].add(sampled * argmax.in_graph)
     least = max(blocks["norm"], default=0)
     rows = max([least, *blocks["sampling"]])
     if rows not in blocks["sampling"]:
         blocks.pop("attention", None)  # any of its axes may be the heads, so it only backs the sampler
-    return rows if rows and sum(rows in own for own in blocks.values()) > 1 else None, least
+    return Grids(rows if rows and sum(rows in own for own in blocks.values()) > 1 else None, least, sampled)
 
 
-def find_batch(demand: Demand, shown: Shown, in_graph: bool, is_sglang: bool, option: int | None) -> Batch:
-    real = Count(demand.tokens, (_ANNOTATED,), True) if demand.tokens else Count()
-    fewest = demand.tokens or demand.requests or 1
-    if real.rows and not in_graph:
-        padded = real
+def _argmax(after_head: Sequence[Kernel]) -> Kernel | None:
+    """ATen's gives each row of a vocabulary's length its own column of blocks."""
+    first = next((kernel for kernel in after_head if kernel.letter in marks.ANCHORS + marks.SAMPLING), None)
+    return first if first and first.grid and "ArgMaxOps" in first.name else None
+
+
+def find_batch(demand: Demand, shown: Shown, is_sglang: bool, option: int | None) -> Batch:
+    annotated, grids = Count(demand.tokens, (_ANNOTATED,), True), shown.grids
+    if demand.tokens and not shown.in_graph:
+        padded = annotated
     elif shown.recorded:
         padded = Count(shown.recorded, (), True)
-    elif shown.by_grids and shown.by_grids >= fewest:
-        padded = Count(shown.by_grids, (_BY_GRIDS,), True)
+    elif grids.rows and grids.rows >= (demand.tokens or demand.requests or 1):
+        padded = Count(grids.rows, (_BY_GRIDS,), True)
     elif demand.tokens:
-        padded = _padded(demand, demand.tokens, shown.least, is_sglang)
+        padded = _padded(demand, demand.tokens, grids.least, is_sglang)
     else:
         padded = Count(option, (_BY_OPTION,), True) if option else Count()
-    sampled = Count(demand.sampled, ("logits for the annotation's requests",)) if demand.sampled else Count()
-    if not sampled.rows and demand.phase == "verify":
-        sampled = padded
-    return Batch(padded, real if in_graph else padded, sampled)
+
+    unpadded = Count(padded.rows, (*padded.assumptions, "no padding assumed")) if shown.in_graph else padded
+    real = annotated if demand.tokens else unpadded
+    has_prefill = demand.phase in ("prefill", "mixed")
+    if demand.sampled:
+        sampled = Count(demand.sampled, ("logits for the annotation's requests",))
+    elif grids.sampled:
+        sampled = Count(grids.sampled, (_BY_GRIDS,))
+    else:
+        sampled = Count(None if has_prefill else real.rows, (*real.assumptions, "logits for every token assumed"))
+    return Batch(padded, real, sampled, has_prefill)
 
 
 def _padded(demand: Demand, tokens: int, least: int, is_sglang: bool) -> Count:

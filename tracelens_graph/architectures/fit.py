@@ -31,7 +31,6 @@ class Fit:
     calls: list[PlacedCall]
     shard: Shard
     shown: Shown
-    in_graph: bool  # whether its layers' GEMMs are replayed
     spoilt: int  # layers with GEMMs that got no role
 
     @cached_property
@@ -63,8 +62,8 @@ def fit_pass(kernels: Sequence[Kernel], found: Pass, served: Served, world: Worl
         not (layer.before and layer.after and is_placed.issuperset(layer.before | layer.after | layer.feed_forward))
         for layer in found.layers
     )
-    shown = Shown(recorded, *read_grids(kernels, calls, model))
-    return Fit(kernels, calls, shard, shown, in_graph, spoilt + model.layers - len(found.layers))
+    shown = Shown(in_graph, recorded, read_grids(kernels, calls, model))
+    return Fit(kernels, calls, shard, shown, spoilt + model.layers - len(found.layers))
 
 
 def why_unfit(kernels: Sequence[Kernel], model: Architecture) -> str:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import perf_models as pm
 from perf_models import DType
-from tracelens_graph.architectures.batch import Batch, Count
+from tracelens_graph.architectures.batch import Count
 from tracelens_graph.architectures.placement import Slot
 from tracelens_graph.architectures.precision import Operands, operands, query_dtype
 from tracelens_graph.architectures.roles import RoleOp
@@ -19,7 +19,7 @@ from tracelens_graph.trace.step_load import Lengths, StepLoad
 
 NO_TOKENS = "the trace does not give the batch's tokens: pass --tokens (tokens= in Python)"
 _NO_FORMAT = "neither the config's quantization_config nor the kernel's name gives a known format for the weights"
-_NO_REQUESTS = "no step annotation gives the requests that this attention served"
+_NO_REQUESTS = "no step annotation gives the requests and tokens that this attention served"
 _IN_TRACES = {
     DType.BF16: "c10::BFloat16",
     DType.FP16: "c10::Half",
@@ -37,12 +37,6 @@ class Work(NamedTuple):
     estimate: Estimate  # for one token where the batch is not known, which makes it a lower bound
 
 
-def count_for(slot: Slot, batch: Batch) -> Count:
-    if slot.role == "lm_head" and not slot.in_graph:
-        return batch.sampled
-    return batch.padded if slot.in_graph else batch.real
-
-
 def work_of(slot: Slot, shard: Shard, rows: int | None) -> Work:
     build = _gemm if slot.role in shard.weights else _norm if slot.role in shard.norms else _BUILDERS[slot.role]
     return build(slot, shard, rows)
@@ -53,7 +47,7 @@ def role_op(slot: Slot, shard: Shard, count: Count, padded: int | None, context_
     assumptions = (*shard.split.assumptions, *shard.activations.assumptions)
     result: Estimate | Callable[[StepLoad], Estimate]
     if slot.role == "attention":
-        result = partial(_attention_in_step, slot, shard, padded, context_length, assumptions)
+        result = partial(_attention_in_step, slot, shard, count, context_length, assumptions)
     elif estimate.model and count.rows is None:
         result = Estimate(missing=NO_TOKENS)
     elif estimate.model:
@@ -215,14 +209,14 @@ def _read_dtype(slot: Slot, shard: Shard) -> DType:
 
 
 def _attention_in_step(
-    slot: Slot, shard: Shard, padded: int | None, context_length: float | None, notes: tuple[str, ...], load: StepLoad
+    slot: Slot, shard: Shard, count: Count, context_length: float | None, notes: tuple[str, ...], load: StepLoad
 ) -> Estimate:
     if not any(group.sq for group in groups_of(load)):
-        if not padded or not (slot.in_graph or load.requests):
-            return Estimate(missing=_NO_REQUESTS if padded else NO_TOKENS)
-        requests = load.requests or padded
-        # Padding less than doubles a batch, and a graph that holds attention serves requests of one length.
-        queries = requests * max(padded // requests, 1) if slot.in_graph else padded
+        if not count.rows or not (slot.in_graph or (load.requests and count.is_sure)):
+            return Estimate(missing=_NO_REQUESTS if count.rows else NO_TOKENS)
+        requests, queries = load.requests or count.rows, count.rows
+        if slot.in_graph:  # such a graph serves requests of one length, and is padded with whole ones
+            queries = requests * (1 if load.phase == "unknown" else max(queries // requests, 1))
         load = StepLoad(load.phase, requests, queries, decode=Lengths(requests, queries))
         notes += ("the attention's queries are taken from the batch, since no annotation gives them",)
     found = step_lengths(load, context_length=context_length, window=slot.window)

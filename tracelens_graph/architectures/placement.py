@@ -11,6 +11,7 @@ from tracelens_graph.architectures.config import Architecture
 from tracelens_graph.architectures.marks import Kernel
 from tracelens_graph.architectures.precision import is_quantised, runs_in_fp32
 
+HIDDEN_NORMS = ("input_norm", "post_attention_norm", "final_norm")
 _ADDS = re.compile("add|resid", re.IGNORECASE)
 _SUMS_EXPERTS = re.compile("finalize|sum|reduce", re.IGNORECASE)
 _WHOLE_NORMS = marks.NORM + marks.COMPILED_NORM

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tracelens_graph.architectures.config import Architecture
 from tracelens_graph.architectures.parallel import Split
+from tracelens_graph.architectures.placement import HIDDEN_NORMS
 from tracelens_graph.architectures.precision import Typed
 
 VOCABULARY_PADDING = 64  # of vLLM and SGLang, before they split the vocabulary
@@ -81,7 +82,7 @@ class Shard:
         """Rows per token, and their width."""
         latent, head_dim = self.model.latent, self.model.head_dim
         return {
-            **dict.fromkeys(("input_norm", "post_attention_norm", "final_norm"), (1, self.model.hidden)),
+            **dict.fromkeys(HIDDEN_NORMS, (1, self.model.hidden)),
             "q_norm": (self.heads, head_dim),
             "k_norm": (self.kv_heads, head_dim),
             "qk_norm": (self.heads + self.kv_heads, head_dim),
