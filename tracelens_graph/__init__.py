@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tracelens_graph.base.errors import TraceError
+    from tracelens_graph.batch import analyze_many
     from tracelens_graph.classify import classify_kernel
+    from tracelens_graph.comparison import compare
     from tracelens_graph.pipeline import analyze
     from tracelens_graph.report import Report
 
-__all__ = ["Report", "TraceError", "analyze", "classify_kernel"]
+__all__ = ["Report", "TraceError", "analyze", "analyze_many", "classify_kernel", "compare"]
 
 # Imported on first use, so that `record` and `--help` do not wait for NumPy and pandas.
 _HOMES = {

@@ -1,8 +1,11 @@
 """`tracelens-graph report`."""
 
 import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -10,31 +13,116 @@ from tracelens_graph.base.text import counted
 from tracelens_graph.cli.options import analysis_arguments, analysis_options
 from tracelens_graph.render.formats import FORMATS, load_writers
 
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+_RUN_OPTIONS = (
+    click.option(
+        "-o", "--output", required=True, metavar="OUT", type=click.Path(path_type=Path), help="Folder to write."
+    ),
+    analysis_options,
+    click.option("--format", "formats", default="csv", metavar="NAMES", help=f"With commas: {', '.join(FORMATS)}."),
+    click.option("--events", is_flag=True, help="Also write the events table."),
+    click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Analyse N traces at a time."),
+    click.option("--scheduler", metavar="ADDRESS", help="Analyse on this Dask cluster, whose workers see your files."),
+)
+
+
+def report_options(command: _Command) -> _Command:
+    for option in reversed(_RUN_OPTIONS):
+        command = option(command)
+    return command
+
+
+def executor_for(jobs: int | None, scheduler: str | None) -> AbstractContextManager[Any]:
+    from tracelens_graph.batch.cluster import connected
+    from tracelens_graph.batch.pool import ProcessPool
+
+    if scheduler is None:
+        return ProcessPool(jobs) if jobs else nullcontext()
+    if jobs:
+        raise click.UsageError("--jobs and --scheduler exclude each other")
+    return connected(scheduler)
+
 
 @click.command(short_help="Analyse traces and write their reports.")
-@click.argument("traces", metavar="TRACE...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@click.option("-o", "--output", required=True, metavar="OUT", type=click.Path(path_type=Path), help="Folder to write.")
-@analysis_options
-@click.option("--format", "formats", default="csv", metavar="NAMES", help=f"With commas: {', '.join(FORMATS)}.")
-@click.option("--events", is_flag=True, help="Also write the events table.")
-def report(traces: tuple[Path, ...], output: Path, formats: str, events: bool, **options: Any) -> None:
-    """Analyse PyTorch profiles and write their reports. A folder means the traces in it."""
-    from tracelens_graph.trace.discovery import expand
+@click.argument("traces", metavar="TRACE...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
+@report_options
+def report(
+    traces: tuple[Path, ...],
+    output: Path,
+    formats: str,
+    events: bool,
+    jobs: int | None,
+    scheduler: str | None,
+    **options: Any,
+) -> None:
+    """Analyse PyTorch profiles and write their reports. A folder means the traces in it.
 
-    paths = expand(traces)
-    report_one(paths[0], output, formats, events, analysis_arguments(options))
+    With several traces, each gets a folder in OUT, beside summary.csv and, for the ranks of a job, ranks.csv and
+    collectives.csv. The exit status is then 1 if any trace failed.
+    """
+    from tracelens_graph.batch.arguments import prepare
+    from tracelens_graph.batch.many import find_traces
+    from tracelens_graph.batch.running import run_each
+
+    paths, arguments = find_traces(traces), analysis_arguments(options)
+    with executor_for(jobs, scheduler) as executor:
+        if paths[1:]:
+            failed = _report_many(paths, output, formats, events, arguments, executor)
+            click.get_current_context().exit(int(failed))
+        elif scheduler is None:
+            report_one(paths[0], output, formats, events, arguments)
+        else:
+            call = partial(_report_as_text, paths[0].absolute(), output.absolute(), formats, events, prepare(arguments))
+            click.echo(run_each([call], executor)[0], nl=False)
 
 
 def report_one(trace: Path, output: Path, formats: str, events: bool, arguments: dict[str, Any]) -> None:
+    click.echo(_report_as_text(trace, output, formats, events, arguments), nl=False)
+
+
+def _report_as_text(trace: Path, output: Path, formats: str, events: bool, arguments: dict[str, Any]) -> str:
+    """Writes the report, and returns the summary for the screen."""
+    from tracelens_graph.batch import ownership
+    from tracelens_graph.batch.rank_files import write_ranks
+    from tracelens_graph.batch.screen import print_jobs
     from tracelens_graph.pipeline import analyze
     from tracelens_graph.render import terminal
+    from tracelens_graph.tables.ranks import find_jobs, job_tables, rank_records
 
     load_writers(formats)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # the summary shows the assumptions
         result = analyze(trace, **arguments)
+    is_merged = result._tables.timeline["rank"].nunique() > 1
+    jobs = [job_tables(job) for job in find_jobs(rank_records(result._tables))] if is_merged else []
+    ownership.clear(output, keep=[trace])
     written = result.write(output, formats=formats, events=events)
+    if jobs:
+        with ownership.writing(output) as staging:
+            written += write_ranks(jobs, [[trace] * len(job.ranks) for job in jobs], staging)
     screen = terminal.console()
-    terminal.print_summary(result._tables, screen)
-    page = next((f"; open {path}" for path in written if path.suffix == ".html"), "")
-    terminal.print_line(screen, f"Wrote {counted(len(written), 'file')} to {output}{page}", lines=3)
+    with screen.capture() as shown:
+        terminal.print_summary(result._tables, screen)
+        print_jobs(jobs, screen, with_grid=False)
+        page = next((f"; open {path}" for path in written if path.suffix == ".html"), "")
+        terminal.print_line(screen, f"Wrote {counted(len(written), 'file')} to {output}{page}", lines=3)
+    return shown.get()
+
+
+def _report_many(
+    traces: list[Path], output: Path, formats: str, events: bool, arguments: dict[str, Any], executor: Any
+) -> bool:
+    """Returns whether a trace failed."""
+    from tracelens_graph.batch.many import run_batch
+    from tracelens_graph.batch.screen import print_batch
+    from tracelens_graph.render import terminal
+
+    batch = run_batch(traces, output, executor, formats, events, None, arguments)
+    screen, done = terminal.console(), int((batch.summary.status == "ok").sum())
+    print_batch(batch, screen)
+    tables = "summary.csv, ranks.csv, collectives.csv" if batch.jobs else "summary.csv"
+    terminal.print_line(screen, f"Wrote {tables} and {counted(done, 'report')} to {output}", lines=3)
+    if (output / "ops.csv").exists():
+        message = f"The other tables directly in {output}, such as ops.csv, are not from this run."
+        terminal.print_line(screen, message, lines=3, style="yellow")
+    return done < len(traces)

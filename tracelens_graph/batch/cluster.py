@@ -1,0 +1,34 @@
+"""The connection to a Dask scheduler."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tracelens_graph.base.errors import TraceError
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    """A client. Dask's setting `distributed.comm.timeouts.connect` says how long to try."""
+    try:
+        import distributed
+    except ImportError:
+        raise TraceError(
+            '--scheduler needs the cluster extra: in the project\'s folder, run pip install ".[cluster]"'
+        ) from None
+    if not address.strip():  # Dask would start a cluster of its own
+        raise TraceError("--scheduler: the address is empty; write it as tcp://HOST:PORT")
+    for name in ("distributed", "tornado", "asyncio"):  # they log tracebacks for what gets one line here
+        logging.getLogger(name).setLevel(logging.CRITICAL + 1)
+    try:
+        client = distributed.Client(address, set_as_default=False)
+    except Exception as error:
+        raise TraceError(f"{address}: cannot reach a Dask scheduler there: {error or type(error).__name__}") from None
+    try:
+        if not client.nthreads():
+            print(f"Waiting for a worker; start one with: dask worker {client.scheduler.address}", file=sys.stderr)
+        yield client
+    finally:
+        client.close()

@@ -1,0 +1,123 @@
+"""`analyze_many`: a report for each trace, a summary of them all, and the ranks of each job."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from tracelens_graph.base.errors import TraceError
+from tracelens_graph.batch import ownership
+from tracelens_graph.batch.arguments import analyze_quietly, prepare
+from tracelens_graph.batch.names import folder_names
+from tracelens_graph.batch.rank_files import write_ranks
+from tracelens_graph.batch.running import Failure, run_all
+from tracelens_graph.batch.summary import describe, summary_table
+from tracelens_graph.pipeline import PathLike
+from tracelens_graph.render.csv_files import write_table
+from tracelens_graph.render.formats import load_writers
+from tracelens_graph.tables.ranks import JobTables, RankRecord, find_jobs, job_tables, rank_records
+from tracelens_graph.tables.tables import Tables
+from tracelens_graph.trace.discovery import expand
+
+
+@dataclass(frozen=True)
+class Batch:
+    summary: pd.DataFrame
+    jobs: list[JobTables]
+    ranks_without_job: int
+
+
+def analyze_many(
+    paths: PathLike | Iterable[PathLike],
+    out: PathLike,
+    executor: Any = None,
+    *,
+    formats: str | Iterable[str] = ("csv",),
+    events: bool = False,
+    progress: bool | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Writes each trace's report into a folder of `out`, and returns the table that it writes to `out/summary.csv`.
+
+    A trace that cannot be analysed is a row with the status "failed". Wrong options raise TraceError before any work.
+
+    paths: files, or folders for the traces in them.
+    executor: any concurrent.futures executor, or a Dask client. None works in this process.
+    formats, events: as for `Report.write`.
+    options: as for `analyze`.
+    """
+    traces = find_traces([paths] if isinstance(paths, str | os.PathLike) else paths)
+    summary = run_batch(traces, Path(out), executor, formats, events, progress, options).summary
+    if assuming := sum("assumed" in codes.split() for codes in summary.diagnostics.dropna()):
+        message = f"{assuming} of {len(summary)} reports rest on assumptions, listed in their diagnostics."
+        warnings.warn(message, stacklevel=2)
+    return summary
+
+
+def find_traces(paths: Iterable[PathLike]) -> list[Path]:
+    """Each trace once. A folder without any stays in the list, to fail like a broken file."""
+    found: dict[str, Path] = {}
+    for path in map(Path, paths):
+        try:
+            traces = expand([path])
+        except (TraceError, OSError):
+            traces = [path]
+        for trace in traces:
+            found.setdefault(os.path.abspath(trace), trace)
+    return list(found.values())
+
+
+def run_batch(
+    traces: list[Path],
+    out: Path,
+    executor: Any,
+    formats: str | Iterable[str],
+    events: bool,
+    progress: bool | None,
+    options: dict[str, Any],
+) -> Batch:
+    if not traces:
+        raise TraceError("paths: no trace was given")
+    formats = formats if isinstance(formats, str) else tuple(formats)
+    load_writers(formats)
+    arguments, names = prepare(options), folder_names(traces)
+    out.mkdir(parents=True, exist_ok=True)
+    ownership.clear(out, keep=traces)
+    ownership.record(out, folders=names)
+    calls = [
+        partial(_report, trace.absolute(), out.absolute() / name, formats, events, arguments)
+        for trace, name in zip(traces, names, strict=True)
+    ]
+    results = run_all(calls, executor, progress)
+
+    records = [record for result in results if not isinstance(result, Failure) for record in result[1]]
+    jobs = find_jobs(records)
+    tables = [job_tables(job) for job in jobs]
+    given = {trace.absolute(): trace for trace in traces}
+    summary = summary_table(traces, names, [result if isinstance(result, Failure) else result[0] for result in results])
+    with ownership.writing(out, folders=names) as staging:
+        write_table(summary, staging / "summary.csv")
+        write_ranks(tables, [[given[record.path] for record in job] for job in jobs], staging)
+    return Batch(summary, tables, sum(record.world_size != 1 for record in records) - sum(map(len, jobs)))
+
+
+def _report(
+    trace: Path, folder: Path, formats: str | Iterable[str], events: bool, arguments: dict[str, Any]
+) -> tuple[dict[str, Any], list[RankRecord]]:
+    """Runs on a worker, and returns only what is small."""
+    tables = write_report(trace, folder, formats, events, arguments)
+    return describe(tables), rank_records(tables)
+
+
+def write_report(
+    trace: Path, folder: Path, formats: str | Iterable[str], events: bool, arguments: dict[str, Any]
+) -> Tables:
+    report = analyze_quietly(trace, arguments)
+    with ownership.writing(folder) as staging:
+        report.write(staging, formats=formats, events=events)
+    return report._tables

@@ -1,0 +1,103 @@
+"""`tracelens-graph compare`."""
+
+from contextlib import suppress
+from functools import partial
+from math import isfinite
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tracelens_graph.base.errors import TraceError
+from tracelens_graph.cli.options import analysis_arguments
+from tracelens_graph.cli.report import executor_for, report_options
+from tracelens_graph.render.formats import load_writers
+
+if TYPE_CHECKING:
+    from tracelens_graph.comparison.result import Comparison
+    from tracelens_graph.comparison.side import Side
+
+_OF_EACH_SIDE = ("capture", "model_config")
+
+
+def _percentage(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if isfinite(value := float(text.removesuffix("%"))):
+            return value
+    raise click.BadParameter(f"{text!r} is not a percentage, such as 5 or 2.5%")
+
+
+@click.command(short_help="Show what changed between two runs.")
+@click.argument("before", type=click.Path(path_type=Path, readable=False))
+@click.argument("after", type=click.Path(path_type=Path, readable=False))
+@click.option("--fail-above", metavar="PERCENT", callback=_percentage, help="Exit with 1 if kernel time grew by more.")
+@click.option("--before-capture", metavar="PATH", help="As --capture, for BEFORE alone.")
+@click.option("--after-capture", metavar="PATH", help="As --capture, for AFTER alone.")
+@click.option("--before-model-config", metavar="PATH", help="As --model-config, for BEFORE alone.")
+@click.option("--after-model-config", metavar="PATH", help="As --model-config, for AFTER alone.")
+@report_options
+def compare(
+    before: Path,
+    after: Path,
+    fail_above: float | None,
+    output: Path,
+    formats: str,
+    events: bool,
+    jobs: int | None,
+    scheduler: str | None,
+    **options: Any,
+) -> None:
+    """Compare the summed kernel durations of two runs, by category and by op, like step against like step.
+
+    Each run's own report goes into OUT/before and OUT/after. With --fail-above, the exit status is 2 if the runs
+    cannot be compared soundly, as when one is empty or cut short.
+    """
+    from tracelens_graph.batch import ownership
+    from tracelens_graph.batch.arguments import prepare
+    from tracelens_graph.batch.running import run_each
+    from tracelens_graph.comparison.result import compare_sides
+    from tracelens_graph.comparison.screen import print_comparison
+    from tracelens_graph.render import terminal
+    from tracelens_graph.trace.discovery import expand
+
+    load_writers(formats)
+    traces = {"before": before, "after": after}
+    own = {side: {name: options.pop(f"{side}_{name}") for name in _OF_EACH_SIDE} for side in traces}
+    calls = []
+    for side, path in traces.items():
+        trace, *others = expand([path])
+        if others:
+            raise TraceError(f"{path}: this folder holds {len(others) + 1} traces; name the one to compare")
+        trace.stat()
+        arguments = analysis_arguments(options) | {name: value for name, value in own[side].items() if value}
+        calls.append(partial(_side, trace.absolute(), output.absolute() / side, formats, events, prepare(arguments)))
+    with executor_for(jobs, scheduler) as executor:
+        ownership.clear(output, keep=traces.values())
+        ownership.record(output, folders=traces)
+        sides = run_each(calls, executor)
+    comparison = compare_sides(sides)
+    with ownership.writing(output, folders=traces) as staging:
+        comparison.write(staging)
+    screen = terminal.console()
+    print_comparison(comparison, sides, screen)
+    terminal.print_line(screen, f"Wrote the comparison and both reports to {output}", lines=3)
+    if fail_above is not None:
+        _judge(comparison, fail_above)
+
+
+def _side(trace: Path, folder: Path, formats: str, events: bool, arguments: dict[str, Any]) -> "Side":
+    from tracelens_graph.batch.many import write_report
+    from tracelens_graph.comparison.side import side_of
+
+    return side_of(write_report(trace, folder, formats, events, arguments))
+
+
+def _judge(comparison: "Comparison", limit: float) -> None:
+    if not comparison.conclusive:
+        raise TraceError(f"--fail-above cannot judge these runs. {comparison.diagnostics.message.iloc[0]}")
+    failed = comparison.delta_percent > limit
+    verdict = "Regression: {} is above the limit of {}" if failed else "Passed: {} is within the limit of {}"
+    click.echo(verdict.format(f"{comparison.delta_percent:+.2f}%", f"{limit:+g}%"))
+    click.get_current_context().exit(int(failed))

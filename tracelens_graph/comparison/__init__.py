@@ -1,0 +1,5 @@
+"""What changed between two runs."""
+
+from tracelens_graph.comparison.result import compare
+
+__all__ = ["compare"]

@@ -1,0 +1,111 @@
+"""Says which kernels of the two runs are the same work. Each stage takes what those before it left."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from math import prod
+from typing import NamedTuple
+
+_WITH_POOL = frozenset({"SDPA_fwd", "MLA", "LinearAttention", "KVCache", "RoPE", "index"})
+_MANY_JOBS = frozenset({"elementwise", "reduce", "memory", "index", "MoE_aux", "sampling", "Communication", "other"})
+_POOL_FACTOR = 8
+
+
+class Cell(NamedTuple):
+    """One kernel of one op, in one run. Unknown texts are empty."""
+
+    is_after: bool
+    op: str
+    category: str
+    input_dims: str
+    dtypes: str
+    kernel: str
+    short_name: str
+    recorded: bool  # its shapes are those of a recorded op
+    us: float
+    launches: float
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.op.endswith("(Synthetic Op)")
+
+
+class _Stage(NamedTuple):
+    name: str
+    key: Callable[[Cell], Hashable]  # something false for a cell that the stage does not take
+    accepts: Callable[[Sequence[Cell]], bool] = lambda _: True
+
+
+def _tensors(cell: Cell) -> list[list[int]]:
+    return [dims for dims in json.loads(cell.input_dims or "[]") if dims and all(type(n) is int for n in dims)]
+
+
+def _without_pool_size(cell: Cell) -> Hashable:
+    """A KV cache is as large as the GPU's free memory, which says nothing of the work."""
+    tensors = _tensors(cell) if cell.category in _WITH_POOL else []
+    sizes = sorted(set(map(prod, tensors)))
+    if len(sizes) < 2 or sizes[-1] < _POOL_FACTOR * sizes[-2]:
+        return None
+    masked = [[0 if prod(dims) == sizes[-1] and n == max(dims) else n for n in dims] for dims in tensors]
+    return cell.op, cell.category, str(masked)
+
+
+def _by_shape(cell: Cell) -> Hashable:
+    """Another vendor's op for the same job. Where a category has many jobs, the kernel must say which."""
+    tensors = _tensors(cell)
+    return (cell.category, str(tensors), cell.kernel if cell.category in _MANY_JOBS else "") if tensors else None
+
+
+def _some_lack_shapes(cells: Sequence[Cell]) -> bool:
+    return not all(cell.recorded for cell in cells)
+
+
+def _one_op_each(cells: Sequence[Cell]) -> bool:
+    return len({(cell.is_after, cell.op) for cell in cells}) == 2
+
+
+_STAGES = (
+    _Stage("op_and_shape", lambda cell: cell.input_dims and (cell.op, cell.input_dims, cell.dtypes, cell.category)),
+    _Stage("op_and_shape", lambda cell: cell.input_dims and (cell.op, cell.input_dims)),
+    _Stage("op_and_shape_except_cache", _without_pool_size),
+    _Stage("kernel", lambda cell: cell.kernel, _some_lack_shapes),
+    _Stage("shape", _by_shape, _one_op_each),
+    _Stage("short_name", lambda cell: cell.short_name, _some_lack_shapes),
+    _Stage("op", lambda cell: not cell.is_synthetic and cell.op, _some_lack_shapes),
+    _Stage(
+        "category_and_launches",
+        lambda cell: cell.category != "other" and (cell.category, round(cell.launches, 6)),
+        lambda cells: len(cells) == 2 and _some_lack_shapes(cells),
+    ),
+)
+
+
+def pair(cells: Sequence[Cell]) -> Iterator[tuple[str, list[Cell]]]:
+    """Each cell in exactly one group, with the name of what matched it."""
+    shapeless = {(cell.is_after, cell.kernel) for cell in cells if not cell.input_dims}
+    for stage in _STAGES:
+        groups = _grouped(cells, stage.key)
+        cells = []
+        for key, group in groups.items():
+            in_both = len({cell.is_after for cell in group}) == 2
+            if key and in_both and stage.accepts(group) and not _partly_linked(group, shapeless):
+                yield stage.name, group
+            else:
+                cells += group
+    for group in _grouped(cells, lambda cell: (cell.is_after, cell.op, cell.input_dims, cell.category)).values():
+        yield "only_after" if group[0].is_after else "only_before", group
+
+
+def _grouped(cells: Sequence[Cell], key: Callable[[Cell], Hashable]) -> dict[Hashable, list[Cell]]:
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[key(cell) or None].append(cell)
+    return groups
+
+
+def _partly_linked(group: Sequence[Cell], shapeless: set[tuple[bool, str]]) -> bool:
+    """Whether one run seems to call an op less often only because some of its kernels have no shapes there."""
+    if not all(cell.input_dims for cell in group):
+        return False
+    before, after = (sum(cell.launches for cell in group if cell.is_after == side) for side in (False, True))
+    return abs(before - after) > 1e-6 and any((after < before, cell.kernel) in shapeless for cell in group)

@@ -1,0 +1,67 @@
+"""What `compare` prints: one screen."""
+
+from collections.abc import Sequence
+from math import isnan
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+
+from tracelens_graph.base.text import counted, shorten
+from tracelens_graph.classify import parse_name
+from tracelens_graph.comparison.notes import SIDES
+from tracelens_graph.comparison.result import Comparison
+from tracelens_graph.comparison.side import Side
+from tracelens_graph.render.summary import UNKNOWN, Grid, duration
+from tracelens_graph.render.terminal import print_grid, print_line
+
+_CATEGORIES, _OPS, _NOTES = 6, 6, 4
+_FIGURES = ("Before", "After", "Change", "")
+_FIGURES_WIDTH = 44
+
+
+def print_comparison(comparison: Comparison, sides: Sequence[Side], screen: Console) -> None:
+    for name, side in zip(SIDES, sides, strict=True):
+        steps, replays = (int(units.kinds.units.sum()) for units in (side.steps, side.replays))
+        counts = [counted(count, noun) for count, noun in ((steps, "step"), (replays, "replay")) if count]
+        details = ", ".join([side.gpus or "no GPU events", *counts])
+        print_line(screen, f"{name.capitalize()}: {side.name} ({details})", lines=2)
+    before, after = (duration(comparison.categories[f"{name}_us"].sum()) for name in SIDES)
+    unit = "over the whole run" if comparison.unit == "run" else f"per {comparison.unit}"
+    print_line(screen, f"Kernel time {unit}: {before} -> {after} ({_percent(comparison.delta_percent)})", style="bold")
+    if len(changed := _changed(comparison.categories, _CATEGORIES)):
+        screen.print()
+        print_grid(screen, Grid(("Category", *_FIGURES), [(row["category"], *_figures(row)) for row in changed]))
+    if len(changed := _changed(comparison.ops, _OPS)):
+        screen.print()
+        rows = [(shorten(_title(row), screen.width - _FIGURES_WIDTH), *_figures(row)) for row in changed]
+        print_grid(screen, Grid(("Op", *_FIGURES), rows))
+    if len(notes := comparison.diagnostics):
+        screen.print()
+        for note in notes.head(_NOTES).itertuples():
+            print_line(screen, f"{note.code}: {note.message}", lines=3, style="red" if note.inconclusive else "yellow")
+        if len(notes) > _NOTES:
+            print_line(screen, f"{len(notes) - _NOTES} more in diagnostics.csv.")
+
+
+def _changed(table: pd.DataFrame, most: int) -> list[dict[Any, Any]]:
+    return table[table.delta_us.abs() >= 0.05].head(most).to_dict("records")
+
+
+def _title(row: dict[Any, Any]) -> str:
+    kernel = row["after_kernel"] if pd.notna(row["after_kernel"]) else row["before_kernel"]
+    short_name = parse_name(kernel.partition("; ")[0]).short
+    if row["op"].endswith("(Synthetic Op)"):
+        return short_name
+    shapes = row["input_dims"].replace(", []", "").replace(", ", ",") if pd.notna(row["input_dims"]) else short_name
+    return f"{row['op']} {shapes}"
+
+
+def _figures(row: dict[Any, Any]) -> tuple[str, ...]:
+    change = "new" if not row["before_launches"] else "gone" if not row["after_launches"] else None
+    delta = "+" * (row["delta_us"] > 0) + duration(row["delta_us"])
+    return duration(row["before_us"]), duration(row["after_us"]), delta, change or _percent(row["delta_percent"])
+
+
+def _percent(value: float) -> str:
+    return UNKNOWN if isnan(value) else f"{value:+.1f}%"

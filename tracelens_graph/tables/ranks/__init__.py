@@ -1,0 +1,7 @@
+"""The ranks of one job side by side: who waits in the collectives, and for whom."""
+
+from tracelens_graph.tables.ranks.jobs import find_jobs
+from tracelens_graph.tables.ranks.records import RankRecord, rank_records
+from tracelens_graph.tables.ranks.waiting import JobTables, job_tables
+
+__all__ = ["JobTables", "RankRecord", "find_jobs", "job_tables", "rank_records"]

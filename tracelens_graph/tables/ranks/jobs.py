@@ -1,0 +1,59 @@
+"""Which of a batch's traces may be the ranks of one job. Their collectives must then bear that out."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from os.path import commonpath
+from pathlib import Path
+
+from tracelens_graph.tables.ranks.records import RankRecord
+
+Job = list[RankRecord]
+_Split = Callable[[Job], list[Job]]
+
+
+def find_jobs(records: Iterable[RankRecord]) -> list[Job]:
+    """Each with two ranks or more, in order of rank. A merged trace is a job of its own."""
+    jobs = []
+    distributed = [record for record in records if record.shares_file or record.world_size != 1]
+    for alike in _by(distributed, lambda record: record.path if record.shares_file else record.world_size):
+        ways = [_runs(alike, splits) for splits in ((_by_time, _by_folder), (_by_folder, _by_time))]
+        jobs.extend(sorted(ways, key=len)[0])
+    usable = [sorted(job, key=lambda record: record.rank) for job in jobs if job[1:] and _ranks_differ(job)]
+    return sorted(usable, key=lambda job: job[0].path)
+
+
+def _runs(records: Job, splits: Sequence[_Split]) -> list[Job]:
+    """Where a rank occurs twice there are several runs, so split until none does."""
+    if not _ranks_differ(records):
+        for split in splits:
+            if len(parts := split(records)) > 1:
+                return [run for part in parts for run in _runs(part, splits)]
+    return [records]
+
+
+def _ranks_differ(records: Job) -> bool:
+    return len({record.rank for record in records}) == len(records)
+
+
+def _by(records: Job, key: Callable[[RankRecord], Hashable]) -> list[Job]:
+    parts = defaultdict(list)
+    for record in records:
+        parts[key(record)].append(record)
+    return list(parts.values())
+
+
+def _by_folder(records: Job) -> list[Job]:
+    shared = len(Path(commonpath([record.path.absolute().parent for record in records])).parts)
+    return _by(records, lambda record: record.path.absolute().parent.parts[: shared + 1])
+
+
+def _by_time(records: Job) -> list[Job]:
+    parts: list[Job] = []
+    end = 0
+    for record in sorted(records, key=lambda record: record.origin):
+        if not parts or record.origin > end:
+            parts.append([])
+            end = record.origin
+        parts[-1].append(record)
+        end = max(end, record.origin + record.span)
+    return parts

@@ -1,0 +1,96 @@
+"""The little that must be kept of a rank to set it against the others."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracelens_graph.base.arrays import NONE, Ints, Pool, distinct, pick
+from tracelens_graph.classify import function_name
+from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.tables.tables import Tables
+from tracelens_graph.trace.columns import KERNEL
+from tracelens_graph.trace.metadata import distributed
+
+_TIMELINE_COLUMNS = ("gpu", "span_us", "compute_us", "exposed_communication_us", "exposed_memory_us", "idle_us")
+
+
+class Kind(NamedTuple):
+    function: str  # the kernel's, without template arguments
+    group: str  # the process group's ranks as the op lists them; empty where no op does
+    in_graph: bool
+
+    @property
+    def members(self) -> set[int]:
+        """Of a long list, the profiler keeps only some."""
+        return set(map(int, re.findall(r"\d{1,9}", self.group)))
+
+
+@dataclass(frozen=True, eq=False)
+class RankRecord:
+    """Times are nanoseconds after `origin`. The columns are over the communication kernels, in order of their end."""
+
+    path: Path
+    rank: int
+    world_size: int | None
+    shares_file: bool  # with other ranks, as in a merged trace
+    timeline: dict[str, Any]
+    origin: int  # the first GPU event, on the host's wall clock
+    written_origin: int  # the same moment, as the file has it
+    span: int
+    kinds: list[Kind]
+    kind: Ints
+    end: Ints
+    duration: Ints
+    step: Ints
+
+
+def rank_records(tables: Tables) -> list[RankRecord]:
+    """None for a trace that does not say which rank it is. A rank with several GPUs counts with its busiest."""
+    timeline = tables.timeline.dropna(subset="span_us")
+    busiest = timeline.sort_values(["rank", "busy_us"], kind="stable").drop_duplicates("rank", keep="last")
+    if tables.analysis.trace.rank is None and len(busiest) < 2:
+        return []
+    return [_record(tables.analysis, row, len(busiest) > 1) for row in busiest.to_dict("records")]
+
+
+def _record(analysis: Analysis, row: dict[Any, Any], shares_file: bool) -> RankRecord:
+    trace, gpu = analysis.trace, analysis.trace.gpu
+    own = analysis.selection.in_steps & gpu.timed & (gpu.rank == row["rank"]) & (gpu.device == row["device"])
+    origin = int(gpu.start[own].min())
+    end = gpu.start + gpu.duration - origin
+    events = np.flatnonzero(own & (gpu.kind == KERNEL) & (gpu.duration > 0) & analysis.in_category("Communication"))
+    events = events[np.argsort(end[events], kind="stable")]
+    kinds, kind = _kinds(analysis, events)
+    base = trace.metadata.get("baseTimeNanoseconds")
+    return RankRecord(
+        path=trace.path,
+        rank=int(row["rank"]),
+        world_size=distributed(trace.metadata, "world_size"),
+        shares_file=shares_file,
+        timeline={name: row[name] for name in (*_TIMELINE_COLUMNS, "idle_reliable")},
+        origin=origin + (base if isinstance(base, int) and abs(base) < 1 << 62 else 0),
+        written_origin=origin,
+        span=int(end[own].max()),
+        kinds=kinds,
+        kind=kind,
+        end=end[events],
+        duration=gpu.duration[events],
+        step=pick(analysis.steps.number, analysis.steps.of_event[events]),
+    )
+
+
+def _kinds(analysis: Analysis, events: Ints) -> tuple[list[Kind], Ints]:
+    name, entry = analysis.trace.gpu.name[events], analysis.ledger.of_event[events]
+    in_graph = analysis.replays.of_event[events] != NONE
+    numbers, first = distinct(name, entry, in_graph)
+    kinds: Pool[Kind] = Pool()
+    listed = []
+    for at in first.tolist():
+        site = analysis.ledger.entries[entry[at]].site
+        group = site.op.attribute("Process Group Ranks") if site else None
+        function = function_name(analysis.trace.names[name[at]])
+        listed.append(kinds[Kind(function, "" if group in (None, "[]") else str(group), bool(in_graph[at]))])
+    return kinds.listed, np.array(listed, np.int32)[numbers]
