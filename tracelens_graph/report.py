@@ -69,6 +69,11 @@ class Report:
     def __repr__(self) -> str:
         return f"<Report of {summary.headline(self._tables)!r}>"
 
+    def _repr_html_(self) -> str:
+        from tracelens_graph.render.notebook import summary_html
+
+        return summary_html(self._tables)
+
     def _captured_stack(self, event: int) -> list[str] | None:
         replays = self._tables.analysis.replays
         if replays.node_of_event[event] == NONE:

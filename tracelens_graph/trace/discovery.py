@@ -9,6 +9,7 @@ from tracelens_graph.base.errors import TraceError, describe_os_error
 from tracelens_graph.trace.byte_source import ByteSource
 
 CAPTURE_FOLDERS = ("capture", "capture_traces", "graph_capture_profile")
+VIEW_FORMAT = "tracelens-graph view for Perfetto"  # opens our own export, which is no profile
 _SUFFIXES = (".json", ".gz", ".zip")
 _TRACE_SIGN = re.compile(rb'"traceEvents"\s*:|"deviceProperties"\s*:|\A\s*\[\s*\{[^\]]*?"(?:ph|cat|args)"\s*:')
 _NAMED_AS_TRACE = re.compile(r"\.trace\.json|\.json\.gz$", re.IGNORECASE)
@@ -56,5 +57,7 @@ def _may_be_trace(path: Path) -> bool:
                 head += block
     except TraceError:
         pass
+    if VIEW_FORMAT.encode() in head[:100]:
+        return False
     is_other_json = head.lstrip().startswith((b"{", b"["))
     return bool(_TRACE_SIGN.search(head[:_SNIFF_BYTES]) or (_NAMED_AS_TRACE.search(path.name) and not is_other_json))

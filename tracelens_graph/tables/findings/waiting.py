@@ -11,11 +11,11 @@ from tracelens_graph.tables.gaps import INSIDE_REPLAYS, PLACES, Gaps
 
 _DISPATCH_NS = 2000  # the most that the hardware itself needs between two queued kernels
 _REMEDIES = (
-    "look for waits between the graph's streams, for copy nodes, and for a launch that the host is slow to submit",
-    "the host launches too slowly or waits for the GPU; capture this work in a graph, or remove the synchronisation",
-    "overlap the host's scheduling, input preparation and sampling with the previous step (asynchronous scheduling)",
+    "Look for waits between the graph's streams, for copy nodes, and for a launch that the host is slow to submit",
+    "The host launches too slowly or waits for the GPU: capture this work in a graph, or remove the synchronisation",
+    "Overlap the host's scheduling, input preparation and sampling with the previous step (asynchronous scheduling)",
 )
-_SLOW_GRAPH_LAUNCH = "launch each graph while the GPU still has work, since a launch takes time (more when profiled)"
+_SLOW_GRAPH_LAUNCH = "Launch each graph while the GPU still has work, since a launch takes time (more when profiled)"
 
 
 def recurring_gaps(analysis: Analysis, gaps: Gaps, largest: pd.DataFrame) -> Iterator[Finding]:
@@ -29,7 +29,7 @@ def recurring_gaps(analysis: Analysis, gaps: Gaps, largest: pd.DataFrame) -> Ite
         call = next(iter(largest.host_call[(largest.place == name) & largest.recurs].dropna()), "")
         remedy = _SLOW_GRAPH_LAUNCH if "GraphLaunch" in call else _REMEDIES[place]
         under = f", the largest under {call}" if call else ""
-        advice = f"{len(lengths):,} gaps of up to {lengths.max() / 1000:,.0f} us{under}: {remedy}."
+        advice = f"{len(lengths):,} gaps of up to {lengths.max() / 1000:,.0f} us{under}. {remedy}."
         if len(analysis.trace.frames) and place != INSIDE_REPLAYS:
             advice += " Recording Python stacks slows the host, so confirm this in a profile without them."
         if recoverable > 0:

@@ -1,0 +1,1 @@
+"""The page's plots, as the plain dicts that plotly.js draws."""
