@@ -16,7 +16,8 @@ def connected(address: str) -> Iterator[Any]:
         import distributed
     except ImportError:
         raise TraceError(
-            '--scheduler needs the cluster extra: in the project\'s folder, run pip install ".[cluster]"'
+            "--scheduler needs the package distributed. In the checkout of tracelens-graph, run: "
+            'pip install ".[cluster]"'
         ) from None
     if not address.strip():  # Dask would start a cluster of its own
         raise TraceError("--scheduler: the address is empty; write it as tcp://HOST:PORT")
@@ -25,7 +26,9 @@ def connected(address: str) -> Iterator[Any]:
     try:
         client = distributed.Client(address, set_as_default=False)
     except Exception as error:
-        raise TraceError(f"{address}: cannot reach a Dask scheduler there: {error or type(error).__name__}") from None
+        raise TraceError(
+            f"{address}: cannot reach a Dask scheduler there: {str(error) or type(error).__name__}"
+        ) from None
     try:
         if not client.nthreads():
             print(f"Waiting for a worker; start one with: dask worker {client.scheduler.address}", file=sys.stderr)

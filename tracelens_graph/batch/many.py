@@ -13,15 +13,14 @@ import pandas as pd
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.batch import ownership
 from tracelens_graph.batch.arguments import analyze_quietly, prepare
+from tracelens_graph.batch.files import write_ranks, write_report
 from tracelens_graph.batch.names import folder_names
-from tracelens_graph.batch.rank_files import write_ranks
 from tracelens_graph.batch.running import Failure, run_all
 from tracelens_graph.batch.summary import describe, summary_table
 from tracelens_graph.pipeline import PathLike
 from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.render.formats import load_writers
 from tracelens_graph.tables.ranks import JobTables, RankRecord, find_jobs, job_tables, rank_records
-from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.discovery import expand
 
 
@@ -44,7 +43,8 @@ def analyze_many(
 ) -> pd.DataFrame:
     """Writes each trace's report into a folder of `out`, and returns the table that it writes to `out/summary.csv`.
 
-    A trace that cannot be analysed is a row with the status "failed". Wrong options raise TraceError before any work.
+    A trace that cannot be analysed is a row with the status "failed". Wrong options raise TraceError before any work,
+    and a full disk raises OSError.
 
     paths: files, or folders for the traces in them.
     executor: any concurrent.futures executor, or a Dask client. None works in this process.
@@ -86,9 +86,9 @@ def run_batch(
     formats = formats if isinstance(formats, str) else tuple(formats)
     load_writers(formats)
     arguments, names = prepare(options), folder_names(traces)
-    out.mkdir(parents=True, exist_ok=True)
-    ownership.clear(out, keep=traces)
-    ownership.record(out, folders=names)
+    earlier = ownership.listed_folders(out)
+    with ownership.writing(out, folders=earlier.union(names), keep=traces):
+        pass  # an earlier summary must not stand beside new reports, should this run be cut off
     calls = [
         partial(_report, trace.absolute(), out.absolute() / name, formats, events, arguments)
         for trace, name in zip(traces, names, strict=True)
@@ -98,11 +98,12 @@ def run_batch(
     records = [record for result in results if not isinstance(result, Failure) for record in result[1]]
     jobs = find_jobs(records)
     tables = [job_tables(job) for job in jobs]
-    given = {trace.absolute(): trace for trace in traces}
     summary = summary_table(traces, names, [result if isinstance(result, Failure) else result[0] for result in results])
-    with ownership.writing(out, folders=names) as staging:
+    # Where every trace fails, as with a mistyped path, the reports of other traces stay.
+    folders = set(summary.folder.dropna()) or earlier.difference(names)
+    with ownership.writing(out, folders=folders, keep=traces) as staging:
         write_table(summary, staging / "summary.csv")
-        write_ranks(tables, [[given[record.path] for record in job] for job in jobs], staging)
+        write_ranks(tables, {str(trace.absolute()): str(trace) for trace in traces}, staging)
     return Batch(summary, tables, sum(record.world_size != 1 for record in records) - sum(map(len, jobs)))
 
 
@@ -110,14 +111,6 @@ def _report(
     trace: Path, folder: Path, formats: str | Iterable[str], events: bool, arguments: dict[str, Any]
 ) -> tuple[dict[str, Any], list[RankRecord]]:
     """Runs on a worker, and returns only what is small."""
-    tables = write_report(trace, folder, formats, events, arguments)
-    return describe(tables), rank_records(tables)
-
-
-def write_report(
-    trace: Path, folder: Path, formats: str | Iterable[str], events: bool, arguments: dict[str, Any]
-) -> Tables:
     report = analyze_quietly(trace, arguments)
-    with ownership.writing(folder) as staging:
-        report.write(staging, formats=formats, events=events)
-    return report._tables
+    write_report(report, folder, formats, events)
+    return describe(report._tables), rank_records(report._tables)

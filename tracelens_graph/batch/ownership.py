@@ -1,12 +1,13 @@
-"""Which files in a folder are an earlier batch's, so that the next run can remove those and no others."""
+"""Writes a folder's files all at once, and lists them, so that the next run can remove those and no others."""
 
 import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from tracelens_graph.base.atomic import write_text
 
@@ -15,61 +16,74 @@ _LIST = ".tracelens-graph-files.json"
 _STAGING = ".tracelens-graph-partial-"
 
 
-def record(folder: Path, *, files: Mapping[str, str] | None = None, folders: Iterable[str] = ()) -> None:
-    write_text(folder / _LIST, json.dumps({"version": _VERSION, "files": files or {}, "folders": sorted(folders)}))
+class _Listing(NamedTuple):
+    files: dict[str, str]  # name: checksum
+    folders: list[str]  # each has a listing of its own
+    subject: str
 
 
 @contextmanager
-def writing(folder: Path, *, folders: Iterable[str] = ()) -> Iterator[Path]:
-    """Yields a hidden folder to write into. Its files are listed before they show, so a kill leaves none unlisted."""
-    staging = folder / f"{_STAGING}{os.urandom(4).hex()}"
-    staging.mkdir(parents=True)
+def writing(
+    folder: Path, *, subject: str = "", folders: Iterable[str] = (), keep: Collection[Path] = ()
+) -> Iterator[Path]:
+    """Yields a hidden folder, whose files replace the earlier run's once the block has ended without an error.
+
+    subject: what the files show. Earlier files on the same subject are not stale, and stay.
+    folders: the subfolders that belong to this run. An earlier run's others are removed.
+    keep: this run's inputs, which an earlier run may have written.
+    """
+    is_new, staging = not folder.exists(), folder / f"{_STAGING}{os.urandom(4).hex()}"
     try:
+        staging.mkdir(parents=True)
         yield staging
-        written = sorted(staging.iterdir())
-        record(folder, files={path.name: _checksum(path) for path in written}, folders=folders)
-        for path in written:
-            path.replace(folder / path.name)
+        written = {path.name: _checksum(path) for path in sorted(staging.iterdir())}
+        earlier = _read_listing(folder)
+        still_true = earlier.files if subject and subject == earlier.subject else {}
+        listing = _Listing(still_true | written, sorted(folders), subject)
+        # Listed before they show, so that a kill leaves no file unlisted.
+        write_text(folder / _LIST, json.dumps({"version": _VERSION, **listing._asdict()}))
+        for name in written:
+            (staging / name).replace(folder / name)
+        _remove_stale(folder, earlier, listing, {os.path.realpath(path) for path in keep})
     except OSError as error:
         name = str(error.filename or folder).replace(f"{os.sep}{staging.name}", "")
         raise OSError(error.errno, error.strerror or str(error), name) from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
-        with suppress(OSError):
-            folder.rmdir()  # succeeds only if nothing was written
-
-
-def clear(folder: Path, *, keep: Iterable[Path] = ()) -> None:
-    """A file that has been edited since is the user's, and stays."""
-    kept = {os.path.realpath(path) for path in keep}
-    for report in _read_list(folder)[1]:
-        if report.is_dir() and not report.is_symlink():
-            _clear_files(report, kept)
+        if is_new:
             with suppress(OSError):
-                report.rmdir()
-    _clear_files(folder, kept)
+                folder.rmdir()  # succeeds only if nothing was written
 
 
-def _clear_files(folder: Path, kept: set[str]) -> None:
-    for path, checksum in _read_list(folder)[0].items():
-        is_plain = path.is_file() and not path.is_symlink()
-        if is_plain and os.path.realpath(path) not in kept and _checksum(path) == checksum:
+def listed_folders(folder: Path) -> set[str]:
+    return set(_read_listing(folder).folders)
+
+
+def _remove_stale(folder: Path, earlier: _Listing, current: _Listing, kept: set[str]) -> None:
+    """A file that has been edited since is the user's, and stays."""
+    for name in earlier.files.keys() - current.files.keys():
+        path = folder / name
+        if path.is_file() and os.path.realpath(path) not in kept and _checksum(path) == earlier.files[name]:
             path.unlink()
-    for staging in folder.glob(f"{_STAGING}*"):
+    for staging in folder.glob(f"{_STAGING}*"):  # a killed run leaves its own behind
         shutil.rmtree(staging, ignore_errors=True)
-    with suppress(FileNotFoundError, NotADirectoryError):
-        (folder / _LIST).unlink()
+    for report in (folder / name for name in set(earlier.folders) - set(current.folders)):
+        if report.is_dir():
+            _remove_stale(report, _read_listing(report), _Listing({}, [], ""), kept)
+            with suppress(OSError):
+                (report / _LIST).unlink(missing_ok=True)
+                report.rmdir()
 
 
-def _read_list(folder: Path) -> tuple[dict[Path, str], list[Path]]:
-    """Only what lies directly in the folder, whatever the list says."""
-    try:
+def _read_listing(folder: Path) -> _Listing:
+    """Only what lies directly in the folder and is no link, whatever the list says."""
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         listed = json.loads((folder / _LIST).read_bytes())
-        files, folders = dict(listed["files"]), set(listed["folders"])
-        inside = sorted(folder.iterdir()) if listed["version"] == _VERSION else []
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
-        return {}, []
-    return {p: files[p.name] for p in inside if p.name in files}, [p for p in inside if p.name in folders]
+        if listed["version"] == _VERSION:
+            inside = {path.name for path in folder.iterdir() if not path.is_symlink()}
+            files = {name: checksum for name, checksum in dict(listed["files"]).items() if name in inside}
+            return _Listing(files, sorted(inside.intersection(listed["folders"])), listed["subject"])
+    return _Listing({}, [], "")
 
 
 def _checksum(path: Path) -> str:

@@ -69,11 +69,14 @@ class _Worker:
     def run(self, call: Callable[[], _Result]) -> _Result:
         try:
             _send(call, self._calls)
-            return cast(_Result, pickle.load(self._results))
+            result, error = pickle.load(self._results)
         except (EOFError, OSError, pickle.UnpicklingError):
             status = self.reap()
-        cause = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-        raise TraceError(f"its worker {cause}" + "; if memory ran out, use fewer jobs" * (status == -9))
+            cause = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+            raise TraceError(f"its worker {cause}" + "; if memory ran out, use fewer jobs" * (status == -9)) from None
+        if error:
+            raise error
+        return cast(_Result, result)
 
     def dismiss(self) -> None:
         with suppress(OSError):
@@ -103,13 +106,20 @@ def serve() -> None:
     try:
         threading.Thread(target=_listen, args=(calls,), daemon=True).start()
         while call := calls.get():
-            _send(call(), results)
+            _send(_outcome(call), results)
     except (KeyboardInterrupt, BrokenPipeError):
         pass
     except BaseException as error:
         print(f"tracelens-graph: a worker ends with {error!r}", file=sys.stderr)
         os._exit(1)
     os._exit(0)  # the listener holds the input's lock, which a normal exit would wait for
+
+
+def _outcome(call: Callable[[], object]) -> tuple[object, Exception | None]:
+    try:
+        return call(), None
+    except Exception as error:
+        return None, error
 
 
 def _listen(calls: "SimpleQueue[Callable[[], object] | None]") -> None:

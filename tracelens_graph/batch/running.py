@@ -1,8 +1,10 @@
-"""Runs calls here, in an executor or on a cluster, so that each fails alone."""
+"""Runs calls here, in an executor or on a cluster, so that each fails alone. Only a full disk ends them all."""
 
+import errno
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from tracelens_graph.base.errors import TraceError, describe_os_error
@@ -10,6 +12,7 @@ from tracelens_graph.base.progress import log, progress_bar
 from tracelens_graph.batch.pool import ProcessPool
 
 _Result = TypeVar("_Result")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,10 @@ class Failure:
     message: str
     maybe_blameless: bool = False  # lost with a worker or a pool that held other calls too
     executor_broke: bool = False
+
+    def cause(self, trace: Path) -> str:
+        """The message without the trace's name in front."""
+        return self.message.removeprefix(f"{trace.absolute()}: ")
 
 
 def run_all(calls: Sequence[Callable[[], _Result]], executor: Any, progress: bool | None) -> list[_Result | Failure]:
@@ -36,14 +43,14 @@ def run_all(calls: Sequence[Callable[[], _Result]], executor: Any, progress: boo
     return [results[number] for number in range(len(calls))]
 
 
-def run_each(calls: Sequence[Callable[[], _Result]], executor: Any) -> list[_Result]:
-    """For calls that are of no use without the others."""
+def run_each(calls: Sequence[Callable[[], _Result]], traces: Sequence[Path], executor: Any) -> list[_Result]:
+    """For calls that are of no use without the others. Each works on one of the traces."""
     if executor is None:
         return [call() for call in calls]
     results = []
-    for result in run_all(calls, executor, None):
+    for trace, result in zip(traces, run_all(calls, executor, None), strict=True):
         if isinstance(result, Failure):
-            raise TraceError(result.message)
+            raise TraceError(f"{trace}: {result.cause(trace)}")
         results.append(result)
     return results
 
@@ -84,6 +91,8 @@ def _guarded(call: Callable[[], _Result]) -> _Result | Failure:
 
 
 def _failure(error: Exception) -> Failure:
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        raise error
     if isinstance(error, BrokenExecutor):
         return Failure("a worker of the executor died", maybe_blameless=True, executor_broke=True)
     if type(error).__name__ == "KilledWorker":  # Dask's, which only a cluster's user has installed

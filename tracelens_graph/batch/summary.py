@@ -41,7 +41,7 @@ def summary_table(
     traces: Sequence[Path], folders: Sequence[str], results: Sequence[dict[str, Any] | Failure]
 ) -> pd.DataFrame:
     rows = [
-        {"trace": str(trace), "status": "failed", "error": result.message.removeprefix(f"{trace.absolute()}: ")}
+        {"trace": str(trace), "status": "failed", "error": result.cause(trace)}
         if isinstance(result, Failure)
         else {"trace": str(trace), "status": "ok", "folder": folder, **result}
         for trace, folder, result in zip(traces, folders, results, strict=True)

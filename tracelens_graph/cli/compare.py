@@ -1,6 +1,6 @@
 """`tracelens-graph compare`."""
 
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from math import isfinite
 from pathlib import Path
@@ -57,28 +57,24 @@ def compare(
     from tracelens_graph.batch import ownership
     from tracelens_graph.batch.arguments import prepare
     from tracelens_graph.batch.running import run_each
+    from tracelens_graph.comparison.notes import SIDES
     from tracelens_graph.comparison.result import compare_sides
     from tracelens_graph.comparison.screen import print_comparison
     from tracelens_graph.render import terminal
-    from tracelens_graph.trace.discovery import expand
 
     load_writers(formats)
-    traces = {"before": before, "after": after}
-    own = {side: {name: options.pop(f"{side}_{name}") for name in _OF_EACH_SIDE} for side in traces}
-    calls = []
-    for side, path in traces.items():
-        trace, *others = expand([path])
-        if others:
-            raise TraceError(f"{path}: this folder holds {len(others) + 1} traces; name the one to compare")
-        trace.stat()
-        arguments = analysis_arguments(options) | {name: value for name, value in own[side].items() if value}
-        calls.append(partial(_side, trace.absolute(), output.absolute() / side, formats, events, prepare(arguments)))
-    with executor_for(jobs, scheduler) as executor:
-        ownership.clear(output, keep=traces.values())
-        ownership.record(output, folders=traces)
-        sides = run_each(calls, executor)
-    comparison = compare_sides(sides)
-    with ownership.writing(output, folders=traces) as staging:
+    own = {side: {name: options.pop(f"{side}_{name}") for name in _OF_EACH_SIDE} for side in SIDES}
+    traces, shared = [_one_trace(before), _one_trace(after)], analysis_arguments(options)
+    arguments = [prepare(shared | {name: value for name, value in own[side].items() if value}) for side in SIDES]
+    with ExitStack() as stack:  # the three folders change together, or not at all
+        staging = stack.enter_context(ownership.writing(output, folders=SIDES, keep=traces))
+        folders = [stack.enter_context(ownership.writing(output / side, keep=traces)) for side in SIDES]
+        calls = [
+            partial(_side, trace.absolute(), folder.absolute(), formats, events, each)
+            for trace, folder, each in zip(traces, folders, arguments, strict=True)
+        ]
+        sides = run_each(calls, traces, stack.enter_context(executor_for(jobs, scheduler)))
+        comparison = compare_sides(sides)
         comparison.write(staging)
     screen = terminal.console()
     print_comparison(comparison, sides, screen)
@@ -87,11 +83,23 @@ def compare(
         _judge(comparison, fail_above)
 
 
+def _one_trace(path: Path) -> Path:
+    from tracelens_graph.trace.discovery import expand
+
+    trace, *others = expand([path])
+    if others:
+        raise TraceError(f"{path}: this folder holds {len(others) + 1} traces; name the one to compare")
+    trace.stat()  # a mistyped AFTER must not wait for the analysis of BEFORE
+    return trace
+
+
 def _side(trace: Path, folder: Path, formats: str, events: bool, arguments: dict[str, Any]) -> "Side":
-    from tracelens_graph.batch.many import write_report
+    from tracelens_graph.batch.arguments import analyze_quietly
     from tracelens_graph.comparison.side import side_of
 
-    return side_of(write_report(trace, folder, formats, events, arguments))
+    report = analyze_quietly(trace, arguments)
+    report.write(folder, formats=formats, events=events)
+    return side_of(report._tables)
 
 
 def _judge(comparison: "Comparison", limit: float) -> None:

@@ -16,3 +16,5 @@ def demo(output: Path) -> None:
     """Analyse four decode steps of a small DeepSeek-style model on an NVIDIA H200, with their capture."""
     has_html = all(map(find_spec, ("jinja2", "plotly")))
     report_one(DEMO, output, "csv,html" if has_html else "csv", events=False, arguments={})
+    if not has_html:
+        click.echo('For report.html too, run in the checkout of tracelens-graph: pip install ".[html]"')

@@ -73,7 +73,7 @@ def report(
             report_one(paths[0], output, formats, events, arguments)
         else:
             call = partial(_report_as_text, paths[0].absolute(), output.absolute(), formats, events, prepare(arguments))
-            click.echo(run_each([call], executor)[0], nl=False)
+            click.echo(run_each([call], paths, executor)[0], nl=False)
 
 
 def report_one(trace: Path, output: Path, formats: str, events: bool, arguments: dict[str, Any]) -> None:
@@ -82,8 +82,7 @@ def report_one(trace: Path, output: Path, formats: str, events: bool, arguments:
 
 def _report_as_text(trace: Path, output: Path, formats: str, events: bool, arguments: dict[str, Any]) -> str:
     """Writes the report, and returns the summary for the screen."""
-    from tracelens_graph.batch import ownership
-    from tracelens_graph.batch.rank_files import write_ranks
+    from tracelens_graph.batch.files import write_report
     from tracelens_graph.batch.screen import print_jobs
     from tracelens_graph.pipeline import analyze
     from tracelens_graph.render import terminal
@@ -95,11 +94,7 @@ def _report_as_text(trace: Path, output: Path, formats: str, events: bool, argum
         result = analyze(trace, **arguments)
     is_merged = result._tables.timeline["rank"].nunique() > 1
     jobs = [job_tables(job) for job in find_jobs(rank_records(result._tables))] if is_merged else []
-    ownership.clear(output, keep=[trace])
-    written = result.write(output, formats=formats, events=events)
-    if jobs:
-        with ownership.writing(output) as staging:
-            written += write_ranks(jobs, [[trace] * len(job.ranks) for job in jobs], staging)
+    written = write_report(result, output, formats, events, jobs)
     screen = terminal.console()
     with screen.capture() as shown:
         terminal.print_summary(result._tables, screen)
@@ -122,7 +117,4 @@ def _report_many(
     print_batch(batch, screen)
     tables = "summary.csv, ranks.csv, collectives.csv" if batch.jobs else "summary.csv"
     terminal.print_line(screen, f"Wrote {tables} and {counted(done, 'report')} to {output}", lines=3)
-    if (output / "ops.csv").exists():
-        message = f"The other tables directly in {output}, such as ops.csv, are not from this run."
-        terminal.print_line(screen, message, lines=3, style="yellow")
     return done < len(traces)

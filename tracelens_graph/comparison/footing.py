@@ -144,6 +144,7 @@ def _footing(unit: str, sides: Sequence[Side], units: Sequence[Units], kinds: _K
     as_run = all_used and shared.before_count.equals(shared.after_count)
     mix = shared.before_count / (1 if as_run else shared.before_count.sum())
     usage = []
+    notes += _too_little_shared(unit, kinds, used)
     for name, side, each, own in zip(SIDES, sides, units, used, strict=True):
         weights = np.zeros(len(each.kinds) + 1)
         weights[own.index] = (mix / shared[f"{name}_count"])[own.group]
@@ -158,6 +159,21 @@ def _footing(unit: str, sides: Sequence[Side], units: Sequence[Units], kinds: _K
             Note("assumed", "With no steps in both runs, a replay is the unit; other work is spread over them.")
         )
     return Footing("run" if as_run else unit, usage, groups, notes, not all(own.whole.all() for own in used))
+
+
+def _too_little_shared(unit: str, kinds: _Kinds, used: _Kinds) -> Iterator[Note]:
+    """One run may be a part of the other. But a whole phase must not go unjudged, nor a new graph."""
+    if unit == "step":
+        shares = [each.ns[each.phase.isin(used[0].phase)].sum() / max(each.ns.sum(), 1) for each in kinds]
+    else:
+        shares = [used[1].ns.sum() / max(kinds[1].ns.sum(), 1)]
+    if min(shares) < _MOST and all(each.ns.sum() for each in kinds):
+        yield Note(
+            "different_work",
+            f"Most of a run's time is in {unit}s of a kind that the other lacks. Profile the same load twice, or "
+            "narrow both runs with --steps or --phase.",
+            inconclusive=True,
+        )
 
 
 def _weighted(units: Units, weights: Floats) -> pd.DataFrame:
@@ -187,6 +203,4 @@ def _left_out(name: str, unit: str, side: Side, kinds: pd.DataFrame, used: pd.Da
     parts += ["work launched before the first step"] if outside_ns else []
     if parts:
         share = (kinds.ns.sum() - used.ns.sum() + outside_ns) / max(side.total_ns, 1)
-        is_most = bool(share > _MOST) and unpaired + cut > 0
-        advice = " Profile the same load twice, or narrow both runs with --steps or --phase." * is_most
-        yield Note("left_out", f"{share:.1%} of the GPU time {name} is left out: {', '.join(parts)}.{advice}", is_most)
+        yield Note("left_out", f"{share:.1%} of the GPU time {name} is left out: {', '.join(parts)}.")

@@ -24,6 +24,7 @@ class Cell(NamedTuple):
     recorded: bool  # its shapes are those of a recorded op
     us: float
     launches: float
+    kernel_launches: float  # of this kernel under any op
 
     @property
     def is_synthetic(self) -> bool:
@@ -64,6 +65,14 @@ def _one_op_each(cells: Sequence[Cell]) -> bool:
     return len({(cell.is_after, cell.op) for cell in cells}) == 2
 
 
+def _launches(cells: Sequence[Cell]) -> tuple[float, ...]:
+    return tuple(round(sum(cell.launches for cell in cells if cell.is_after == side), 6) for side in (False, True))
+
+
+def _equal_launches(cells: Sequence[Cell]) -> bool:
+    return len(set(_launches(cells))) == 1
+
+
 _STAGES = (
     _Stage("op_and_shape", lambda cell: cell.input_dims and (cell.op, cell.input_dims, cell.dtypes, cell.category)),
     _Stage("op_and_shape", lambda cell: cell.input_dims and (cell.op, cell.input_dims)),
@@ -74,8 +83,8 @@ _STAGES = (
     _Stage("op", lambda cell: not cell.is_synthetic and cell.op, _some_lack_shapes),
     _Stage(
         "category_and_launches",
-        lambda cell: cell.category != "other" and (cell.category, round(cell.launches, 6)),
-        lambda cells: len(cells) == 2 and _some_lack_shapes(cells),
+        lambda cell: cell.category != "other" and (cell.category, round(cell.kernel_launches, 6)),
+        lambda cells: _some_lack_shapes(cells) and _equal_launches(cells),
     ),
 )
 
@@ -107,5 +116,5 @@ def _partly_linked(group: Sequence[Cell], shapeless: set[tuple[bool, str]]) -> b
     """Whether one run seems to call an op less often only because some of its kernels have no shapes there."""
     if not all(cell.input_dims for cell in group):
         return False
-    before, after = (sum(cell.launches for cell in group if cell.is_after == side) for side in (False, True))
-    return abs(before - after) > 1e-6 and any((after < before, cell.kernel) in shapeless for cell in group)
+    before, after = _launches(group)
+    return before != after and any((after < before, cell.kernel) in shapeless for cell in group)

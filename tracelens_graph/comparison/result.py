@@ -1,17 +1,16 @@
 """`compare`, and its tables."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tracelens_graph.base.text import shorten
-from tracelens_graph.comparison.footing import Footing, find_footing
-from tracelens_graph.comparison.notes import SIDES, Note
+from tracelens_graph.comparison.doubts import doubts
+from tracelens_graph.comparison.footing import find_footing
+from tracelens_graph.comparison.notes import Note
 from tracelens_graph.comparison.pairing import Cell, pair
 from tracelens_graph.comparison.side import Side, side_of
 from tracelens_graph.render.csv_files import write_table
@@ -21,13 +20,6 @@ from tracelens_graph.tables.columns import ratio
 _MEASURES = ["before_us", "after_us", "before_launches", "after_launches"]
 _LABELS = ["op", "category", "input_dims", "before_kernel", "after_kernel", "matched_by"]
 _MOST_LISTED = 3
-_SAME_LENGTH = 0.05
-_FEW_LOST, _MANY_LOST = 0.01, 0.1
-# What a report's own diagnostics mean here: whether its totals can no longer be trusted.
-_PASSED_ON = {
-    **dict.fromkeys(("truncated", "lost_events"), True),
-    **dict.fromkeys(("bad_timestamps", "capture_mismatch", "no_match"), False),
-}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,15 +62,12 @@ def compare(before: Report, after: Report) -> Comparison:
 
 def compare_sides(sides: Sequence[Side]) -> Comparison:
     footing = find_footing(sides)
-    cells = [
-        Cell(is_after=name == "after", **row)
-        for name, side, usage in zip(SIDES, sides, footing.usage, strict=True)
-        for row in _records(side.cells.join(usage, how="inner"))
-    ]
+    before, after = (side.cells.join(usage, how="inner") for side, usage in zip(sides, footing.usage, strict=True))
+    cells = _cells(before, is_after=False) + _cells(after, is_after=True)
     ops = pd.DataFrame([_row(*match) for match in pair(cells)], columns=[*_LABELS, *_MEASURES])
     ops = ops.astype(dict.fromkeys(_MEASURES, float))
     categories = ops.groupby("category", as_index=False)[_MEASURES].sum()
-    notes = [*_damage_notes(sides, footing), *footing.notes, *_length_notes(ops, footing), *_matching_notes(ops)]
+    notes = doubts(sides, footing, ops)
     diagnostics = pd.DataFrame(sorted(notes, key=lambda note: not note.inconclusive), columns=list(Note._fields))
     return Comparison(
         footing.unit,
@@ -89,8 +78,9 @@ def compare_sides(sides: Sequence[Side]) -> Comparison:
     )
 
 
-def _records(table: pd.DataFrame) -> list[dict[Any, Any]]:
-    return table.to_dict("records")
+def _cells(table: pd.DataFrame, *, is_after: bool) -> list[Cell]:
+    table = table.assign(is_after=is_after, kernel_launches=table.groupby("kernel").launches.transform("sum"))
+    return list(map(Cell._make, table[list(Cell._fields)].itertuples(index=False)))
 
 
 def _row(matched_by: str, group: list[Cell]) -> tuple[object, ...]:
@@ -124,45 +114,3 @@ def _with_deltas(table: pd.DataFrame, labels: list[str], unit: str) -> pd.DataFr
     table = table.sort_values(["size", "before_us", *labels], ascending=[False, False, *[True] * len(labels)])
     times = [*_MEASURES[:2], "delta_us", "delta_percent", *_MEASURES[2:], "unit"]
     return table[[*labels[:3], *times, *labels[3:]]].reset_index(drop=True)
-
-
-def _damage_notes(sides: Sequence[Side], footing: Footing) -> Iterator[Note]:
-    for name, side, usage in zip(SIDES, sides, footing.usage, strict=True):
-        if not usage.us.sum():
-            yield Note("no_gpu_events", f"The run {name}, {side.name}, has no GPU time to compare.", inconclusive=True)
-        for code, message in side.diagnostics:
-            if code in _PASSED_ON:
-                yield Note(code, f"{name.capitalize()}: {message}", _PASSED_ON[code])
-    before, after = (side.lost_share for side in sides)
-    if abs(after - before) > (_FEW_LOST if footing.uses_cut_units else _MANY_LOST):
-        yield Note(
-            "lost_gpu_events",
-            f"The profiler lost about {before:.0%} of the GPU events before and {after:.0%} after. Profile fewer "
-            "steps, and let the GPU finish before the profiler stops.",
-            inconclusive=True,
-        )
-
-
-def _length_notes(ops: pd.DataFrame, footing: Footing) -> Iterator[Note]:
-    """With no steps or replays to count, the ops' calls show whether one run is longer."""
-    both = ops[(ops.before_launches > 0) & (ops.after_launches > 0)]
-    if footing.groups.empty and len(both):
-        both = both.assign(factor=both.after_launches / both.before_launches).sort_values("factor")
-        weight = (both.before_us + both.after_us).cumsum().to_numpy()
-        factor = both.factor.iloc[int(np.searchsorted(weight, weight[-1] / 2))]
-        if abs(factor - 1) > _SAME_LENGTH and (both.factor - 1).abs().median() > _SAME_LENGTH:
-            message = f"Most ops run {factor:.2f} times as often after, so the runs seem to differ in length."
-            advice = "Mark the steps with the profiler's step(), or profile as many in both."
-            yield Note("different_work", f"{message} {advice}", inconclusive=True)
-
-
-def _matching_notes(ops: pd.DataFrame) -> Iterator[Note]:
-    time_us = ops.before_us + ops.after_us
-    loose = ~ops.matched_by.astype(str).str.startswith(("op_and_shape", "only_", "shape"))
-    if time_us.sum() and (share := time_us[loose].sum() / time_us.sum()) >= 0.01:
-        largest = shorten(str(ops.op[loose].iloc[time_us[loose].argmax()]), 50)
-        yield Note(
-            "matched_without_shapes",
-            f"{share:.0%} of the time has no shapes in one run or both, and is matched by name (largest: {largest}). "
-            "Give each run its capture, and profile with record_shapes.",
-        )

@@ -27,7 +27,7 @@ def print_comparison(comparison: Comparison, sides: Sequence[Side], screen: Cons
         details = ", ".join([side.gpus or "no GPU events", *counts])
         print_line(screen, f"{name.capitalize()}: {side.name} ({details})", lines=2)
     before, after = (duration(comparison.categories[f"{name}_us"].sum()) for name in SIDES)
-    unit = "over the whole run" if comparison.unit == "run" else f"per {comparison.unit}"
+    unit = "in all" if comparison.unit == "run" else f"per {comparison.unit}"
     print_line(screen, f"Kernel time {unit}: {before} -> {after} ({_percent(comparison.delta_percent)})", style="bold")
     if len(changed := _changed(comparison.categories, _CATEGORIES)):
         screen.print()

@@ -16,6 +16,8 @@ from tracelens_graph.tables.steps import padded_tokens
 from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.columns import KERNEL
 
+_USUAL_REPLAY = 100  # events of a graph, where the profiler recorded no replay at all
+
 
 @dataclass(frozen=True)
 class Units:
@@ -128,7 +130,7 @@ def _lost_in_replays(analysis: Analysis) -> Ints:
 def _lost_in_steps(analysis: Analysis, lost_in_replay: Ints) -> Ints:
     """About how many GPU events each step lacks. The last entry is for what lies outside the steps."""
     steps, replays, roles = analysis.steps, analysis.replays, roles_of(analysis.trace)
-    replay_size = max(np.count_nonzero(replays.of_event != NONE) // max(len(replays.graph), 1), 1)
+    replay_size = np.count_nonzero(replays.of_event != NONE) // max(len(replays.graph), 1) or _USUAL_REPLAY
     expected = (roles == KERNEL) + (roles == GRAPH_LAUNCH) * replay_size
     lost = sums(steps.of_api, expected * _left_nothing(analysis, roles), len(steps) + 1)
     return np.asarray(lost + sums(pick(steps.of_api, replays.launch), lost_in_replay, len(steps) + 1))

@@ -13,10 +13,9 @@ import numpy as np
 from tracelens_graph.base.arrays import NONE, Floats, Ints, groups
 
 _LEAST_REACH_NS, _USUAL_REACH_NS = 3_000, 20_000
-_REACH_OF_DURATION = 0.05  # the ranks leave a long transfer further apart
 _REACH_OF_SPACING = 0.15  # so that a coincidence stays unlikely
 _LEAST_SHARE = 0.8  # of the calls that both ranks recorded
-_LEAST_PAIRS = 4  # fewer make no pattern, so they count only where the clocks agree
+_LEAST_PAIRS = 4  # fewer make no pattern, unless they are all there is
 _STEADY_NS = 20_000_000  # no clock drifts noticeably in this time
 _MOST_DRIFT = 1e-3
 _ANCHORS, _RIVALS, _MOST_FITS = 24, 3, 12
@@ -31,12 +30,13 @@ class Ends:
     reach: Floats  # how far the same collective's end may be on another rank
 
     @classmethod
-    def of(cls, channel: Ints, end: Ints, duration: Ints) -> "Ends":
+    def of(cls, channel: Ints, end: Ints, duration: Ints, looseness: float) -> "Ends":
+        """`looseness` is the share of its duration by which the ranks may leave a transfer apart."""
         spacing = np.empty(len(end))
         for _, rows in groups(channel):
             gaps = np.diff(end[rows].astype(float), prepend=-np.inf, append=np.inf)
             spacing[rows] = np.minimum(gaps[:-1], gaps[1:])
-        reach = np.minimum(np.maximum(_REACH_OF_DURATION * duration, _USUAL_REACH_NS), _REACH_OF_SPACING * spacing)
+        reach = np.minimum(np.maximum(looseness * duration, _USUAL_REACH_NS), _REACH_OF_SPACING * spacing)
         return cls(channel, end.astype(float), np.maximum(reach, _LEAST_REACH_NS))
 
     def within(self, channels: Ints) -> "Ends":
@@ -77,8 +77,9 @@ def align(reference: Ends, other: Ends, offset_if_agreeing: float) -> Clock | No
     fewer, more = sorted((len(reference), len(other)))
     if agreeing.pairs == more:
         return agreeing.clock
+    enough = min(max(more, 2), _LEAST_PAIRS)
     # Every step looks much like the next, so a shift must explain most of a trace and not just one step.
-    fits = [fit for fit in pairing.shifted_fits(agreeing) if fit.pairs >= max(_LEAST_PAIRS, fewer / 2)]
+    fits = [fit for fit in pairing.shifted_fits(agreeing) if fit.pairs >= max(enough, fewer / 2)]
     best = max(_LEAST_SHARE, *(fit.share for fit in (agreeing, *fits)))
     if agreeing.share == best:
         return agreeing.clock

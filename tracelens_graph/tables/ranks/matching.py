@@ -12,6 +12,8 @@ from tracelens_graph.tables.ranks.clocks import Clock, Ends, align
 from tracelens_graph.tables.ranks.jobs import Job
 from tracelens_graph.tables.ranks.records import Kind
 
+_TIGHT, _LOOSE = 0.05, 1.0
+_NEARLY_ALL = 0.95
 _OUTNUMBERS = 4  # a set of ranks that meets this much more often than a larger one is a group of its own
 
 
@@ -25,8 +27,17 @@ class Matches:
 
 
 def match_collectives(job: Job) -> Matches:
+    """Tight ends tell groups apart best. But over a network, ranks leave a collective up to a transfer apart."""
+    tight = _match(job, _TIGHT)
+    if (matched := (tight.calls.collective != NONE).sum()) >= _NEARLY_ALL * len(tight.calls):
+        return tight
+    loose = _match(job, _LOOSE)
+    return loose if _NEARLY_ALL * (loose.calls.collective != NONE).sum() > matched else tight
+
+
+def _match(job: Job, looseness: float) -> Matches:
     channels, channel_of = _channels(job)
-    ends = [Ends.of(channel, record.end, record.duration) for record, channel in zip(job, channel_of, strict=True)]
+    ends = [Ends.of(own, record.end, record.duration, looseness) for record, own in zip(job, channel_of, strict=True)]
     offsets, parts, found = [np.nan] * len(job), [], 0
     for clocks in _circles(job, ends):
         calls = pd.concat([_calls(job, member, ends[member], clock) for member, clock in clocks.items()])

@@ -36,6 +36,7 @@ def job_tables(job: Job) -> JobTables:
     ranks["straggler"] = ranks["rank"] == _straggler(ranks, collectives[~is_first])
     assumptions = list(_assumptions(job, matches, ranks, collectives, collectives.wait_us[is_first].sum()))
     ranks["assumptions"] = "; ".join(assumptions)
+    ranks["trace"] = [str(record.path) for record in job]
     return JobTables(ranks, collectives, assumptions)
 
 

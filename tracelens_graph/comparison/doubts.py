@@ -1,0 +1,86 @@
+"""What speaks against trusting a comparison: damage, runs that do different work, and loose matches."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from tracelens_graph.base.text import shorten
+from tracelens_graph.comparison.footing import Footing
+from tracelens_graph.comparison.notes import SIDES, Note
+from tracelens_graph.comparison.side import Side
+
+_SAME_LENGTH = 0.05
+_FEW_LOST, _MANY_LOST = 0.01, 0.1
+_NEARLY_ALL = 0.9
+# What a report's own diagnostics mean here: whether its totals can no longer be trusted.
+_PASSED_ON = {
+    **dict.fromkeys(("truncated", "lost_events"), True),
+    **dict.fromkeys(("bad_timestamps", "capture_mismatch", "no_match"), False),
+}
+
+
+def doubts(sides: Sequence[Side], footing: Footing, ops: pd.DataFrame) -> list[Note]:
+    notes = [*_damage(sides, footing), *_lost_events(sides, footing), *footing.notes]
+    if not any(note.code in ("different_work", "no_gpu_events") for note in notes):
+        notes += [*_other_length(ops, footing), *_vanished_work(ops)]
+    return [*notes, *_loose_matches(ops)]
+
+
+def _damage(sides: Sequence[Side], footing: Footing) -> Iterator[Note]:
+    for name, side, usage in zip(SIDES, sides, footing.usage, strict=True):
+        if not usage.us.sum():
+            yield Note("no_gpu_events", f"The run {name}, {side.name}, has no GPU time to compare.", inconclusive=True)
+        for code, message in side.diagnostics:
+            if code in _PASSED_ON:
+                yield Note(code, f"{name.capitalize()}: {message}", _PASSED_ON[code])
+
+
+def _lost_events(sides: Sequence[Side], footing: Footing) -> Iterator[Note]:
+    before, after = (side.lost_share for side in sides)
+    uneven = abs(after - before) > (_FEW_LOST if footing.uses_cut_units else _MANY_LOST)
+    if uneven or (footing.uses_cut_units and min(before, after) > _MANY_LOST):
+        yield Note(
+            "lost_gpu_events",
+            f"The profiler lost about {before:.0%} of the GPU events before and {after:.0%} after. Profile fewer "
+            "steps, and let the GPU finish before the profiler stops.",
+            inconclusive=uneven or min(before, after) > 0.5,
+        )
+
+
+def _other_length(ops: pd.DataFrame, footing: Footing) -> Iterator[Note]:
+    """The ops' calls show whether one run is longer, or one of its steps was cut off."""
+    both = ops[(ops.before_launches > 0) & (ops.after_launches > 0)]
+    if both.empty:
+        return
+    both = both.assign(factor=both.after_launches / both.before_launches).sort_values("factor")
+    weight = (both.before_us + both.after_us).cumsum().to_numpy()
+    factor = float(both.factor.iloc[int(np.searchsorted(weight, weight[-1] / 2))])
+    if min(abs(factor - 1), (both.factor - 1).abs().median()) <= _SAME_LENGTH:
+        return
+    message = f"Most ops run {factor:.2f} times as often after"
+    if footing.groups.empty:
+        advice = "Mark the steps with the profiler's step(), or profile as many in both."
+        yield Note("different_work", f"{message}, so the runs seem to differ in length. {advice}", inconclusive=True)
+    else:  # less work in a step could hide a slowdown; more work is one
+        cause = "the model has changed, or the profiler stopped in mid-step; leave such a step out with --steps"
+        yield Note("different_work", f"{message}, in like steps or replays: {cause}.", inconclusive=factor < 1)
+
+
+def _vanished_work(ops: pd.DataFrame) -> Iterator[Note]:
+    gone, new = ops.before_us[ops.after_launches == 0].sum(), ops.after_us[ops.before_launches == 0].sum()
+    if (share := (gone - new) / ops.before_us.sum()) > _NEARLY_ALL:
+        message = f"{share:.0%} of the time before is in kernels that are gone after, with nothing in their place."
+        yield Note("different_work", f"{message} Check that the run after did its work.", inconclusive=True)
+
+
+def _loose_matches(ops: pd.DataFrame) -> Iterator[Note]:
+    time_us = ops.before_us + ops.after_us
+    loose = ~ops.matched_by.astype(str).str.startswith(("op_and_shape", "only_", "shape"))
+    if time_us.sum() and (share := time_us[loose].sum() / time_us.sum()) >= 0.01:
+        largest = shorten(str(ops.op[loose].iloc[time_us[loose].argmax()]), 50)
+        yield Note(
+            "matched_without_shapes",
+            f"{share:.0%} of the time has no shapes in one run or both, and is matched by name (largest: {largest}). "
+            "Give each run its capture, and profile with record_shapes.",
+        )
