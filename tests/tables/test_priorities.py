@@ -41,6 +41,17 @@ def test_a_gap_that_does_not_recur_is_a_stall_and_no_finding(tmp_path):
     assert (report.timeline.one_off_stall_us[0], report.steps.tokens_per_s[1]) == (90_000, 100_000)
 
 
+@pytest.mark.parametrize(("long_gaps", "stalls_us"), [(4, 4 * 2000), (12, 0)])
+def test_a_few_long_gaps_in_one_step_are_stalls_and_many_are_a_pattern(tmp_path, long_gaps, stalls_us):
+    events, at = [], 10
+    for gaps in ([2000] * long_gaps, [10], [10], [10]):
+        events.append(decode(1, at - 4, 3))
+        for gap in (*gaps, 10):
+            events += relu(8, len(events), at, 5)
+            at += 5 + gap
+    assert report_of(tmp_path, events).timeline.one_off_stall_us[0] == stalls_us
+
+
 def test_unreliable_idle_time_promises_nothing(tmp_path):
     report = report_of(tmp_path, [*steps_with_gaps([2000, 3000, 2500]), {**kernel("k", 77, 0, 0), "ts": 0}])
     assert not of_kind(report, "idle")

@@ -10,6 +10,7 @@ from tracelens_graph.base.text import counted
 from tracelens_graph.tables.tables import Tables
 
 UNKNOWN = "-"
+_MINOR_PERCENT = 1
 
 
 @dataclass(frozen=True)
@@ -108,21 +109,29 @@ def category_grid(tables: Tables, most: int) -> Grid:
     return Grid(("Category", "Time", "Share", "Of roofline", "Modelled", "Recoverable"), rows)
 
 
+def findings_in_order(tables: Tables) -> pd.DataFrame:
+    """A large op whose gain is unknown goes before the findings that would win almost nothing."""
+    table = tables.priorities
+    return table.iloc[(table.recoverable_percent < _MINOR_PERCENT).to_numpy().argsort(kind="stable")]
+
+
 def top_findings(tables: Tables, most: int) -> list[tuple[str, str]]:
     """A title and the advice for each."""
     found = []
-    for row in tables.priorities.head(most).to_dict("records"):
-        name = row["op"]
-        if name.endswith("(Synthetic Op)"):
-            name = tables.analysis.classifier.classify(row["kernel"]).short_name
+    for row in findings_in_order(tables).head(most).to_dict("records"):
+        kernel = tables.analysis.classifier.classify(row["kernel"]).short_name if pd.notna(row["kernel"]) else None
+        name = kernel if kernel and row["op"].endswith("(Synthetic Op)") else row["op"]
         if pd.notna(row["input_dims"]):
             name += " " + row["input_dims"].replace(", []", "").replace(", ", ",")
+        if kernel and not name.startswith(kernel):
+            name += f" in {kernel}"  # an op's kernels can be findings of their own
         gain = f"{duration(row['recoverable_us'])} ({percent(row['recoverable_percent'], 1)})"
         found.append((name if isnan(row["recoverable_us"]) else f"{gain} {name}", row["advice"]))
     return found
 
 
 def notes(tables: Tables) -> list[tuple[str, str]]:
-    """The first diagnostic of each code."""
+    """The first diagnostic of each code. Without a capture, the missing rooflines go without saying."""
     first = tables.diagnostics.drop_duplicates("code")
-    return list(zip(first.code, first.message, strict=True))
+    found = dict(zip(first.code, first.message, strict=True))
+    return [(code, message) for code, message in found.items() if code != "no_roofline" or "no_capture" not in found]

@@ -11,11 +11,10 @@ from typing import Any, Literal, NamedTuple
 import pandas as pd
 
 from tracelens_graph.base.text import counted, printable, shorten
-from tracelens_graph.render.summary import UNKNOWN, duration, percent
+from tracelens_graph.render.summary import UNKNOWN, duration, findings_in_order, percent
 from tracelens_graph.tables.tables import Tables
 
 _LONGEST_NAME = 200
-_MINOR_PERCENT = 1
 _LEAST_GAP_US = 1
 
 
@@ -164,10 +163,7 @@ def plain_view(tables: Tables, name: str, most: int) -> View:
 
 
 def findings_view(tables: Tables, most: int) -> View:
-    """A large op whose gain is unknown goes before the findings that would win almost nothing."""
-    table = tables.priorities
-    order = (table.recoverable_percent < _MINOR_PERCENT).to_numpy().argsort(kind="stable")
-    return view("priorities", _described(tables, table.iloc[order]), _FINDINGS, most)
+    return view("priorities", _described(tables, findings_in_order(tables)), _FINDINGS, most)
 
 
 def ops_view(tables: Tables, most: int) -> View:
@@ -182,7 +178,7 @@ def layer_views(tables: Tables, most_graphs: int, most: int) -> tuple[list[tuple
     for graph in graphs.head(most_graphs).to_dict("records"):
         own = layers[layers.graph == graph["graph"]]
         batch = f", {counted(graph['padded_tokens'], 'token')}" if pd.notna(graph["padded_tokens"]) else ""
-        title = f"Graph {graph['graph']}{batch}: {own.layers.iloc[0]} layers of {duration(own.mean_us.sum())}"
+        title = f"Graph {graph['graph']}{batch}: {own.layers.iloc[0]} repeats of {duration(own.mean_us.sum())}"
         ops = own.role.where(own.role.notna(), own.op.mask(own.op.map(_is_synthetic)))
         found.append((title, view("layers", own.assign(op=ops), _LAYER, most)))
     rest = len(graphs) - len(found)

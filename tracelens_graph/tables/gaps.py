@@ -15,7 +15,8 @@ from tracelens_graph.trace.stacks import stacks_around
 PLACES = ("inside_replays", "between_launches", "between_steps")
 INSIDE_REPLAYS, BETWEEN_LAUNCHES, BETWEEN_STEPS = range(3)
 STALL_NS = 1_000_000  # a smaller gap that does not recur is not worth a message
-_LIKE_SIZE = 4  # a gap recurs when two others of its place are at least a quarter as long
+_LIKE_SIZE = 4  # gaps of one place are like this one if they are at least a quarter as long
+_FEW, _MANY = 3, 10
 _LISTED_PER_PLACE = 10
 _OUTER_FOLDERS = re.compile(r"(?<!\S)\S*/(?=[^\s/]+/[^\s/]+\(\d+\))")
 
@@ -51,7 +52,8 @@ def find_gaps(analysis: Analysis) -> Gaps:
     place[step[before] != step[after]] = BETWEEN_STEPS
     place[(replay[before] == replay[after]) & (replay[after] != NONE)] = INSIDE_REPLAYS
     on_gpu = analysis.timing.gpu_of_event[after]
-    return Gaps(on_gpu, start, length, before, after, place, _recurring(on_gpu * len(PLACES) + place, length))
+    recurs = _recurring(on_gpu * len(PLACES) + place, step[before], length)
+    return Gaps(on_gpu, start, length, before, after, place, recurs)
 
 
 def _neighbours(events: Ints, analysis: Analysis) -> Ints:
@@ -63,20 +65,34 @@ def _neighbours(events: Ints, analysis: Analysis) -> Ints:
     return np.array([events[last_to_end[at]], events[at + 1]], np.int32)
 
 
-def _recurring(series: Ints, length: Ints) -> Bools:
+def _recurring(series: Ints, step: Ints, length: Ints) -> Bools:
     recurs = np.zeros(len(length), bool)
     for _, rows in groups(series):
         if len(rows) > 1:  # of only two gaps, each needs just the other
-            at = max(len(rows) - 3, 0)
-            recurs[rows] = length[rows] <= _LIKE_SIZE * np.partition(length[rows], at)[at]
+            recurs[rows] = length[rows] <= _LIKE_SIZE * _common_length(step[rows], length[rows])
     return recurs
+
+
+def _common_length(step: Ints, length: Ints) -> int:
+    """What gaps reach in a few steps, or many times. A few long ones in one step are its warm-up, not a pattern."""
+    longest_of_step = np.zeros(int(step.max() - step.min()) + 1, np.int64)
+    np.maximum.at(longest_of_step, step - step.min(), length)
+    if np.count_nonzero(longest_of_step) < _FEW:
+        return _nth_longest(length, _FEW)
+    return max(_nth_longest(longest_of_step, _FEW), _nth_longest(length, _MANY))
+
+
+def _nth_longest(length: Ints, n: int) -> int:
+    """Of fewer than n, the shortest."""
+    at = max(len(length) - n, 0)
+    return int(np.partition(length, at)[at])
 
 
 def gaps_table(analysis: Analysis, gaps: Gaps) -> pd.DataFrame:
     """The largest gaps of each place."""
     largest = [np.empty(0, np.int64)]
     for _, rows in groups(gaps.place):
-        least = np.partition(gaps.length[rows], at := max(len(rows) - _LISTED_PER_PLACE, 0))[at]
+        least = _nth_longest(gaps.length[rows], _LISTED_PER_PLACE)
         largest.append(_by_length(gaps, rows[gaps.length[rows] >= least])[:_LISTED_PER_PLACE])
     listed = _by_length(gaps, np.concatenate(largest))
     trace, before, after = analysis.trace, gaps.before[listed], gaps.after[listed]

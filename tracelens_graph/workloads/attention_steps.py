@@ -37,7 +37,7 @@ def by_step(model: Attention | Mla, batch: Batch, assumptions: tuple[str, ...] =
         if found is None:
             missing = _NO_REQUESTS if batch.context_length or batch.keys else NO_LENGTHS
             return Estimate(missing=_PART_OF_STEP if own is None else missing)
-        cause = "a sliding window, which --model-config would supply" if NO_WINDOW in found[1] else ""
+        cause = "a sliding window (--model-config would supply it)" if NO_WINDOW in found[1] else ""
         return Estimate(replace(model, lengths=found[0]), (*assumptions, *found[1]), above_cause=cause)
 
     return estimate

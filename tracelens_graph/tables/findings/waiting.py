@@ -29,7 +29,7 @@ def recurring_gaps(analysis: Analysis, gaps: Gaps, largest: pd.DataFrame) -> Ite
         call = next(iter(largest.host_call[(largest.place == name) & largest.recurs].dropna()), "")
         remedy = _SLOW_GRAPH_LAUNCH if "GraphLaunch" in call else _REMEDIES[place]
         under = f", the largest under {call}" if call else ""
-        advice = f"{len(lengths):,} gaps of up to {lengths.max() / 1000:,.0f} us{under}. {remedy}."
+        advice = f"{len(lengths):,} gaps of up to {lengths.max() / 1000:,.1f} us{under}. {remedy}."
         if len(analysis.trace.frames) and place != INSIDE_REPLAYS:
             advice += " Recording Python stacks slows the host, so confirm this in a profile without them."
         if recoverable > 0:
