@@ -8,7 +8,7 @@ from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.trace.ops import Dims
 from tracelens_graph.workloads import attention
 from tracelens_graph.workloads.cues import kernels_say, says
-from tracelens_graph.workloads.operands import Operands, Roles, Tensor, Unfit, require
+from tracelens_graph.workloads.operands import Operands, Roles, Tensor, Unfit, require, tensors_of
 from tracelens_graph.workloads.reading import Reading
 
 _LEAST_HEAD_DIM = 8
@@ -27,7 +27,7 @@ def read_by_structure(operands: Operands) -> Reading | Estimate:
     if k.rank == 5 and k.width != q.width:
         v = next((tensor for tensor in operands.tensors if tensor.rank == 4 and tensor.numel == k.numel), v)
     out = max((tensor for tensor in queries if tensor.is_float), key=lambda tensor: tensor.dtype.bits, default=None)
-    roles = {"q": q, "k": k, "v": v, "out": out, **_requests(operands, q)}
+    roles = {"q": q, "k": k, "v": v, "out": out, **_requests(operands, q), **_mask(operands)}
     roles["backward"] = any(kernel.category == "SDPA_bwd" for kernel in operands.call.kernels)
     if q.width >= _LEAST_LATENT and keys is not queries and _is_latent(keys):
         return attention.read_mla(operands.bound({**roles, **_latent(operands, queries, q, v)}))
@@ -37,6 +37,14 @@ def read_by_structure(operands: Operands) -> Reading | Estimate:
     if q.rank == k.rank == 3 and q.dims[0] == k.dims[0]:
         reader = attention.read_packed if "indptr" in roles else attention.read_hidden_cache
     return reader(operands.bound(roles))
+
+
+def merges_latents(operands: Operands) -> bool:
+    """Whether a merge stage that is an op of its own belongs to MLA, whose queries are wider than its results."""
+    results = [tensor for tensor in operands.tensors if tensor.rank >= 3 and tensor.is_float]
+    width = min((tensor.width for tensor in results if tensor.width > _LEAST_LATENT), default=0)
+    around = [tensor.width for tensor in tensors_of(operands.call.site.ancestors[:1]) if tensor.rank >= 3]
+    return bool(width) and (width not in around or max(around) >= width + _LEAST_HEAD_DIM)
 
 
 def _queries_and_keys(operands: Operands) -> tuple[list[Tensor], list[Tensor]]:
@@ -103,6 +111,13 @@ def _requests(operands: Operands, q: Tensor) -> Roles:
     return {"indptr": likely[0]} if len({tensor.numel for tensor in likely}) == 1 else {}
 
 
+def _mask(operands: Operands) -> Roles:
+    """What the names of the inputs say. The role `window` counts the keys to the left of the query."""
+    keys, left = operands.named("sliding_window"), operands.named("sliding_window_size", "window_left")
+    window = (keys - 1 if keys > 0 else -1) if type(keys) is int else left
+    return {"window": window, "causal": operands.named("causal", "is_causal")}
+
+
 def _dense(operands: Operands, q: Tensor, k: Tensor) -> Roles:
     def fits(heads: int, sequence: int) -> bool:
         grouped = q.dims[heads] <= attention.MOST_HEADS and q.dims[heads] % k.dims[heads] == 0
@@ -111,6 +126,8 @@ def _dense(operands: Operands, q: Tensor, k: Tensor) -> Roles:
     orders = [axes for axes, heads, sequence in (("bhsd", 1, 2), ("bshd", 2, 1)) if fits(heads, sequence)]
     if len(orders) != 1 and not (orders and q.dims[1] == q.dims[2] and k.dims[1] == k.dims[2]):
         raise Unfit("the shapes do not tell the heads from the sequence")
+    if _mask(operands)["causal"] is not None:
+        return {"axes": orders[0]}
     if says(operands.call, "(?<!non)(?<!no)(?<!non_)(?<!no_)causal"):
         return {"axes": orders[0], "causal": True}
     is_decode = q.dims[orders[0].index("s")] == 1

@@ -58,7 +58,10 @@ def _oddity(operands: Operands, x: Tensor, weight: Tensor, matrix: Matrix) -> tu
     """Orders readings of equal work, which differ in what they call M, N and K."""
     is_transposed = weight.strides is not None and weight.strides[-1] != 1
     has_row_scales = any(t.rank == 2 and t.dims[0] == x.rows and t not in (x, weight) for t in operands.tensors)
-    return (matrix.form == "kn") != is_transposed, not has_row_scales, x.rows > matrix.n
+    # In (A, B, C), C @ B.T has the shape of A. The input is the one that stands just before the weight.
+    before = operands.tensors[: operands.tensors.index(weight)][-1:]
+    is_output = any(t is not x and (t.type, t.rows, t.width) == (x.type, x.rows, matrix.n) for t in before)
+    return is_output, (matrix.form == "kn") != is_transposed, not has_row_scales, x.rows > matrix.n
 
 
 def _matrix(operands: Operands, x: Tensor, weight: Tensor) -> Matrix:
@@ -87,6 +90,8 @@ def _companions(
                 bias = tensor
         elif tensor.rank == 1 and (tensor.is_index or (tensor.is_narrow and tensor.numel * _FINEST_SCALES > largest)):
             continue  # a workspace or a permutation
+        elif x.rank == weight.rank == 2 and tensor.dims[1:] == (x.rows, n) and tensor.dtype == DType.FP32:
+            continue  # the partial results of a split along K
         elif tensor.numel > 1 or is_quantised:
             require(is_quantised and tensor.numel * _FINEST_SCALES <= largest and not is_result)
             require(tensor.dims != (n, x.rows) or tensor.dtype == DType.FP32 or tensor.is_narrow)  # a result, turned

@@ -149,6 +149,11 @@ class Operands:
     def integers(self) -> list[int]:
         return [value for value in self.inputs if type(value) is int and abs(value) < _TOO_LARGE]
 
+    def named(self, *names: str) -> Any:
+        """The input with one of these names, in any letter case. Only the recorder's ops name their inputs."""
+        listed = (self.call.site.op.attribute("argument_names") or "").lower().split(",")
+        return next((value for name, value in zip(listed, self.inputs, strict=False) if name in names), None)
+
     def tensor(self, role: str, *ranks: int) -> Tensor:
         tensor = self.roles.get(role)
         if not isinstance(tensor, Tensor) or (ranks and tensor.rank not in ranks):

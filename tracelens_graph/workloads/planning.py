@@ -7,6 +7,7 @@ from functools import partial
 
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.shapes.calls import Call, Kernel
+from tracelens_graph.workloads.attention_structure import merges_latents
 from tracelens_graph.workloads.cues import op_category
 from tracelens_graph.workloads.layouts import layouts_of
 from tracelens_graph.workloads.operands import Operands, Unfit
@@ -50,7 +51,7 @@ _Attempt = tuple[_Claim, Callable[[], Reading]]
 
 def plan(call: Call, hints: Hints) -> tuple[Part, ...]:
     """Each kernel is in exactly one part, and no work in two."""
-    call = _named_by_op(call)
+    call = _as_mla_helpers(_named_by_op(call), hints)
     local = [i for i, kernel in enumerate(call.kernels) if not leaves_device(kernel)]
     workers = [i for i in local if not is_memset(call.kernels[i])]
     candidates = [i for i in workers if not call.kernels[i].helper] or workers or local
@@ -77,6 +78,13 @@ def _named_by_op(call: Call) -> Call:
         return call
     kernels = [replace(k, category=category) if k.category == "other" else k for k in call.kernels]
     return replace(call, kernels=tuple(kernels))
+
+
+def _as_mla_helpers(call: Call, hints: Hints) -> Call:
+    """A helper goes with its main kernel, also where each Triton launch is an op of its own."""
+    if all(k.helper and k.category == "SDPA_fwd" for k in call.kernels) and merges_latents(Operands.of(call, hints)):
+        return replace(call, kernels=tuple(replace(kernel, category="MLA") for kernel in call.kernels))
+    return call
 
 
 def _claim(operands: Operands, candidates: list[int]) -> _Claim | None:

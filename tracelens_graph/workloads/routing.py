@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
-from tracelens_graph.workloads.operands import Operands, Tensor, require, tensors_of
+from perf_models import DType
+from tracelens_graph.workloads.operands import Operands, Tensor, dtype_named, require, tensors_of
 
 _BLOCK_SIZES = (16, 32, 48, 64, 96, 128, 256)  # to which sorting pads each expert's rows
 _EXPERTS_STEP = 8  # routed experts come in multiples of this
@@ -60,7 +61,8 @@ def _evidence(operands: Operands, x: Tensor, experts: int) -> Iterator[list[tupl
     ids = [_pair(t) for t in others if t.rank == 2 and t.is_index]
     # A table with a row per expert lists its tokens, unless routing weights of that shape show it to be the ids.
     yield [pair for pair in ids if pair[0] != experts or pair in shares or not shares]
-    yield [_pair(t) for t in (x, *others) if t.rank == 3 and t.dims[0] != experts and stated in (None, t.dims[1])]
+    stacks = [t for t in (x, *others) if t.rank == 3 and (t.dims[0] != experts or _is_result(operands, t))]
+    yield [_pair(stack) for stack in stacks if stated in (None, stack.dims[1])]
     yield shares if x.is_float else []
     yield [_pair(x)] if x.rank == 3 and x.dims[1] < experts else [(x.rows, stated or 0)]
     lengths = {tensor.numel for tensor in others if tensor.rank == 1}
@@ -70,6 +72,12 @@ def _evidence(operands: Operands, x: Tensor, experts: int) -> Iterator[list[tupl
         # Routing also makes bit masks, which are unsigned.
         tables = [t for t in tensors_of(ops) if t.is_index and t.rank == 2 and "unsigned" not in t.type]
         yield [_pair(table) for table in tables if table.dims[0] == x.rows and table.width < experts]
+
+
+def _is_result(operands: Operands, stack: Tensor) -> bool:
+    """With as many tokens as experts, [tokens, top-k, N] could be scales, but those of FP8 weights are never so."""
+    widths = [t.dims[1:] for t in operands.tensors if t.rank == 3 and dtype_named(t.type) == DType.FP8]
+    return stack.is_float and stack.dims[1] > 1 and any(stack.width in pair for pair in widths)
 
 
 def _pair(tensor: Tensor) -> tuple[int, int]:
