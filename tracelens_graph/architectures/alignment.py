@@ -17,6 +17,7 @@ from tracelens_graph.architectures.marks import Kernel, has_any
 
 Placed = dict[int, str]  # from a place in the run to a role, which is empty where the forms leave it open
 
+_BETWEEN_PASSES = marks.SAMPLING + marks.INDEX
 _ATTENTION = re.compile(f"[{marks.ATTENTION}{marks.OPAQUE}](?:[^{marks.ANCHORS}]*{marks.ATTENTION})*")
 
 
@@ -90,14 +91,16 @@ class _Aligner:
         self.readings = [None, *inner, None]  # one for each stretch
 
     def passes(self) -> Iterator[Pass]:
-        """A run with more attentions than the model has layers is cut wherever a stretch is no layer's."""
-        cuts = [number for number, reading in enumerate(self.readings) if not reading]
-        if 0 < len(self.spans) <= self.model.layers:
-            cuts = [0, len(self.spans)]
+        cuts = [0, *filter(self._ends_a_pass, range(1, len(self.spans))), len(self.spans)]
         for first, last in pairwise(cuts if self.spans else []):
             indices = self._layer_indices(first, last)
             if indices and (found := self._pass(first, last, indices)):
                 yield found
+
+    def _ends_a_pass(self, number: int) -> bool:
+        """It takes a sampler or an embedding. Else a small model's config would fit pieces of a large model."""
+        stretch = self.stretches[number]
+        return not self.readings[number] and has_any(self.word[stretch.start : stretch.stop], _BETWEEN_PASSES)
 
     def _layer_indices(self, first: int, last: int) -> list[int] | None:
         """The layer of each attention. A spoilt stretch holds as few layers as its anchors allow."""

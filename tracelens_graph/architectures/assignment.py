@@ -1,6 +1,6 @@
 """Gives the GPU events their roles: once per distinct run, batch and GPU, then for all events at once."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from tracelens_graph.architectures.fit import Fit, fit_pass, why_unfit
 from tracelens_graph.architectures.ops import role_op, work_of
 from tracelens_graph.architectures.parallel import Mismatch, world_of
 from tracelens_graph.architectures.roles import RoleOp, Roles
-from tracelens_graph.architectures.runs import Runs, with_opaque_attention
+from tracelens_graph.architectures.runs import Runs, memsets_of_gemms, with_opaque_attention
 from tracelens_graph.base.arrays import NONE, Floats, Ints, Pool, distinct, pick
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.text import counted
@@ -25,7 +25,7 @@ from tracelens_graph.trace.steps import Steps
 
 _ADVICE = (
     "Check that it is the served model's, and check --tensor-parallel, --tokens and --device; --rules can name kernels "
-    "that are in the wrong category."
+    "that are in the wrong category. A pipeline stage, or a profile that lost many kernels, needs a capture."
 )
 
 
@@ -40,7 +40,7 @@ class _Case:
     """The runs that have the same kernels, annotation and GPU."""
 
     key: _Key
-    steps: Ints
+    steps: Ints  # one for each run
     passes: list[tuple[Fit, Batch]] = field(default_factory=list)
     cause: str = ""  # why it has no passes
     is_refuted: bool = False  # it has the config's layers, but not its widths
@@ -49,18 +49,12 @@ class _Case:
 class Assignment:
     def __init__(self, served: Served, trace: Trace, steps: Steps, runs: Runs, devices: list[Device | None]) -> None:
         self.served, self.trace, self.runs, self.devices = served, trace, runs, devices
-        self.is_sglang = any(name.startswith("step[") for name in trace.names)
         self.world = world_of(trace, len(devices))
-        self.fits: dict[int, list[Fit]] = {}
-
-        demands: Pool[Demand] = Pool()
-        of_load = np.array([demands[Demand.of(load)] for load in (*steps.loads, StepLoad())])
-        demand = of_load[pick(steps.load, runs.step)]
+        self.fits = [self._fit(kind) for kind in range(len(runs.kinds))]
+        demands, demand = self._demands(steps)
         case_of_run, examples = distinct(runs.kind, demand, runs.gpu)
         self.cases = [
-            _Case(
-                _Key(int(runs.kind[run]), demands.listed[demand[run]], int(runs.gpu[run])), runs.step[case_of_run == at]
-            )
+            _Case(_Key(int(runs.kind[run]), demands[demand[run]], int(runs.gpu[run])), runs.step[case_of_run == at])
             for at, run in enumerate(examples.tolist())
         ]
         # A cell is one place of one case.
@@ -69,32 +63,63 @@ class Assignment:
         cells = int(self.first_cell[-1])
         self.total_us = np.bincount(self.cell, trace.gpu.duration[runs.events], cells) / 1000
         mean_us = self.total_us / np.maximum(np.bincount(self.cell, minlength=cells), 1)
+        for case in self.cases:
+            self._find_batches(case)
+        self.is_option_used = self._apply_option(served.tokens) if served.tokens else False
         for number, case in enumerate(self.cases):
-            self._judge(case, mean_us[self._cells(number)])
+            try:
+                for fit, batch in case.passes:
+                    self._check(fit, batch, mean_us[self._cells(number)], devices[case.key.gpu])
+            except Mismatch as mismatch:
+                case.passes, case.cause, case.is_refuted = [], str(mismatch), True
 
     def _cells(self, case: int) -> slice:
         return slice(self.first_cell[case], self.first_cell[case + 1])
 
-    def _judge(self, case: _Case, mean_us: Floats) -> None:
-        kind, demand, gpu = case.key
+    def _fit(self, kind: int) -> list[Fit] | Mismatch:
+        kernels, model, captured = self.runs.kinds[kind], self.served.model, self.runs.captured_tokens[kind]
+        kernels = with_opaque_attention(kernels) if model.latent.kv_rank else kernels
         try:
-            for fit in self._fits(kind):
-                batch = find_batch(demand, fit.shown, self.is_sglang, self.served.tokens)
-                self._check(fit, batch, mean_us, self.devices[gpu])
-                case.passes.append((fit, batch))
+            return [fit_pass(kernels, each, self.served, self.world, captured) for each in find_passes(kernels, model)]
         except Mismatch as mismatch:
-            case.passes, case.cause, case.is_refuted = [], str(mismatch), True
-        if not case.passes and not case.cause:
+            return mismatch
+
+    def _demands(self, steps: Steps) -> tuple[list[Demand], Ints]:
+        """The distinct ones, and each run's."""
+        runs, demands = self.runs, Pool[Demand]()
+        alone = [Demand.of(load) for load in (*steps.loads, StepLoad())]
+        of_load = np.array([(demands[each], demands[each.among_several()]) for each in alone])
+        passes = np.array([len(fits) if isinstance(fits, list) else 0 for fits in self.fits], np.int64)
+        step_on_gpu = distinct(runs.step, runs.gpu)[0]
+        has_several = np.bincount(step_on_gpu, passes[runs.kind])[step_on_gpu] > 1
+        return demands.listed, of_load[pick(steps.load, runs.step), has_several.astype(int)]
+
+    def _find_batches(self, case: _Case) -> None:
+        kind, demand, _ = case.key
+        fits = self.fits[kind]
+        if isinstance(fits, Mismatch):
+            case.cause, case.is_refuted = str(fits), True
+        elif fits:
+            case.passes = [(fit, find_batch(demand, fit.shown, self.world.is_sglang)) for fit in fits]
+        else:
             case.cause = why_unfit(self.runs.kinds[kind], self.served.model)
 
-    def _fits(self, kind: int) -> list[Fit]:
-        if kind not in self.fits:
-            kernels, model = self.runs.kinds[kind], self.served.model
-            kernels = with_opaque_attention(kernels) if model.latent.kv_rank else kernels
-            captured = self.runs.captured_tokens[kind]
-            found = find_passes(kernels, model)
-            self.fits[kind] = [fit_pass(kernels, each, self.served, self.world, captured) for each in found]
-        return self.fits[kind]
+    def _apply_option(self, tokens: int) -> bool:
+        """One number is the size of one graph: the most frequent with no known batch, else with a guessed padding."""
+        graphs: defaultdict[tuple[bool, object], list[tuple[_Case, int]]] = defaultdict(list)
+        for case in self.cases:
+            demand = case.key.demand
+            for at, (fit, batch) in enumerate(case.passes):
+                fewest = max(demand.tokens or demand.requests or 1, fit.shown.grids.least)
+                if not batch.padded.is_sure and fewest <= tokens:
+                    graph = fit.looks, demand.graph_requests(self.world.is_sglang)
+                    graphs[batch.padded.rows is None, graph].append((case, at))
+        if graphs:
+            chosen = max(graphs, key=lambda key: (key[0], sum(len(case.steps) for case, _ in graphs[key])))
+            for case, at in graphs[chosen]:
+                fit = case.passes[at][0]
+                case.passes[at] = fit, find_batch(case.key.demand, fit.shown, self.world.is_sglang, tokens)
+        return bool(graphs)
 
     def _check(self, fit: Fit, batch: Batch, mean_us: Floats, device: Device | None) -> None:
         products = []
@@ -104,11 +129,13 @@ class Assignment:
                 rows = count.rows if count.is_sure else None
                 check_grid(fit.kernels[firsts[0]], slot.role, weight, rows, self._sms())
             if weight or slot.role.startswith("experts"):
-                model = work_of(slot, fit.shard, count.rows).estimate.model
-                if model and model.needs_peak:
-                    products.append(
-                        Timed(slot.role, model, int(np.sum(places == firsts)), float(mean_us[places].sum()))
-                    )
+                model, one_token = (work_of(slot, fit.shard, rows).estimate.model for rows in (count.rows, 1))
+                if model and one_token:
+                    weight_bytes = (one_token.bytes_range or (one_token.bytes,))[0]
+                    # A call whose main kernel was lost has no time, and would look fast.
+                    timed = mean_us[firsts] > 0
+                    calls, time_us = int(np.sum(timed & (places == firsts))), float(mean_us[places[timed]].sum())
+                    products.append(Timed(slot.role, model, weight_bytes, calls, time_us))
         if device:
             check_time(products, device)
 
@@ -164,8 +191,15 @@ class Assignment:
                 f"In up to {counted(spoilt, 'layer')} of a pass, {name} gives some GEMMs no shapes: {cause}. A capture "
                 "would give them.",
             )
-        if self.served.tokens and not any(batch.by_option for case in fitting for _, batch in case.passes):
-            diagnostics.add("unused_option", "--tokens is not used, since the trace gives the batch of every pass.")
+        if self.served.tokens and not self.is_option_used:
+            message = "--tokens is not used: for every pass, the trace gives the batch or shows that it is larger."
+            diagnostics.add("unused_option", message)
+        elif self.served.tokens and any(batch.padded.rows is None for case in fitting for _, batch in case.passes):
+            diagnostics.add(
+                "config_partial",
+                "--tokens is taken as the batch of the most frequent graph. Passes with other kernels or other "
+                "numbers of requests ran other batches, and get no rooflines.",
+            )
 
     def _spread(self, context_length: float | None) -> Roles:
         ops: list[RoleOp] = []
@@ -183,4 +217,6 @@ class Assignment:
         call_of_event = np.full(len(self.trace.gpu), NONE, np.int64)
         call_of_event[self.runs.events] = self.runs.run * max(map(len, self.runs.kinds)) + call_of_cell[self.cell]
         call_of_event[of_event == NONE] = NONE
+        memsets, gemms = memsets_of_gemms(self.trace)
+        of_event[memsets], call_of_event[memsets] = of_event[gemms], call_of_event[gemms]
         return Roles(ops, of_event, call_of_event)

@@ -29,12 +29,23 @@ class Demand(NamedTuple):
     tokens: int | None
     requests: int | None
     sampled: int | None  # the tokens that get logits
+    is_of_step: bool = True  # False where the annotation may be about another pass of the step
 
     @classmethod
     def of(cls, load: StepLoad) -> "Demand":
         groups = (load.prefill.requests if load.prefill else 0) + ((load.decode.sq or 0) if load.decode else 0)
         sampled = groups or (None if load.phase in ("verify", "draft") else load.requests)
         return cls(load.phase, load.tokens or None, load.requests or None, sampled or None)
+
+    def among_several(self) -> "Demand":
+        """Only in a decode step has each pass one token a request. A draft model's passes differ, for one."""
+        return self if self.phase in ("decode", "unknown") else Demand(self.phase, None, self.requests, None, False)
+
+    def graph_requests(self, is_sglang: bool) -> int | None:
+        """The requests that its graph was captured with, where only they are known."""
+        if self.tokens or not self.requests:
+            return None
+        return _next_size(self.requests, _SGLANG_SPECULATIVE if is_sglang else _VLLM)
 
 
 class Grids(NamedTuple):
@@ -55,6 +66,7 @@ class Count(NamedTuple):
     rows: int | None = None
     assumptions: tuple[str, ...] = ()
     is_sure: bool = False
+    is_of_step: bool = True
 
 
 class Batch(NamedTuple):
@@ -62,10 +74,6 @@ class Batch(NamedTuple):
     real: Count  # for those between the pieces of a graph
     sampled: Count  # for an LM head that sees only some of the tokens
     has_prefill: bool
-
-    @property
-    def by_option(self) -> bool:
-        return _BY_OPTION in self.padded.assumptions
 
     def count(self, slot: Slot) -> Count:
         if slot.role == "lm_head" and (self.has_prefill or not slot.in_graph):
@@ -104,21 +112,22 @@ def _argmax(after_head: Sequence[Kernel]) -> Kernel | None:
     return first if first and first.grid and "ArgMaxOps" in first.name else None
 
 
-def find_batch(demand: Demand, shown: Shown, is_sglang: bool, option: int | None) -> Batch:
+def find_batch(demand: Demand, shown: Shown, is_sglang: bool, option: int | None = None) -> Batch:
     annotated, grids = Count(demand.tokens, (_ANNOTATED,), True), shown.grids
-    if demand.tokens and not shown.in_graph:
-        padded = annotated
-    elif shown.recorded:
+    if shown.recorded:
         padded = Count(shown.recorded, (), True)
+    elif demand.tokens and not shown.in_graph:
+        padded = annotated
     elif grids.rows and grids.rows >= (demand.tokens or demand.requests or 1):
         padded = Count(grids.rows, (_BY_GRIDS,), True)
-    elif demand.tokens:
-        padded = _padded(demand, demand.tokens, grids.least, is_sglang)
+    elif option:
+        padded = Count(option, (_BY_OPTION,), True)
     else:
-        padded = Count(option, (_BY_OPTION,), True) if option else Count()
+        padded = _padded(demand, demand.tokens, grids.least, is_sglang) if demand.tokens else Count()
+    padded = padded._replace(is_of_step=demand.is_of_step)
 
-    unpadded = Count(padded.rows, (*padded.assumptions, "no padding assumed")) if shown.in_graph else padded
-    real = annotated if demand.tokens else unpadded
+    unpadded = padded._replace(assumptions=(*padded.assumptions, "no padding assumed"), is_sure=False)
+    real = padded if not shown.in_graph else annotated if demand.tokens else unpadded
     has_prefill = demand.phase in ("prefill", "mixed")
     if demand.sampled:
         sampled = Count(demand.sampled, ("logits for the annotation's requests",))

@@ -167,7 +167,7 @@ def _experts(fields: Fields, family: Family) -> Experts:
 
 
 def _windows(fields: Fields, family: Family, layers: range) -> tuple[int, ...]:
-    types = fields.listed("layer_types")
+    types = [str(kind).strip().lower() for kind in fields.listed("layer_types")]
     for kind in types:
         if kind not in ("full_attention", "sliding_attention"):
             raise fields.error(f"'layer_types' has {quoted(kind)}; only full and sliding attention are known")

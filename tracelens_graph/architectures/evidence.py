@@ -1,8 +1,8 @@
 """What can show that a config has a pass's layers but other widths: recorded shapes, launch grids and time."""
 
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -20,8 +20,10 @@ _TILED = re.compile(
     r"nvjet_(?:sm\d+_)?[a-z]+_(\d+)x(\d+)_\d+x\d+_(\d+)x(\d+)_(?!.*splitK)|(?:ampere|turing)_\w+gemm_\w+?_(\d+)x(\d+)_"
 )
 _PERSISTENT_SHARE = 0.7  # of the SMs: a grid as large may hold fewer blocks than there are tiles
-_LARGEST_CACHE_BYTES = 512e6
-_SLACK, _SLACK_IN_CACHE = 1.25, 4.0
+_LARGEST_CACHE_BYTES = 256 << 20  # so much of the weights may stay on the chip from one pass to the next
+_LEAST_FROM_MEMORY = 0.25  # a cache is at most four times as fast
+_CLOCK_SLACK, _BANDWIDTH_SLACK = 1.25, 1.05  # for a card that runs above its datasheet
+_ALL = "all its matrix products"
 
 
 class Timed(NamedTuple):
@@ -29,6 +31,7 @@ class Timed(NamedTuple):
 
     role: str
     model: Model
+    weight_bytes: float  # of a call, with the fewest experts
     calls: int
     time_us: float
 
@@ -70,22 +73,22 @@ def _tiles(size: int, tile: int, group: int) -> int:
     return -(-size // (tile * group)) * group
 
 
-def check_time(products: Iterable[Timed], device: Device) -> None:
-    """No product beats its roofline with the fewest experts by much, unless all the weights fit in a cache."""
-    least: Counter[str] = Counter()
-    measured: Counter[str] = Counter()
-    traffic = 0.0
-    for role, model, calls, time_us in products:
-        limit, fewest = roofline(model, device), (model.bytes_range or (model.bytes,))[0]
-        traffic += calls * fewest
-        if limit and time_us > 0:
-            for key in (role, "all its matrix products"):
-                least[key] += round(1000 * calls * max(limit.compute_us, limit.memory_us * fewest / model.bytes))
-                measured[key] += round(1000 * time_us)
+def check_time(products: Sequence[Timed], device: Device) -> None:
+    """With the fewest experts, a pass cannot beat its roofline, nor a role read its weights faster than memory can."""
+    traffic = sum(product.calls * product.weight_bytes for product in products)
+    from_memory = max(1 - _LARGEST_CACHE_BYTES / max(traffic, 1), _LEAST_FROM_MEMORY)
+    least: defaultdict[str, float] = defaultdict(float)
+    measured: defaultdict[str, float] = defaultdict(float)
+    for role, model, weight_bytes, calls, time_us in products:
+        if (limit := roofline(model, device)) and time_us > 0:
+            memory_us = limit.memory_us * weight_bytes / model.bytes * from_memory
+            least[role] += calls * max(limit.compute_us / _CLOCK_SLACK, memory_us / _BANDWIDTH_SLACK)
+            least[_ALL] += calls * max(limit.compute_us, memory_us)
+            measured[role] += time_us
+            measured[_ALL] += time_us
     for key in sorted(least, key=lambda key: -least[key]):
-        slack = _SLACK_IN_CACHE if traffic < _LARGEST_CACHE_BYTES else 1 if " " in key else _SLACK
-        if least[key] > slack * measured[key]:
+        if least[key] > measured[key]:
             raise Mismatch(
-                f"{key} took {measured[key] / 1000:,.0f} us in a pass, but would need {least[key] / 1000:,.0f} us at "
-                f"the roofline of {device.name}"
+                f"{key} took {measured[key]:,.0f} us in a pass, but would need at least {least[key]:,.0f} us at the "
+                f"roofline of {device.name}"
             )

@@ -30,7 +30,7 @@ def _upper_layers(fields: Fields, layer: int) -> bool:
 
 
 def _every_sparse_step(fields: Fields, layer: int) -> bool:
-    return layer not in fields.listed("mlp_only_layers") and (layer + 1) % fields.size("decoder_sparse_step", 1) == 0
+    return layer not in fields.numbers("mlp_only_layers") and (layer + 1) % fields.size("decoder_sparse_step", 1) == 0
 
 
 def _after_dense_layers(fields: Fields, layer: int) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.text import printable, shorten
+from tracelens_graph.base.user_files import fold_keys
 
 LARGEST = 1 << 31
 
@@ -43,6 +44,8 @@ class Fields:
         return number
 
     def flag(self, name: str) -> bool:
+        if self.text(name) not in ("true", "1", "false", "0", ""):
+            raise self.error(f"{name!r} is {quoted(self.values[name])}, not true or false")
         return self.text(name) in ("true", "1")
 
     def text(self, name: str) -> str:
@@ -54,8 +57,14 @@ class Fields:
             raise self.error(f"{name!r} is {quoted(value)}, not a list")
         return value
 
+    def numbers(self, name: str) -> list[int | None]:
+        numbers = [whole_number(value, least=0) for value in self.listed(name)]
+        if None in numbers:
+            raise self.error(f"{name!r} is {quoted(self.values[name])}, not a list of whole numbers")
+        return numbers
+
     def nested(self, name: str) -> "Fields":
         value = self.values.get(name) or {}
         if not isinstance(value, dict):
             raise self.error(f"{name!r} is {quoted(value)}, not a table of keys and values")
-        return Fields(self.path, value)
+        return Fields(self.path, fold_keys(value, self.path))

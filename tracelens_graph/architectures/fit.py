@@ -13,6 +13,7 @@ from tracelens_graph.architectures.batch import Shown, read_grids
 from tracelens_graph.architectures.config import Architecture, Served
 from tracelens_graph.architectures.evidence import recorded_rows
 from tracelens_graph.architectures.marks import Kernel
+from tracelens_graph.architectures.order import settle_order
 from tracelens_graph.architectures.parallel import World, find_split
 from tracelens_graph.architectures.placement import PlacedCall, Slot, place_calls
 from tracelens_graph.architectures.precision import activation_dtype, cache_dtype
@@ -41,14 +42,22 @@ class Fit:
             pairs.setdefault(slot, []).extend((at, places[0]) for at in places)
         return {slot: tuple(np.array(own).T) for slot, own in pairs.items()}
 
+    @cached_property
+    def looks(self) -> frozenset[object]:
+        """Passes that differ in this ran batches of different sizes."""
+        roles = self.shard.weights.keys() - {"lm_head"}
+        return frozenset(self.kernels[places[0]].looks for slot, places in self.calls if slot.role in roles)
+
 
 def fit_pass(kernels: Sequence[Kernel], found: Pass, served: Served, world: World, captured: int | None) -> Fit:
     """Raises Mismatch where recorded shapes or the collectives speak against the config."""
     model, split = served.model, find_split(kernels, found, served, world)
+    widths = model.heads // split.tensor * model.head_dim, model.latent.kv_rank + model.latent.rope
+    of_order = settle_order(kernels, found, widths, world.is_sglang)
     calls = [call for call in place_calls(kernels, found, model) if split.knows(call.slot.role)]
     activations = activation_dtype(model, (kernels[at].name for _, (at, *_) in calls if kernels[at].letter in _TYPED))
     of_cache = {name for slot, _ in calls if slot.role in ("attention", "kv_cache_write") for name in slot.names}
-    shard = Shard(model, split, activations, cache_dtype(served, list(of_cache), activations.dtype))
+    shard = Shard(model, split, activations, cache_dtype(served, list(of_cache), activations.dtype), of_order)
 
     in_graph = any(kernels[at].in_graph for layer in found.layers for at in layer.after)
     products = {(slot, kernels[places[0]].op) for slot, places in calls if slot.role in shard.weights}

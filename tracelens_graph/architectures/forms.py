@@ -13,7 +13,7 @@ from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.marks import has_any
 
 _LATENT_INPUTS = {
-    # vLLM has run the query's projection both before and after the latent's.
+    # `order` settles which of two GEMMs in a row is which.
     "latent": ("q_proj kv_a_proj |", "kv_a_proj | q_proj ~"),
     "latent_q": ("qkv_a_proj | q_b_proj ~", "q_a_proj | q_b_proj kv_a_proj |"),
 }

@@ -56,6 +56,7 @@ class Kernel(NamedTuple):
     stream: int
     grid: tuple[int, ...]
     in_graph: bool
+    duration: int  # in one run, in nanoseconds
     op: Op | None = None  # of a GEMM whose shapes were recorded or captured
 
     @property

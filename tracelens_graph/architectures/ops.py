@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import perf_models as pm
 from perf_models import DType
 from tracelens_graph.architectures.batch import Count
+from tracelens_graph.architectures.order import PAIR
 from tracelens_graph.architectures.placement import Slot
 from tracelens_graph.architectures.precision import Operands, operands, query_dtype
 from tracelens_graph.architectures.roles import RoleOp
@@ -20,6 +21,8 @@ from tracelens_graph.trace.step_load import Lengths, StepLoad
 NO_TOKENS = "the trace does not give the batch's tokens: pass --tokens (tokens= in Python)"
 _NO_FORMAT = "neither the config's quantization_config nor the kernel's name gives a known format for the weights"
 _NO_REQUESTS = "no step annotation gives the requests and tokens that this attention served"
+_SHARED_STEP = "the model ran several times in this step, and the annotation gives the lengths of only one pass"
+_TOO_FAST = "the config of a larger model, less padding than assumed, or operands that stay in the cache"
 _IN_TRACES = {
     DType.BF16: "c10::BFloat16",
     DType.FP16: "c10::Half",
@@ -93,12 +96,15 @@ def _gemm(slot: Slot, shard: Shard, rows: int | None) -> Work:
         compute=DType.TF32 if types.x == DType.FP32 and "tf32" in slot.names[0] else None,
     )
     cached = ("no cached tokens assumed to be expanded with the new ones",) if slot.role == "kv_b_proj" else ()
-    return Work(inputs, Estimate(model, types.assumptions + cached))
+    return Work(
+        inputs,
+        Estimate(model, types.assumptions + cached + shard.of_order * (slot.role in PAIR), above_cause=_TOO_FAST),
+    )
 
 
 def _rope_angles(slot: Slot, shard: Shard, rows: int | None) -> Work:
     angles, fp32 = (shard.model.latent.rope or shard.model.head_dim) // 2, DType.FP32
-    model = pm.Gemm(m=angles, n=1, k=1, batch=rows or 1, a=fp32, b=fp32, out=fp32)
+    model = pm.Gemm(m=angles, n=rows or 1, k=1, a=fp32, b=fp32, out=fp32)  # all tokens share the frequencies
     inputs: list[tuple[Dims, DType | None]] = [([rows, angles, 1], fp32), ([rows, 1, 1], fp32)]
     return Work(inputs, Estimate(model, ("one position for each token assumed",)))
 
@@ -211,6 +217,8 @@ def _read_dtype(slot: Slot, shard: Shard) -> DType:
 def _attention_in_step(
     slot: Slot, shard: Shard, count: Count, context_length: float | None, notes: tuple[str, ...], load: StepLoad
 ) -> Estimate:
+    if not count.is_of_step:
+        return Estimate(missing=_SHARED_STEP)
     if not any(group.sq for group in groups_of(load)):
         if not count.rows or not (slot.in_graph or (load.requests and count.is_sure)):
             return Estimate(missing=_NO_REQUESTS if count.rows else NO_TOKENS)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import multimode
 from typing import NamedTuple
 
 from tracelens_graph.architectures import marks
@@ -58,10 +59,18 @@ def place_calls(kernels: Sequence[Kernel], found: Pass, model: Architecture) -> 
     return [PlacedCall(usual[slot], places) for slot, places in calls]
 
 
+def _inside(layer: Layer) -> range:
+    """From the first projection to the attention."""
+    return range(min(layer.before), layer.attention.start)
+
+
 class _Placer:
     def __init__(self, kernels: Sequence[Kernel], found: Pass, model: Architecture) -> None:
         self.kernels, self.found, self.model = kernels, found, model
         self.word = "".join(kernel.letter for kernel in kernels)
+        self.uses = Counter(kernel.name for kernel in kernels)
+        counts = [len(self._with(marks.NORM, _inside(layer))) for layer in found.layers if layer.before]
+        self.inner_norms = max(multimode(counts), default=0)
         self.is_absorbed = any("v_absorb" in layer.after.values() for layer in found.layers)
 
     def calls(self) -> Iterator[PlacedCall]:
@@ -71,7 +80,7 @@ class _Placer:
             yield from self._products(self._without_doubt(layer.before) | layer.after, layer.index)
             yield from self._products(layer.feed_forward, layer.index)
             if layer.before:
-                yield from self._norm("input_norm", self._gap(min(layer.before), -1), adds=layer.index > 0)
+                yield from self._norm("input_norm", self._gap(min(layer.before), -1), layer.index == 0)
                 yield from self._inside_attention(layer)
             if layer.after:
                 yield from self._norm("post_attention_norm", self._gap(max(layer.after), 1))
@@ -111,11 +120,16 @@ class _Placer:
         same_launch = [at for at in lead if self.kernels[at].in_graph == self.kernels[min(first.before)].in_graph]
         yield from self._only("embedding", marks.INDEX, self._with(marks.INDEX, same_launch)[:1])
 
-    def _norm(self, role: str, gap: list[int], adds: bool = True) -> Iterator[PlacedCall]:
+    def _norm(self, role: str, gap: list[int], is_first: bool = False) -> Iterator[PlacedCall]:
         for slot, places in self._only(role, _WHOLE_NORMS, gap):
             earlier = [self.kernels[at] for at in gap if at < places[0]]
             is_added = any(kernel.category == "elementwise" and _ADDS.search(kernel.name) for kernel in earlier)
-            yield PlacedCall(slot._replace(fused=adds and (not is_added or bool(_ADDS.search(slot.names[0])))), places)
+            name = slot.names[0]
+            if is_first:  # it has no residual to add, unless it is given one of zeros to share the others' kernel
+                adds = bool(_ADDS.search(name)) and self.uses[name] > 1
+            else:
+                adds = bool(_ADDS.search(name)) or not is_added
+            yield PlacedCall(slot._replace(fused=adds), places)
 
     def _attention(self, layer: Layer) -> Iterator[PlacedCall]:
         span = layer.attention
@@ -125,12 +139,12 @@ class _Placer:
             yield PlacedCall(slot._replace(fused=self.is_absorbed), mains + self._with(marks.ATTENTION_HELPER, near))
 
     def _inside_attention(self, layer: Layer) -> Iterator[PlacedCall]:
-        inside = range(min(layer.before), layer.attention.start)
+        inside = _inside(layer)
         yield from self._only("rope", marks.ROPE, inside)
         yield from self._only("kv_cache_write", marks.CACHE, inside)
         norms = self._with(marks.NORM, inside)
         known = _INNER_NORMS.get(self.model.attention, {})
-        roles = known.get(len(norms), ())
+        roles = known.get(len(norms), ()) if len(norms) == self.inner_norms else ()  # else one is lost
         if len(roles) == 1 and len(known) > 1 and self._with(marks.UNKNOWN + marks.COMPILED_NORM, inside):
             return  # the other norm may be in a fused kernel
         if len(roles) > 1 and len({self.kernels[at].stream for at in norms}) > 1:

@@ -91,7 +91,7 @@ def _per_group(fields: Fields, size: float) -> float:
 
 
 def _fp8(fields: Fields) -> Scheme:
-    block = [whole_number(side) or 1 for side in fields.listed("weight_block_size")[:2]]
+    block = [side or 1 for side in fields.numbers("weight_block_size")[:2]]
     return Scheme(DType.FP8, DType.FP8, 4 / prod(block) if block else 0)
 
 

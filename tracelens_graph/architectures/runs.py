@@ -3,6 +3,7 @@
 A run is a row of items in the order of their launch. An item is a graph's replay or an eager kernel.
 """
 
+import re
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -14,10 +15,13 @@ from tracelens_graph.architectures.marks import Kernel
 from tracelens_graph.base.arrays import NONE, Ints, distinct, groups, mix, pick, range_hashes
 from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs.linked import Replays
-from tracelens_graph.trace.columns import KERNEL, Trace
+from tracelens_graph.trace.columns import KERNEL, MEMSET, Trace
 from tracelens_graph.trace.ops import Op, OpSite
 from tracelens_graph.trace.owners import find_owners
 from tracelens_graph.trace.steps import Steps
+
+_CUBLAS = re.compile(r"nvjet_|sm\d+_xmma_gemm")
+_LARGEST_COUNTER_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,8 @@ class _Reader:
 
     def kernels(self, events: Ints, sites: list[OpSite | None], in_graph: bool) -> list[Kernel]:
         gpu, names = self.trace.gpu, self.trace.names
-        columns = (self.letters[gpu.name[events]], gpu.name[events], gpu.stream[events], gpu.geometry[events])
+        columns = [column[events].tolist() for column in (gpu.name, gpu.stream, gpu.geometry, gpu.duration)]
+        letters = self.letters[gpu.name[events]].tolist()
         return [
             Kernel(
                 names[name],
@@ -98,9 +103,10 @@ class _Reader:
                 stream,
                 self.trace.geometries[geometry].grid,
                 in_graph,
+                duration,
                 _shaped(site) if letter == marks.GEMM else None,
             )
-            for letter, name, stream, geometry, site in zip(*(c.tolist() for c in columns), sites, strict=True)
+            for name, stream, geometry, duration, letter, site in zip(*columns, letters, sites, strict=True)
         ]
 
 
@@ -142,6 +148,16 @@ def _read_kinds(reader: _Reader, graphs: list[list[Kernel]], examples: list[tupl
         [kernel for number in graph.tolist() for kernel in ([next(kernels)] if number == NONE else graphs[number])]
         for _, graph in examples
     ]
+
+
+def memsets_of_gemms(trace: Trace) -> tuple[Ints, Ints]:
+    """cuBLAS clears a counter just before some of its kernels, as part of the same call. Those memsets and kernels."""
+    gpu = trace.gpu
+    is_counter = (gpu.kind == MEMSET) & (gpu.bytes > 0) & (gpu.bytes <= _LARGEST_COUNTER_BYTES)
+    first = np.flatnonzero(is_counter[:-1])
+    is_cublas = np.array([bool(_CUBLAS.match(name)) for name in trace.names], bool)
+    first = first[is_cublas[gpu.name[first + 1]] & (gpu.correlation[first] == gpu.correlation[first + 1])]
+    return first, first + 1
 
 
 def with_opaque_attention(kernels: list[Kernel]) -> list[Kernel]:

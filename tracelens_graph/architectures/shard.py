@@ -24,6 +24,7 @@ class Shard:
     split: Split
     activations: Typed
     cache: Typed
+    of_order: tuple[str, ...] = ()  # what was assumed to tell q_proj from kv_a_proj
 
     def _part(self, size: int) -> int:
         return -(-size // self.split.tensor)

@@ -3,13 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from tracelens_graph.base.arrays import NONE, Floats, Ints, pick, sums
+from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, pick, sums
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import integers, optional, ratio, texts
 from tracelens_graph.tables.gaps import Gaps
 from tracelens_graph.tables.work import Work
 
 _LEAST_MODELLED_PERCENT = 50  # below it, a speed of light would mostly repeat the measured speed
+_MOST_LOST = 0.01  # of a step's events: the work of lost kernels is missing from its sums
 _PERCENTILES = (50, 90, 99)
 
 
@@ -25,14 +26,15 @@ def steps_table(analysis: Analysis, work: Work, gaps: Gaps) -> pd.DataFrame:
 
     tokens = optional(load.tokens for load in steps.loads)[steps.load]
     padded = padded_tokens(analysis)
-    gpu_us, wall_us = per_step(gpu.duration) / 1000, _wall_us(analysis)
+    gpu_us, (wall_us, is_last) = per_step(gpu.duration) / 1000, _wall_us(analysis)
     stall_us = per_step(gaps.length * gaps.is_stall, slot[gaps.before]) / 1000
     steady_us = np.where(wall_us > stall_us, wall_us - stall_us, wall_us)
     unmodelled = np.isnan(work.roofline_us)[analysis.ledger.of_event]
     modelled_percent = 100 - ratio(per_step(gpu.duration * unmodelled) / 10, gpu_us)
     # A kernel with no roofline counts as it ran, so the speed of light never claims what nobody modelled.
     rest_us = per_step(analysis.timing.exclusive * unmodelled) / 1000
-    rest_us[~(modelled_percent >= _LEAST_MODELLED_PERCENT)] = np.nan
+    is_cut = _lost_events(analysis) > _MOST_LOST * np.bincount(slot, minlength=len(steps) + 1)[1:]
+    rest_us[is_cut | ~(modelled_percent >= _LEAST_MODELLED_PERCENT)] = np.nan
     known = np.where(np.isnan(rest_us), np.nan, 1)
     per_second = np.where(tokens == NONE, np.nan, tokens * 1e6)
     table = pd.DataFrame(
@@ -50,7 +52,7 @@ def steps_table(analysis: Analysis, work: Work, gaps: Gaps) -> pd.DataFrame:
             "idle_us": np.where(np.isnan(wall_us), np.nan, per_step(gaps.length, slot[gaps.before]) / 1000),
             "one_off_stall_us": stall_us,
             "modelled_percent": modelled_percent,
-            "tokens_per_s": ratio(per_second, steady_us),
+            "tokens_per_s": np.where(is_cut & is_last, np.nan, ratio(per_second, steady_us)),
             "roofline_tokens_per_s": ratio(per_second, of_calls(work.roofline_us) + rest_us),
             "roofline_tokens_per_s_min": ratio(per_second, of_calls(work.roofline_with(work.most_bytes)) + rest_us),
             "roofline_tokens_per_s_max": ratio(per_second, of_calls(work.roofline_with(work.fewest_bytes)) + rest_us),
@@ -71,13 +73,21 @@ def padded_tokens(analysis: Analysis) -> Ints:
     return padded[1:]
 
 
+def _lost_events(analysis: Analysis) -> Floats:
+    """Per step, how many events its replays lack."""
+    replays = analysis.replays
+    slot = np.zeros(len(replays.lost) + 1, np.int64)  # the last takes the events outside graphs
+    slot[replays.of_event] = analysis.steps.of_event + 1
+    return np.asarray(np.bincount(slot[:-1], replays.lost, len(analysis.steps) + 1)[1:], np.float64)
+
+
 def _gpus_per_rank(analysis: Analysis) -> Ints:
     ranks = np.array([rank for rank, _ in analysis.timing.gpus], np.int64)
     return np.searchsorted(ranks, analysis.steps.rank, "right") - np.searchsorted(ranks, analysis.steps.rank)
 
 
-def _wall_us(analysis: Analysis) -> Floats:
-    """From a step's first GPU event to the next step's first. A rank's last step ends with its own events."""
+def _wall_us(analysis: Analysis) -> tuple[Floats, Bools]:
+    """From a step's first GPU event to the next step's first. A rank's last step, marked, ends with its own."""
     steps, gpu = analysis.steps, analysis.trace.gpu
     slot = np.where(gpu.timed, steps.of_event + 1, 0)
     first, last = (np.full(len(steps) + 1, limit) for limit in (np.iinfo(np.int64).max, np.iinfo(np.int64).min))
@@ -89,7 +99,9 @@ def _wall_us(analysis: Analysis) -> Floats:
     end[:-1] = np.where(followed, start[1:], end[:-1])
     wall_us = np.full(len(steps), np.nan)
     wall_us[active] = (end - start) / 1000
-    return wall_us
+    is_last = np.ones(len(steps), bool)
+    is_last[active[:-1]] = ~followed
+    return wall_us, is_last
 
 
 def phases_table(steps: pd.DataFrame) -> pd.DataFrame:

@@ -1,7 +1,8 @@
 """Applies the models to a whole trace: once per distinct call, step load and GPU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ _NO_LAUNCH = Estimate(missing="launched before the profile began: start the prof
 _NO_LINK = Estimate(
     missing="replayed with no known op: pass --capture or --model-config, or use `tracelens-graph record`"
 )
+_BY_CONFIG = "sizes from the model's config, since the recorded shapes lack them"
 
 
 class Label(NamedTuple):
@@ -101,32 +103,44 @@ def _parts(kind: CallKind, context_length: float | None) -> Sequence[Part]:
     role = kind.roles[0]
     parts: Sequence[Part]
     if role and kind.provenances[0] == "model_config":
-        positions = sorted(range(len(kind.kernels)), key=lambda at: _rank_as_main(kind, at, role))
-        parts = [Part(tuple(positions), role.category, role.estimate)]
+        parts = [Part(_main_first(kind, range(len(kind.kernels)), role), role.category, role.estimate)]
     elif kind.site:
         window = next((each.sliding_window for each in kind.roles if each and each.sliding_window is not None), None)
         hints = Hints(context_length, window, eager=kind.provenances[0] == "torch_trace")
         planned = workloads.plan(Call(kind.site, kind.kernels), hints)
-        parts = [_with_config(kind, part) for part in planned]
+        parts = [piece for part in planned for piece in _with_config(kind, part)]
     else:
         reason = _NO_LAUNCH if kind.parent == "unlaunched" else _NO_LINK if "Graph" in kind.parent else _NO_OP
         parts = [Part((0,), kind.kernels[0].category, reason)]
     return parts if kind.complete else [replace(part, estimate=_INCOMPLETE) for part in parts]
 
 
-def _rank_as_main(kind: CallKind, position: int, role: RoleOp) -> tuple[bool, bool, bool]:
-    kernel = kind.kernels[position]
-    return kernel.category == "memory", kernel.helper, kernel.category != role.category
+def _main_first(kind: CallKind, positions: Iterable[int], role: RoleOp) -> tuple[int, ...]:
+    def rank(position: int) -> tuple[bool, bool, bool]:
+        kernel = kind.kernels[position]
+        return kernel.category == "memory", kernel.helper, kernel.category != role.category
+
+    return tuple(sorted(positions, key=rank))
 
 
-def _with_config(kind: CallKind, part: Part) -> Part:
-    """Recorded shapes win. Where they give no model, the config's serves if it covers exactly these kernels."""
-    role = kind.roles[part.positions[0]]
-    if callable(part.estimate) or part.estimate.model or not role:
-        return part
-    if sum(kind.roles[position] is role for position in part.positions) != role.kernels:
-        return part
-    return replace(part, estimate=role.estimate)
+def _with_config(kind: CallKind, part: Part) -> list[Part]:
+    """Recorded shapes win. Where they give no model, the kernels that make up one whole call of a role get its."""
+    if callable(part.estimate) or part.estimate.model:
+        return [part]
+    pieces, rest = [], part.positions
+    for role in filter(None, dict.fromkeys(kind.roles[at] for at in part.positions)):
+        own = [at for at in part.positions if kind.roles[at] is role]
+        is_whole = sum(kind.kernels[at].category != "memory" for at in own) == role.kernels
+        if is_whole and (callable(role.estimate) or role.estimate.model):
+            estimate = partial(_by_config, role) if callable(role.estimate) else _by_config(role, StepLoad())
+            pieces.append(Part(_main_first(kind, own, role), part.category, estimate))
+            rest = tuple(at for at in rest if at not in own)
+    return [*pieces, replace(part, positions=rest)] if rest else pieces
+
+
+def _by_config(role: RoleOp, load: StepLoad) -> Estimate:
+    estimate = _evaluate(role.estimate, load)
+    return replace(estimate, assumptions=(_BY_CONFIG, *estimate.assumptions)) if estimate.model else estimate
 
 
 def _evaluate(estimate: Estimate | Callable[[StepLoad], Estimate], load: StepLoad) -> Estimate:
@@ -139,4 +153,6 @@ def _label(kind: CallKind, part: Part) -> Label:
     name = kind.site.op.name if kind.site else role.role if role else f"{kind.parent}->{kernel} (Synthetic Op)"
     shaped = kind.site.op if kind.site and provenance in RECORDED else role
     dims, dtypes = (shaped.input_dims, shaped.dtypes) if shaped else (None, None)
-    return Label(name, part.category, kernel, dims, dtypes, provenance, role.role if role else None)
+    own = {each.role for at in part.positions if (each := kind.roles[at])}
+    whole = "experts" if len(own) > 1 and "experts_down" in own else role.role if role else None
+    return Label(name, part.category, kernel, dims, dtypes, provenance, whole)
