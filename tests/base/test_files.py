@@ -1,4 +1,5 @@
 import errno
+import math
 
 import pytest
 
@@ -23,6 +24,11 @@ def test_a_wrong_settings_file_is_named(tmp_path, text, cause):
     (tmp_path / "s.json").write_text(text)
     with pytest.raises(TraceError, match=rf"s\.json.*{cause}"):
         read_mapping(tmp_path / "s.json")
+
+
+def test_nan_is_no_repeated_key(tmp_path):
+    (tmp_path / "s.json").write_text('{"a": NaN}')
+    assert math.isnan(read_mapping(tmp_path / "s.json")["a"])
 
 
 def test_a_file_of_a_later_release_is_refused():

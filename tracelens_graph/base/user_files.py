@@ -70,6 +70,6 @@ def _read_text(path: Path) -> str:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
-        if mapping.setdefault(key, value) != value:
+        if mapping.setdefault(key, value) is not value and mapping[key] != value:  # NaN does not equal itself
             raise ValueError(f"the key {key!r} is given twice, with different values")
     return mapping
