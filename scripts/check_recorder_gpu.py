@@ -1,6 +1,6 @@
 """Checks the recorder on a real GPU. It needs torch with CUDA, and Triton.
 
-    python scripts/check_recorder_gpu.py FOLDER [answers] [features] [overhead]
+    python scripts/check_recorder_gpu.py FOLDER [answers] [compiled] [features] [overhead]
 
 FOLDER/bare is the recording that tests/cases/recorded_bare keeps.
 """
@@ -18,6 +18,7 @@ from tracelens_graph import analyze
 WORKLOAD = Path(__file__).with_name("workload")
 CONTEXT_LENGTH = 4096  # the decoder's
 FAMILIES = {"GEMM": ["GEMM"], "MoE": ["MoE_fused", "MoE_unfused"], "MLA": ["MLA"]}
+REPLAYS = ("--skip-replays", 2, "--profile-replays", 4)
 
 
 def run(program, *arguments, record=None):
@@ -31,23 +32,50 @@ def run(program, *arguments, record=None):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def answers(folder):
-    """`record`, then `report`: plain Triton calls must give what custom ops give."""
-    plain = run("serve.py", "bare")
-    replays = ["--skip-replays", 2, "--profile-replays", 4]
-    recorded = run("serve.py", "bare", record=["-o", folder / "bare", *replays])
-    # No Triton launch fits the allowlist, so the shapes are those of the custom ops.
-    run("serve.py", "known", record=["-o", folder / "known", *replays, "--kernels", "none"])
-    yield plain["digest"] == recorded["digest"], f"equal outputs on {plain['gpu']}, torch {plain['torch']}"
-
+def ops_of(recording):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
-        bare, known = (analyze(folder / style, context_length=CONTEXT_LENGTH).ops for style in ("bare", "known"))
-    share = bare.time_us[bare.roofline_time_us.notna()].sum() / bare.time_us.sum()
-    yield share >= 0.95, f"{share:.1%} of replay time has a roofline"
-    for family, categories in FAMILIES.items():
-        ours, theirs = (ops.flops[ops.category.isin(categories)].sum() for ops in (bare, known))
-        yield theirs > 0 and math.isclose(ours, theirs), f"{family} FLOPs: {ours:.6g} bare, {theirs:.6g} known"
+        return analyze(recording, context_length=CONTEXT_LENGTH).ops
+
+
+def modelled(name, ops):
+    share = ops.time_us[ops.roofline_time_us.notna()].sum() / ops.time_us.sum()
+    return share >= 0.95, f"{name}: {share:.1%} of replay time has a roofline"
+
+
+def answers(folder):
+    """`record`, then `report`: plain Triton calls must give what custom ops give."""
+    recordings = {
+        "known": (["known"], ["--kernels", "none"]),  # no Triton launch gets an op, so the shapes are the custom ops'
+        "bare": (["bare"], []),
+        "nested": (["known"], []),
+        "streams": (["bare", "streams"], ["--sample-rate", 0]),
+        "discovered": (["bare"], ["--trace-all"]),
+    }
+    plain = run("serve.py", "bare")
+    print(f"      {plain['machine']}")
+    digests = {
+        run("serve.py", *arguments, record=["-o", folder / name, *REPLAYS, *options])["digest"]
+        for name, (arguments, options) in recordings.items()
+    }
+    yield digests == {plain["digest"]}, "equal outputs with and without the recorder"
+
+    known = ops_of(folder / "known")
+    for name in list(recordings)[1:]:
+        own = ops_of(folder / name)
+        yield modelled(name, own)
+        for family, categories in FAMILIES.items():
+            ours, theirs = (ops.flops[ops.category.isin(categories)].sum() for ops in (own, known))
+            yield theirs > 0 and math.isclose(ours, theirs), f"{name}: {ours:.6g} {family} FLOPs, against {theirs:.6g}"
+
+
+def compiled(folder):
+    plain, recorded = run("compiled.py"), run("compiled.py", record=["-o", folder / "compiled", *REPLAYS])
+    yield plain == recorded, "reduce-overhead: equal outputs with and without the recorder"
+    ops = ops_of(folder / "compiled")
+    yield modelled("reduce-overhead", ops)
+    flops, expected = ops.flops[ops.category == "GEMM"].sum(), 4 * 2 * (2 * 64 * 512 * 2048)  # replays x products
+    yield flops == expected, f"reduce-overhead: {flops:.6g} GEMM FLOPs, against {expected:.6g}"
 
 
 def features(folder):
@@ -83,6 +111,7 @@ def overhead(folder):
     }
     rounds = [{mode: run("overhead.py", record=options) for mode, options in modes.items()} for _ in range(3)]
     best = {mode: {key: min(r[mode][key] for r in rounds) for key in rounds[0][mode]} for mode in modes}
+    print(f"      each run: {json.dumps(rounds)}")
     plain = best.pop("plain")
     for mode, times in best.items():
         ratio, extra = times["replay_us"] / plain["replay_us"], times["launch_us"] - plain["launch_us"]
@@ -95,7 +124,7 @@ def overhead(folder):
 def main(folder, *chosen):
     failures = 0
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for check in (answers, features, overhead):
+    for check in (answers, compiled, features, overhead):
         try:
             for holds, figure in check(Path(folder)) if check.__name__ in chosen or not chosen else ():
                 print(f"{'ok   ' if holds else 'SHORT'} {figure}", flush=True)

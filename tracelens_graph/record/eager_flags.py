@@ -12,8 +12,7 @@ Flags = Callable[[str], Sequence[str]]  # from a server's name
 _FLAGS: dict[str, list[tuple[Release, tuple[str, ...]]]] = {
     "vllm": [((), ("--enforce-eager",))],
     "sglang": [
-        ((1,), ("--disable-decode-cuda-graph", "--disable-prefill-cuda-graph")),
-        ((0, 5, 14), ("--disable-cuda-graph",)),
+        ((0, 5, 14), ("--disable-decode-cuda-graph", "--disable-prefill-cuda-graph")),
         ((0, 5, 10), ("--disable-cuda-graph", "--disable-piecewise-cuda-graph")),
         ((), ("--disable-cuda-graph",)),
     ],

@@ -155,7 +155,7 @@ class _EagerLaunch:
             version = self._version
             if version is None and eager_flags.depends_on_version(server):
                 version = self._find_version(server)
-                basis = f"are those of release {version}" if version else "assume a release before 1.0"
+                basis = f"are those of release {version}" if version else "assume a release before 0.5.10"
                 self._plan.notes.append(f"the flags for {server} {basis}; --server-version names another")
             self._flags[server] = eager_flags.flags_for(server, version)
         return self._flags[server]

@@ -42,7 +42,7 @@ class _Settings(msgspec.Struct):
 
 
 class Event(msgspec.Struct):
-    """Any line; docs/recorder-files.md says which fields each event has."""
+    """Any line; docs/recorder.md says which fields each event has."""
 
     event: str
     version: int = VERSION

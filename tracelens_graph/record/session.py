@@ -92,6 +92,7 @@ def _tell_outcome(output: Path, recording: Recording, missed: Sequence[Miss], te
         tell(f"next: tracelens-graph report {output} -o OUT")
     elif any(event.file for event in recording.of("capture")):
         tell(f"next: tracelens-graph report TRACE --capture {output / folder.CAPTURES} -o OUT")
+        tell("TRACE is the program's own profile of this run; if it has none, record with --profile-replays N")
 
 
 def _interpreter_of(recording: Recording) -> Interpreter:
