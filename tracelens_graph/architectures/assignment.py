@@ -124,7 +124,7 @@ class Assignment:
     def _check(self, fit: Fit, batch: Batch, mean_us: Floats, device: Device | None) -> None:
         products = []
         for slot, (places, firsts) in fit.places.items():
-            count, weight = batch.count(slot), fit.shard.weights.get(slot.role)
+            count, weight = batch.of(slot), fit.shard.weights.get(slot.role)
             if weight:
                 rows = count.rows if count.is_sure else None
                 check_grid(fit.kernels[firsts[0]], slot.role, weight, rows, self._sms())
@@ -208,7 +208,7 @@ class Assignment:
         for first, case in zip(self.first_cell.tolist(), self.cases, strict=False):
             for fit, batch in case.passes:
                 for slot, (places, firsts) in fit.places.items():
-                    arguments = (slot, fit.shard, batch.count(slot), batch.padded.rows)
+                    arguments = (slot, fit.shard, batch.of(slot), batch.padded.rows)
                     if known.setdefault(arguments, len(ops)) == len(ops):
                         ops.append(role_op(*arguments, context_length))
                     op_of_cell[first + places], call_of_cell[first + places] = known[arguments], firsts

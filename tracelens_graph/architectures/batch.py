@@ -75,7 +75,7 @@ class Batch(NamedTuple):
     sampled: Count  # for an LM head that sees only some of the tokens
     has_prefill: bool
 
-    def count(self, slot: Slot) -> Count:
+    def of(self, slot: Slot) -> Count:
         if slot.role == "lm_head" and (self.has_prefill or not slot.in_graph):
             return self.sampled
         return self.padded if slot.in_graph else self.real

@@ -1,0 +1,79 @@
+import pytest
+
+from tests.architectures import servers as s
+from tests.architectures.servers import GEMM, LLAMA, PLAIN_GEMM, decode, forward, renamed, total
+
+X, WEIGHTS, OUT = 8 * 1408, 1408 * 512, 8 * 512  # the elements of down_proj
+FP8 = {"quant_method": "fp8"}
+INT4_GROUPS = {"weights": {"num_bits": 4, "type": "int", "group_size": 128}, "input_activations": None}
+
+
+@pytest.mark.parametrize(
+    ("quantization", "name", "x_bytes", "weight_bytes"),
+    [
+        (None, PLAIN_GEMM, 2, 2),
+        (FP8, PLAIN_GEMM, 1, 1),
+        ({**FP8, "weight_block_size": [128, 128]}, PLAIN_GEMM, 1, 1 + 4 / 128**2),
+        (FP8, "marlin_gemm_kernel", 2, 1),
+        (FP8, GEMM, 2, 2),  # the name shows bf16
+        (None, "w8a8_fp8_matmul", 1, 1),  # quantised by the server
+        ({**FP8, "ignored_layers": ["down_proj"]}, PLAIN_GEMM, 2, 2),
+        ({**FP8, "ignore": ["re:.*mlp.*"]}, PLAIN_GEMM, 2, 2),
+        ({"quant_method": "awq", "bits": 4, "group_size": 128}, PLAIN_GEMM, 2, 1 / 2 + 2.5 / 128),
+        ({"quant_method": "GPTQ", "bits": 8, "group_size": -1}, PLAIN_GEMM, 2, 1),
+        ({"quant_method": "compressed-tensors", "config_groups": {"a": INT4_GROUPS}}, PLAIN_GEMM, 2, 1 / 2 + 2 / 128),
+        ({"quant_algo": "NVFP4"}, PLAIN_GEMM, 1 / 2 + 1 / 16, 1 / 2 + 1 / 16),
+    ],
+)
+def test_quantised_weights(tmp_path, quantization, name, x_bytes, weight_bytes):
+    report = decode(tmp_path, {**LLAMA, "quantization_config": quantization}, renamed(forward(), GEMM, name))
+    assert total(report, "down_proj", "bytes") == pytest.approx(4 * (X * x_bytes + WEIGHTS * weight_bytes + OUT * 2))
+
+
+def test_the_lm_head_and_excluded_layers_keep_their_dtype(tmp_path):
+    config = {**LLAMA, "quantization_config": {**FP8, "modules_to_not_convert": ["model.layers.0.mlp"]}}
+    report = decode(tmp_path, config, renamed(forward(), GEMM, PLAIN_GEMM))
+    assert total(report, "down_proj", "bytes") == (2 + 3) * (X + WEIGHTS) + 4 * 2 * OUT
+    assert total(report, "lm_head", "bytes") == 2 * (8 * 512 + 512 * 10000 + 8 * 10000)
+
+
+def test_an_unknown_format_gives_shapes_but_no_roofline(tmp_path):
+    config = {**LLAMA, "quantization_config": {"quant_method": "aqlm"}}
+    report = decode(tmp_path, config, renamed(forward(), GEMM, PLAIN_GEMM))
+    row = report.ops[report.ops.role == "down_proj"]
+    assert s.gemms(report)["down_proj"] == (8, 512, 1408)
+    assert row.bytes.isna().all()
+    assert "quantization_config" in row.why_no_roofline.item()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name", "expected", "is_assumed"),
+    [
+        (None, "Cijk_Alik_Bljk_HHS_BH_MT64x32x128", "c10::Half", False),
+        ("float32", GEMM, "c10::BFloat16", False),
+        ("float16", PLAIN_GEMM, "c10::Half", False),
+        (None, PLAIN_GEMM, "c10::BFloat16", True),
+    ],
+)
+def test_the_dtype_comes_from_kernels_then_the_config_then_an_assumption(tmp_path, dtype, name, expected, is_assumed):
+    report = decode(tmp_path, {**LLAMA, "torch_dtype": dtype}, renamed(forward(), GEMM, name))
+    assert report.ops["dtypes"][report.ops.role == "o_proj"].item() == f'["{expected}", "{expected}"]'
+    assert ("bf16 assumed" in s.assumptions(report, "o_proj")) == is_assumed
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "quantization", "size", "is_assumed"),
+    [
+        (None, s.ATTENTION, None, 2, True),
+        ("fp8", s.ATTENTION, None, 1, False),
+        ("FP8_e4m3", s.ATTENTION, None, 1, False),
+        ("auto", "paged_attention_kernel<(vllm::Fp8KVCacheDataType)1>", None, 1, False),
+        (None, "paged_attention_kernel<(vllm::Fp8KVCacheDataType)0>", None, 2, False),
+        (None, s.ATTENTION, {**FP8, "kv_cache_scheme": {"num_bits": 8, "type": "float"}}, 1, True),
+    ],
+)
+def test_kv_dtype(tmp_path, option, name, quantization, size, is_assumed):
+    config, kernels = {**LLAMA, "quantization_config": quantization}, renamed(forward(), s.ATTENTION, name)
+    report = decode(tmp_path, config, kernels, kv_dtype=option, context_length=1000)
+    assert total(report, "attention", "bytes") == 4 * (8 * 1000 * 2 * 2 * 64 * size + 2 * 8 * 8 * 64 * 2)
+    assert ("KV cache" in s.assumptions(report, "attention")) == is_assumed
