@@ -3,16 +3,11 @@ import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 
 from tests.builders import kernel, write_trace
 from tests.cases import case_folder
-from tracelens_graph.cli.main import main
+from tests.cli.running import run
 from tracelens_graph.render import csv_files
-
-
-def run(*arguments):
-    return CliRunner().invoke(main, list(map(str, arguments)))
 
 
 def test_the_demo_fits_one_screen(tmp_path):

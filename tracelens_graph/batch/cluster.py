@@ -8,6 +8,9 @@ from typing import Any
 
 from tracelens_graph.base.errors import TraceError
 
+# They log tracebacks for what gets one line here. Dask gives the inner ones levels of their own.
+_TALKATIVE = ("distributed", "distributed.client", "tornado", "tornado.application", "asyncio")
+
 
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
@@ -21,7 +24,7 @@ def connected(address: str) -> Iterator[Any]:
         ) from None
     if not address.strip():  # Dask would start a cluster of its own
         raise TraceError("--scheduler: the address is empty; write it as tcp://HOST:PORT")
-    for name in ("distributed", "tornado", "asyncio"):  # they log tracebacks for what gets one line here
+    for name in _TALKATIVE:
         logging.getLogger(name).setLevel(logging.CRITICAL + 1)
     try:
         client = distributed.Client(address, set_as_default=False)

@@ -18,6 +18,7 @@ _LEAST_SHARE = 0.8  # of the calls that both ranks recorded
 _LEAST_PAIRS = 4  # fewer make no pattern, unless they are all there is
 _STEADY_NS = 20_000_000  # no clock drifts noticeably in this time
 _MOST_DRIFT = 1e-3
+_WORSE, _RESOLUTION_NS = 2, 1_000  # a fit with twice the error of another is no rival, unless both are tiny
 _ANCHORS, _RIVALS, _MOST_FITS = 24, 3, 12
 
 
@@ -63,6 +64,7 @@ class _Fit(NamedTuple):
     partner: Ints  # for each of the other rank's calls, the reference's; NONE where there is none
     pairs: int
     share: float
+    error: float  # how far apart a pair's ends are, on average
 
 
 def align(reference: Ends, other: Ends, offset_if_agreeing: float) -> Clock | None:
@@ -81,11 +83,15 @@ def align(reference: Ends, other: Ends, offset_if_agreeing: float) -> Clock | No
     # Every step looks much like the next, so a shift must explain most of a trace and not just one step.
     fits = [fit for fit in pairing.shifted_fits(agreeing) if fit.pairs >= max(enough, fewer / 2)]
     best = max(_LEAST_SHARE, *(fit.share for fit in (agreeing, *fits)))
-    if agreeing.share == best:
-        return agreeing.clock
     fits = [fit for fit in fits if fit.share == best]
-    if fits[1:]:
-        fits = [fit for fit in fits if fit.pairs == more]
+    bound = _WORSE * min((fit.error for fit in fits), default=np.inf) + _RESOLUTION_NS
+    fits = [fit for fit in fits if fit.error <= bound]
+    complete = [fit for fit in fits if fit.pairs == more]
+    # In a steady rhythm, the clocks as they stand can also fit by chance, but hardly without any correction.
+    correction = agreeing.clock.offset + (agreeing.clock.rate - 1) * first_shared - offset_if_agreeing
+    if agreeing.share == best and agreeing.error <= bound and (abs(correction) <= _USUAL_REACH_NS or not complete):
+        return agreeing.clock
+    fits = complete if fits[1:] else fits
     return fits[0].clock if fits else None
 
 
@@ -134,8 +140,10 @@ class _Pairing:
                 break
             radius *= 3
         partner = self._partners(clock, -np.inf, np.inf)
-        pairs = int(np.count_nonzero(partner != NONE))
-        return _Fit(clock, partner, pairs, pairs / max(self._recorded_by_both(clock), pairs, 1))
+        errors = np.abs(self._reference.time[partner] - clock.convert(time))[partner != NONE]
+        pairs = len(errors)
+        share = pairs / max(self._recorded_by_both(clock), pairs, 1)
+        return _Fit(clock, partner, pairs, share, float(errors.sum()) / max(pairs, 1))
 
     def _partners(self, clock: Clock, start: float, stop: float) -> Ints:
         reference, other = self._reference, self._other

@@ -24,6 +24,7 @@ class Matches:
     channels: list[Kind]
     calls: pd.DataFrame  # member (its rank's place in the job), channel, end, duration, step, collective
     clock_offsets: list[float]  # per member: how far its clock is ahead of its first partner's; NaN with no partner
+    circles: int  # sets of ranks that could be put on one clock
 
 
 def match_collectives(job: Job) -> Matches:
@@ -38,8 +39,8 @@ def match_collectives(job: Job) -> Matches:
 def _match(job: Job, looseness: float) -> Matches:
     channels, channel_of = _channels(job)
     ends = [Ends.of(own, record.end, record.duration, looseness) for record, own in zip(job, channel_of, strict=True)]
-    offsets, parts, found = [np.nan] * len(job), [], 0
-    for clocks in _circles(job, ends):
+    offsets, parts, found, circles = [np.nan] * len(job), [], 0, list(_circles(job, ends))
+    for clocks in circles:
         calls = pd.concat([_calls(job, member, ends[member], clock) for member, clock in clocks.items()])
         calls = calls.sort_values(["channel", "aligned_end"], kind="stable", ignore_index=True)
         meeting = _meetings(calls)
@@ -49,7 +50,8 @@ def _match(job: Job, looseness: float) -> Matches:
         parts.append(calls)
         for member, clock in clocks.items() if len(clocks) > 1 else ():
             offsets[member] = job[member].origin - job[min(clocks)].origin - clock.offset
-    return Matches(channels, pd.concat(parts).sort_values(["collective", "member"], ignore_index=True), offsets)
+    calls = pd.concat(parts).sort_values(["collective", "member"], ignore_index=True)
+    return Matches(channels, calls, offsets, sum(len(clocks) > 1 for clocks in circles))
 
 
 def _channels(job: Job) -> tuple[list[Kind], list[Ints]]:

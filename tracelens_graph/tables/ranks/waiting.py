@@ -107,6 +107,8 @@ def _assumptions(
         return
     if alone := ranks["rank"][ranks.collectives == 0].tolist():
         yield f"no collective of rank {_ranges(alone)} could be matched, so the real straggler may be there"
+    if matches.circles > 1:
+        yield f"the ranks fall into {matches.circles} sets that seldom or never meet: waits between sets are left out"
     if (world_size := job[0].world_size or 0) > len(job):
         yield f"only {len(job)} of {world_size} ranks are here: waits are lower bounds, and the straggler may be absent"
     if (lowest := ranks.matched_percent[ranks.collectives > 0].min()) < 99:
