@@ -42,6 +42,13 @@ def test_context_length_gives_attention_its_roofline(tmp_path):
     assert "context_length" in s.assumptions(report, "attention")
 
 
+def test_a_kernel_without_a_role_does_not_ask_for_the_config_again(tmp_path):
+    ops = decode(tmp_path, s.LLAMA, [*forward(), "my_own_kernel"]).ops
+    reason = ops.why_no_roofline[ops.kernel == "my_own_kernel"].item()
+    assert "--capture" in reason
+    assert "--model-config" not in reason
+
+
 def test_separate_projections(tmp_path):
     kernels = forward([GEMM, GEMM, GEMM, ROPE, ATTENTION, GEMM], [[GEMM, ACT, GEMM, GEMM]] * 4)
     assert gemms(decode(tmp_path, s.LLAMA, kernels)) == HEAD | {

@@ -79,8 +79,9 @@ def test_a_replay_that_is_cut_off_neither_refutes_the_config_nor_counts_as_fast(
 def test_no_lost_kernel_shifts_a_role(tmp_path, config, attention, block):
     config, kernels = {**config, "num_hidden_layers": 8}, forward(attention, [s.DENSE, *[block] * 7])
     whole = decode(tmp_path, config, kernels).events[["role", "input_dims"]]
-    for lost in range(len(kernels) * 3 // 4, len(kernels)):  # a middle layer, the last one and the head
+    last_attention = whole.index[whole.role == "attention"][-1]  # without it, the model has another number of layers
+    for lost in range(last_attention - len(attention + block) - 2, len(kernels)):
         found = decode(tmp_path, config, kernels[:lost] + kernels[lost + 1 :]).events[["role", "input_dims"]]
         expected, has_role = whole.drop(lost).reset_index(drop=True), found.role.notna()
         assert found[has_role].to_numpy().tolist() == expected[has_role].to_numpy().tolist(), lost
-        assert has_role.mean() > 0.6, lost
+        assert has_role.mean() > 0.6 or lost == last_attention, lost

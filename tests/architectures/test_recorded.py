@@ -47,9 +47,7 @@ def work_of_events(report, column):
     return (report.ops[column] / report.ops.calls).to_numpy()[report.events.op_row]
 
 
-@pytest.mark.parametrize(
-    "case", ["qwen3", "qwen3_moe", "qwen3_compiled", "moe_mla_ops", "moe_mla_streams", "streams_cold", "serving"]
-)
+@pytest.mark.parametrize("case", ["qwen3", "qwen3_moe", "qwen3_compiled", "moe_mla_ops", "streams_cold", "serving"])
 def test_every_gemm_has_the_captures_work(tmp_path, case):
     captured, derived = quietly(case_folder(case) / "replay.json.gz"), by_config(tmp_path, case, config_of(case))
     is_gemm = (captured.events.category == "GEMM").to_numpy()

@@ -25,6 +25,9 @@ _NO_LAUNCH = Estimate(missing="launched before the profile began: start the prof
 _NO_LINK = Estimate(
     missing="replayed with no known op: pass --capture or --model-config, or use `tracelens-graph record`"
 )
+_NO_ROLE = Estimate(
+    missing="replayed with no known op, and none of the config's: pass --capture, or use `tracelens-graph record`"
+)
 _BY_CONFIG = "sizes from the model's config, since the recorded shapes lack them"
 
 
@@ -62,7 +65,8 @@ class Ledger:
 def build_ledger(
     calls: Calls, steps: Steps, devices: Sequence[Device | None], device_of_event: Ints, context_length: float | None
 ) -> Ledger:
-    parts = [(kind, part) for kind in calls.kinds for part in _parts(kind, context_length)]
+    unlinked = _NO_ROLE if any(any(kind.roles) for kind in calls.kinds) else _NO_LINK
+    parts = [(kind, part) for kind in calls.kinds for part in _parts(kind, context_length, unlinked)]
     part_of_event, is_main = _spread(calls, [part for _, part in parts])
 
     # Most work is the same in every step, so all the loads of a phase can stand for one another.
@@ -99,7 +103,7 @@ def _spread(calls: Calls, parts: list[Part]) -> tuple[Ints, Bools]:
     return part_at[at], main_at[at]
 
 
-def _parts(kind: CallKind, context_length: float | None) -> Sequence[Part]:
+def _parts(kind: CallKind, context_length: float | None, unlinked: Estimate) -> Sequence[Part]:
     role = kind.roles[0]
     parts: Sequence[Part]
     if role and kind.provenances[0] == "model_config":
@@ -110,7 +114,7 @@ def _parts(kind: CallKind, context_length: float | None) -> Sequence[Part]:
         planned = workloads.plan(Call(kind.site, kind.kernels), hints)
         parts = [piece for part in planned for piece in _with_config(kind, part)]
     else:
-        reason = _NO_LAUNCH if kind.parent == "unlaunched" else _NO_LINK if "Graph" in kind.parent else _NO_OP
+        reason = _NO_LAUNCH if kind.parent == "unlaunched" else unlinked if "Graph" in kind.parent else _NO_OP
         parts = [Part((0,), kind.kernels[0].category, reason)]
     return parts if kind.complete else [replace(part, estimate=_INCOMPLETE) for part in parts]
 
