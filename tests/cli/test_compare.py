@@ -29,7 +29,8 @@ def test_the_gate_judges_the_time_per_step(tmp_path, options, status):
 def test_the_gate_never_passes_on_nothing(tmp_path, before, after, options):
     result = compare(tmp_path, before, after, "--fail-above", 5, *options)
     assert result.exit_code == 2 and "cannot judge" in result.output and "Passed" not in result.output
-    assert compare(tmp_path, before, after, *options).exit_code == 0
+    ungated = compare(tmp_path, before, after, *options)
+    assert ungated.exit_code == 0 and "inconclusive" in ungated.output
 
 
 @pytest.mark.parametrize("limit", ["nan", "inf", "five", ""])

@@ -40,7 +40,7 @@ def find_footing(sides: Sequence[Side]) -> Footing:
         note = Note(
             "different_work",
             f"The runs have {counts} replays, of graphs that cannot be paired, so their totals are compared. "
-            "Give each its capture, or annotate the steps.",
+            "Profile the same batch sizes, each run with its capture, or annotate the steps.",
             inconclusive=True,
         )
     else:

@@ -28,7 +28,8 @@ def print_comparison(comparison: Comparison, sides: Sequence[Side], screen: Cons
         print_line(screen, f"{name.capitalize()}: {side.name} ({details})", lines=2)
     before, after = (duration(comparison.categories[f"{name}_us"].sum()) for name in SIDES)
     unit = "in all" if comparison.unit == "run" else f"per {comparison.unit}"
-    print_line(screen, f"Kernel time {unit}: {before} -> {after} ({_percent(comparison.delta_percent)})", style="bold")
+    headline = f"Kernel time {unit}: {before} -> {after} ({_percent(comparison.delta_percent)})"
+    print_line(screen, headline + ("" if comparison.conclusive else ", inconclusive: see below"), lines=2, style="bold")
     if len(changed := _changed(comparison.categories, _CATEGORIES)):
         screen.print()
         print_grid(screen, Grid(("Category", *_FIGURES), [(row["category"], *_figures(row)) for row in changed]))
