@@ -4,7 +4,6 @@ A beam search takes the events one at a time. A state is how far the capture has
 stream is at. The capture's order is one that all dependencies allow, so each stream's events appear in it in order.
 """
 
-from bisect import insort
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
@@ -23,7 +22,7 @@ _MAX_STREAMS = 12  # tried at each step, the earliest first
 _LOSS, _BURST, _BURST_LENGTH = 4.0, 8.0, 4.0  # one lost event; a run of them, and the most that its length adds
 _UNCAPTURED = 6.0
 _SWITCH, _SWITCH_IN_CALL = 0.5, 8.0  # between streams: with no wait between the two launches; inside one op
-_LATE = 4.0  # an event that was ready long before it ran
+_LATE, _LATEST = 0.75, 8.0  # an event that was ready and waited: for each other that ended meanwhile; the most
 _LAUNCH_LATENCY_US = 3.0
 _WORK = 300_000  # events times the longest burst that is tried
 
@@ -36,9 +35,20 @@ class Slack(NamedTuple):
     open_end: bool = False
 
 
+class Reach(NamedTuple):
+    """How far a search goes."""
+
+    overtaken: int  # how many events may end while one that is ready waits
+    states: float  # per event; it gives up after that many
+
+
+REACHES = (Reach(6, inf), Reach(16, 60), Reach(64, 20))
+_ALWAYS_AFFORDED = 30_000  # states
+
+
 class _State(NamedTuple):
     read: int  # launches of the capture
-    heads: tuple[int, ...]  # each unfinished stream's next event, in order of time
+    heads: tuple[int, ...]  # the next event of each stream that has begun or soon will, in order of time
     lane: int  # of the last event
 
 
@@ -48,22 +58,19 @@ class Alignment:
     candidates: list[frozenset[int]]  # in all readings within the margin
 
 
+Cost = Callable[[int, int], float]
 _Edge = tuple[int, int, float, int, int]  # from, to, cost, event, launch
-_Layer = dict[_State, list[float]]  # the state's number, its cost, and when all events so far had ended
+_Layer = dict[_State, list[float]]  # the state's number, its cost, and how many events end no later than its own
 
 
-def align(
-    program: Program, nodes: Pattern, lane: Ints, cost: Callable[[int, int], float], slack: Slack
-) -> Alignment | None:
+def align(program: Program, nodes: Pattern, lane: Ints, cost: Cost, slack: Slack, reach: Reach) -> Alignment | None:
     """The nodes of one `lane` are in order. `cost` takes a distinct launch and a token."""
-    return _Search(program, nodes, lane, cost, slack).run()
+    return _Search(program, nodes, lane, cost, slack, reach).run()
 
 
 class _Search:
-    def __init__(
-        self, program: Program, nodes: Pattern, lane: Ints, cost: Callable[[int, int], float], slack: Slack
-    ) -> None:
-        self._program, self._cost, self._slack = program, cost, slack
+    def __init__(self, program: Program, nodes: Pattern, lane: Ints, cost: Cost, slack: Slack, reach: Reach) -> None:
+        self._program, self._cost, self._slack, self._reach = program, cost, slack, reach
         lanes = [rows for _, rows in groups(lane)]
         start = nodes.start.copy()
         for rows in lanes:
@@ -75,20 +82,27 @@ class _Search:
             following[event[rows[:-1]]] = event[rows[1:]]
         self._following, self._first = following.tolist(), tuple(sorted(int(event[rows[0]]) for rows in lanes))
         self._token, self._lane = nodes.token[self._node].tolist(), lane[self._node].tolist()
-        self._start, self._end = start[self._node].tolist(), (start + nodes.duration)[self._node].tolist()
+        start, end = start[self._node], (start + nodes.duration)[self._node]
+        ends = np.sort(end)
+        before = np.searchsorted(ends, start, "left")
+        self._start, self._ends = start.tolist(), [0.0, *ends.tolist()]
+        self._ended_before, self._ended_with = before.tolist(), np.searchsorted(ends, end, "right").tolist()
+        # CUDA gives each fork a new stream, so a deep model has many, of which few matter at a time.
+        horizon = np.arange(len(nodes) + 1) + reach.overtaken
+        self._due = np.searchsorted(before[list(self._first)], horizon, "right").tolist()
         self._missing = len(program) - len(nodes)
-        reach = min(max(self._missing, 0), slack.lost, max(8, _WORK // len(nodes)))
-        self._skips = [min(_LOSS * run, _BURST + _BURST_LENGTH * run / max(reach, 8)) for run in range(reach + 1)]
+        longest = min(max(self._missing, 0), slack.lost, max(8, _WORK // len(nodes)))
+        self._skips = [min(_LOSS * run, _BURST + _BURST_LENGTH * run / max(longest, 8)) for run in range(longest + 1)]
         self._states = 1
 
     def run(self) -> Alignment | None:
-        layer: _Layer = {_State(0, self._first, NONE): [0, 0.0, 0.0]}
+        layer: _Layer = {_State(0, self._first[: self._due[0]], NONE): [0, 0.0, 0]}
         edges: list[_Edge] = []
         forward = {0: 0.0}
         for done in range(len(self._token)):
             reached, steps = self._advance(layer, done)
             layer = _pruned(reached)
-            if not layer:
+            if not layer or len(forward) > max(self._reach.states * len(self._token), _ALWAYS_AFFORDED):
                 return None
             forward.update((int(number), cost) for number, cost, _ in layer.values())
             edges += [edge for edge in steps if edge[1] in forward]
@@ -99,18 +113,27 @@ class _Search:
         reached: _Layer = {}
         edges = []
         limit = inf
-        for state, (source, so_far, ready) in layer.items():
+        for state, (source, so_far, ended) in layer.items():
+            ready = int(ended)
             for place, event in enumerate(state.heads[:_MAX_STREAMS]):
+                overtaken = self._ended_before[event] - ready
+                if overtaken > self._reach.overtaken:
+                    break
+                delay = self._lateness(event, ready, overtaken)
+                moves = self._moves(state, event, done, limit - so_far - delay)
+                if not moves:
+                    continue
+                then = max(ready, self._ended_with[event])
                 heads = [*state.heads[:place], *state.heads[place + 1 :]]
-                if self._following[event] != NONE:
-                    insort(heads, self._following[event])
-                delay = self._lateness(state.heads, event, ready) if place else 0.0
-                for launch, read, cost in self._moves(state, event, done, limit - so_far - delay):
+                heads += self._first[self._due[ready] : self._due[then]]
+                heads += [self._following[event]] * (self._following[event] != NONE)
+                heads.sort()
+                for launch, read, cost in moves:
                     total = so_far + cost + delay
                     limit = min(limit, total + _BEAM)
                     target = _State(read, tuple(heads), self._lane[event])
                     if target not in reached:
-                        reached[target] = [self._states, total, max(ready, self._end[event])]
+                        reached[target] = [self._states, total, then]
                         self._states += 1
                     known = reached[target]
                     known[1] = min(known[1], total)
@@ -128,20 +151,19 @@ class _Search:
         for launch, lost in enumerate(skips[: len(order) - read], read):
             if lost > allowed:
                 break
-            if (cost := lost + self._cost(order[launch], token)) < inf:
+            if (cost := lost + self._cost(order[launch], token)) < inf and cost <= allowed:
                 if state.lane not in (NONE, self._lane[event]) and launch not in self._program.waits:
                     in_call = launch == read and self._program.launches[order[launch]].position
                     cost += _SWITCH_IN_CALL if in_call else _SWITCH
                 moves.append((launch, launch + 1, cost))
         return moves
 
-    def _lateness(self, heads: tuple[int, ...], event: int, ready: float) -> float:
-        """All that an event depends on was captured before it. So it was ready once that had ended, and it is odd
-        if it then waited while events that were captured later ran from start to end."""
-        start = self._start[event]
-        if start - ready <= _LAUNCH_LATENCY_US or self._end[heads[0]] > start:
+    def _lateness(self, event: int, ready: int, overtaken: int) -> float:
+        """All that an event depends on was captured before it, so it was ready once that had ended. It may then have
+        waited for a kernel or two that filled the GPU, but hardly for many."""
+        if overtaken <= 0 or self._start[event] - self._ends[ready] <= _LAUNCH_LATENCY_US:
             return 0.0
-        return _LATE + min((event - heads[0]) / 4, 2 * _LATE)
+        return min(_LATE * overtaken, _LATEST)
 
     def _rest(self, unread: int) -> float:
         if self._slack.open_end:

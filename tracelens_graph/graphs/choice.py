@@ -13,6 +13,8 @@ from tracelens_graph.graphs.fitting import Fit, Fitter, slack_for
 from tracelens_graph.graphs.folding import Form
 from tracelens_graph.graphs.labels import Label
 
+_Rank = tuple[int, Padding, bool]  # better first
+
 
 class Outcome(Enum):
     LINKED = "linked"
@@ -72,7 +74,7 @@ class Chooser:
             sizes[label.mode].add(label.size)
         self._marked = {mark: _variants(found) for mark, found in marked.items() if mark}
         self._sizes = {mode: sorted(found) for mode, found in sizes.items()}
-        self._fitting = cache(self._fitting_variants)
+        self._promising = cache(self._promising_variants)
 
     def choose(self, form: Form, batch: Batch, mark: str | None) -> Choice:
         if not self.graphs:
@@ -81,30 +83,46 @@ class Chooser:
             fits = [(variant, self._fit_of_marked(variant.program, form)) for variant in self._marked[mark]]
             options = [Option(variant, fit, Padding.EXPECTED, True) for variant, fit in fits if fit]
             return Choice(options) if options else Choice([], Outcome.NO_MATCH)
-        options = [self._option(variant, fit, batch) for variant, fit in self._fitting(form, mark is not None)]
-        if not options:
-            return Choice([], Outcome.NO_MATCH)
-        ranked = [(_rank(option, batch), option) for option in options if _is_admitted(option)]
+        return self._by_evidence(form, batch, self._promising(form, mark is not None))
+
+    def _by_evidence(self, form: Form, batch: Batch, promising: list[tuple[Variant, int]]) -> Choice:
+        """Aligning is dear, so graphs are tried from the most promising down, until none of the rest could win."""
+        paddings = {variant: self._padding(variant, batch) for variant, _ in promising}
+        hopes = [(_rank(variant, support, paddings[variant], batch), variant) for variant, support in promising]
+        ranked: list[tuple[_Rank, Option]] = []
+        failure = Outcome.NO_MATCH
+        for hope, variant in sorted(hopes, key=lambda pair: pair[0]):
+            if any(rank < hope for rank, _ in ranked):
+                break
+            if fit := self._strict.fit(variant.program, form.nodes, form.tokens, _slack(variant.program, form)):
+                option, failure = (
+                    Option(variant, fit, paddings[variant], variant.graphs[0].in_trace),
+                    Outcome.OTHER_SIZE,
+                )
+                if _is_admitted(option):
+                    ranked.append((_rank(variant, fit.support, option.padding, batch), option))
         if not ranked:
-            return Choice([], Outcome.OTHER_SIZE)
+            return Choice([], failure)
         best = min(rank for rank, _ in ranked)
         return Choice([option for rank, option in ranked if rank == best])
 
-    def _fitting_variants(self, form: Form, unmarked_only: bool) -> list[tuple[Variant, Fit]]:
-        fits = [
-            (variant, self._strict.fit(variant.program, form.nodes, form.tokens, _slack(variant.program, form)))
+    def _promising_variants(self, form: Form, unmarked_only: bool) -> list[tuple[Variant, int]]:
+        found = [
+            (
+                variant,
+                self._strict.most_support(variant.program, form.nodes, form.tokens, _slack(variant.program, form)),
+            )
             for variant in (self._unmarked if unmarked_only else self.variants)
         ]
-        return [(variant, fit) for variant, fit in fits if fit]
+        return [(variant, support) for variant, support in found if support is not None]
 
     def _fit_of_marked(self, program: Program, form: Form) -> Fit | None:
         slack = _slack(program, form)._replace(lost=len(program))
         strict = self._strict.fit(program, form.nodes, form.tokens, slack)
         return strict or self._trusting.fit(program, form.nodes, form.tokens, slack)
 
-    def _option(self, variant: Variant, fit: Fit, batch: Batch) -> Option:
-        sizes = self._sizes[variant.label.mode] if variant.label else []
-        return Option(variant, fit, padding(batch, variant.label, sizes), variant.graphs[0].in_trace)
+    def _padding(self, variant: Variant, batch: Batch) -> Padding:
+        return padding(batch, variant.label, self._sizes[variant.label.mode] if variant.label else [])
 
 
 def _slack(program: Program, form: Form) -> Slack:
@@ -128,6 +146,5 @@ def _is_admitted(option: Option) -> bool:
     return option.padding < Padding.UNKNOWN or (option.padding is Padding.UNKNOWN and not option.fit.doubted)
 
 
-def _rank(option: Option, batch: Batch) -> tuple[int, Padding, bool]:
-    label = option.variant.label
-    return -option.fit.support, max(option.padding, Padding.PLAUSIBLE), not (label and batch.is_of_phase(label))
+def _rank(variant: Variant, support: int, padded: Padding, batch: Batch) -> _Rank:
+    return -support, max(padded, Padding.PLAUSIBLE), not (variant.label and batch.is_of_phase(variant.label))

@@ -9,7 +9,7 @@ from math import inf
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Ints
-from tracelens_graph.graphs.alignment import Alignment, Slack, align
+from tracelens_graph.graphs.alignment import REACHES, Alignment, Cost, Slack, align
 from tracelens_graph.graphs.captured import Program
 from tracelens_graph.graphs.evidence import Evidence, Pairing
 from tracelens_graph.graphs.families import Kinship
@@ -44,17 +44,24 @@ class Fitter:
         self._fits: dict[tuple[object, ...], Fit | None] = {}
 
     def fit(self, program: Program, nodes: Pattern, tokens: frozenset[int], slack: Slack) -> Fit | None:
-        missing = len(program) - len(nodes)
-        is_cut = (slack.open_start or slack.open_end) and len(nodes) >= _SHORTEST_CUT
-        if not len(nodes) or -missing > len(program) // 50 or (missing > slack.lost and not is_cut):
-            return None
-        if not is_cut and self._unmatched(program, tokens, slack.lost) > max(missing, 0):
+        if not self._may_fit(program, nodes, tokens, slack):
             return None
         ids = b"" if nodes.node_id is None else (nodes.node_id - nodes.node_id[0]).tobytes()
         key = (program, slack, nodes.token.tobytes(), ids, nodes if nodes.is_forked else None)
         if key not in self._fits:
             self._fits[key] = self._fit(program, nodes, slack)
         return self._fits[key]
+
+    def most_support(self, program: Program, nodes: Pattern, tokens: frozenset[int], slack: Slack) -> int | None:
+        """What a fit's `support` can be at best, without the cost of aligning; None if there is certainly no fit."""
+        if not self._may_fit(program, nodes, tokens, slack):
+            return None
+        if len(program) == len(nodes) and not nodes.is_forked:
+            fit = self.fit(program, nodes, tokens, slack)
+            return fit.support if fit else None
+        pairing = self._pairings(program)
+        with_grid = filter(self._evidence.has_grid, tokens)
+        return sum(any(pairing(launch, token).suggests_size for launch in program.counts) for token in with_grid)
 
     def has_rival(self, programs: list[Program], part: Pattern, whole: Pattern) -> bool:
         """Whether `part` may be a captured graph of its own, and not a replay of `whole` that lost events."""
@@ -68,6 +75,14 @@ class Fitter:
             for program in programs
             if (vague or len(program) == len(part)) and not self.fit(program, whole, all_tokens, slack_for(program, 1))
         )
+
+    def _may_fit(self, program: Program, nodes: Pattern, tokens: frozenset[int], slack: Slack) -> bool:
+        missing = len(program) - len(nodes)
+        if (slack.open_start or slack.open_end) and len(nodes) >= _SHORTEST_CUT and missing > 0:
+            return True
+        if not len(nodes) or -missing > len(program) // 50 or missing > slack.lost:
+            return False
+        return self._unmatched(program, tokens, slack.lost) <= max(missing, 0)
 
     def _pairings_of(self, program: Program) -> Pairings:
         return cache(lambda launch, token: self._evidence.pairing(program.launches[launch], token))
@@ -93,13 +108,27 @@ class Fitter:
             places = None if lane.any() else _certain_places(program, nodes)
             if places is not None:
                 found: Alignment | None = Alignment(places, [frozenset((place,)) for place in places])
+            elif self._has_strangers(program, nodes):
+                return None
             else:
-                found = align(program, nodes, lane, cost, slack)
+                found = _aligned(program, nodes, lane, cost, slack)
                 found = found and self._with_repeats(program, nodes, lane, slack, found)
             if found and (fit := self._judged(program, nodes, slack, found)):
                 return fit
         found = _by_name(program, nodes, pairing)
         return found and self._judged(program, nodes, slack, found)
+
+    def _has_strangers(self, program: Program, nodes: Pattern) -> bool:
+        """Whether more kernels are unlike all launches than any reading could explain."""
+        pairing = self._pairings(program)
+        strangers = sum(
+            all(
+                known.cost == inf or known.unlike_warm_up
+                for known in (pairing(launch, token) for launch in program.counts)
+            )
+            for token in nodes.tokens
+        )
+        return not self._evidence.trusting and strangers > 1 + max(len(nodes) - len(program), 0)
 
     def _with_repeats(self, program: Program, nodes: Pattern, lane: Ints, slack: Slack, found: Alignment) -> Alignment:
         """Equal calls launch equal kernels, so what is settled in one layer settles the others."""
@@ -116,7 +145,7 @@ class Fitter:
         def cost(launch: int, token: int) -> float:
             return pairing(launch, token).cost + Kinship.UNUSUAL * (launch in seen and token not in seen[launch])
 
-        return align(program, nodes, lane, cost, slack) or found
+        return _aligned(program, nodes, lane, cost, slack) or found
 
     def _judged(self, program: Program, nodes: Pattern, slack: Slack, found: Alignment) -> Fit | None:
         pairing, tokens = self._pairings(program), nodes.token.tolist()
@@ -149,6 +178,32 @@ def _lanes_to_try(program: Program, nodes: Pattern) -> list[Ints]:
         return [one]
     streams = np.unique(nodes.stream, return_inverse=True)[1]
     return [streams] if nodes.node_id is None else [one, streams]
+
+
+def _aligned(program: Program, nodes: Pattern, lane: Ints, cost: Cost, slack: Slack) -> Alignment | None:
+    """Branches mostly run side by side. The searches for one that waited long cost much more."""
+    if not lane.any():
+        return align(program, nodes, lane, cost, slack, REACHES[0])
+    known = None
+    for reach in REACHES:
+        found = align(program, nodes, lane, cost, slack, reach)
+        if known and not found:  # it gave up, so what is odd stays in doubt
+            odd = _odd_nodes(program, nodes, cost, known)
+            return Alignment(known.best, [at | {NONE} if n in odd else at for n, at in enumerate(known.candidates)])
+        known = found
+        if found and not _odd_nodes(program, nodes, cost, found):
+            break
+    return known
+
+
+def _odd_nodes(program: Program, nodes: Pattern, cost: Cost, found: Alignment) -> set[int]:
+    """Those that another launch would suit far better."""
+    least = {token: min(cost(launch, token) for launch in program.counts) for token in nodes.tokens}
+    return {
+        node
+        for node, (at, token) in enumerate(zip(found.best, nodes.token.tolist(), strict=True))
+        if at != NONE and cost(program.order[at], token) - least[token] >= Kinship.UNUSUAL
+    }
 
 
 def _certain_places(program: Program, nodes: Pattern) -> list[int] | None:

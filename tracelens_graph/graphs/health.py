@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Bools, Ints, groups
+from tracelens_graph.base.arrays import NONE, Bools, Ints, groups, pick
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.text import counted
 from tracelens_graph.graphs.api_calls import GRAPH_LAUNCH, SYNCHRONIZE, has_gpu_events
@@ -42,7 +42,7 @@ def check_health(
     if empty.any() or lost[edges.at_end].any():
         unfinished = _launches_at_edges(trace, roles, ran)
         empty &= ~unfinished
-        at_edge |= edges.at_end & unfinished[found.launch]
+        at_edge |= edges.at_end & pick(unfinished, found.launch, False)
     cut_short = (lost > 0) & ~at_edge
     unlaunched = trace.launch == NONE
     health = Health(
