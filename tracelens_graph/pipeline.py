@@ -54,7 +54,7 @@ def analyze(
         False uses none.
     model_config: a Hugging Face config.json, or its folder.
     tensor_parallel, expert_parallel, kv_dtype: how that model was served. None reads them from the trace.
-    tokens: that model's padded batch, where the trace does not give it.
+    tokens: one graph's padded batch, where the trace does not settle it.
     device: a name from the device table, or a TOML or JSON file of peaks.
     kernels: glob patterns, as a list or with commas. They filter rows, not the timeline, steps or percentages.
     rules: extra kernel rules, tried first: a dict or a file.

@@ -22,13 +22,10 @@ COMMANDS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [("one", "another"), ("one", "batch"), ("job", "batch"), ("job", "one"), ("one", "compare"), ("compare", "job")],
-)
-def test_the_folder_ends_as_a_fresh_one_would_with_the_users_files(tmp_path, first, second):
+@pytest.mark.parametrize("second", ["another", "batch", "job", "compare"])
+def test_the_folder_ends_as_a_fresh_one_would_with_the_users_files(tmp_path, second):
     out, own = tmp_path / "out", {"notes.txt": b"mine", "conv_ops.csv": b"mine", "trace1/notes.txt": b"mine"}
-    assert run(*COMMANDS[first](tmp_path), "-o", out).exit_code == 0
+    assert run(*COMMANDS["one"](tmp_path), "-o", out).exit_code == 0
     (out / "trace1").mkdir(exist_ok=True)
     for name, content in own.items():
         (out / name).write_bytes(content)
@@ -66,18 +63,21 @@ def test_a_category_file_written_from_python_goes_too(tmp_path):
     assert [path.name for path in (tmp_path / "out").glob("*_ops.csv")] == ["elementwise_ops.csv"]
 
 
-def test_a_trace_that_fails_now_loses_its_old_report(tmp_path):
+def test_a_trace_that_fails_now_keeps_its_old_report_but_the_summary_does_not_point_there(tmp_path):
     paths, out = gemm_traces(tmp_path, "a", "b"), tmp_path / "out"
     run("report", *paths, "-o", out)
     paths[1].write_text("<html>")
     assert run("report", *paths, "-o", out).exit_code == 1
-    assert column(out / "summary.csv", "status") == ["ok", "failed"] and not (out / "b").exists()
+    assert column(out / "summary.csv", "status") == ["ok", "failed"]
+    assert column(out / "summary.csv", "folder") == ["a", ""] and (out / "b/ops.csv").exists()
 
 
-def test_mistyped_paths_remove_no_report(tmp_path):
-    run("report", *gemm_traces(tmp_path, "a", "b"), "-o", tmp_path / "out")
-    assert run("report", tmp_path / "x", tmp_path / "y", "-o", tmp_path / "out").exit_code == 1
-    assert (tmp_path / "out/a/ops.csv").exists()
+def test_the_reports_of_other_traces_stay_and_their_job_s_tables_go(tmp_path):
+    out = tmp_path / "out"
+    run(*COMMANDS["job"](tmp_path), "-o", out)
+    earlier = set(contents(out))
+    assert run("report", *gemm_traces(tmp_path, "a", "b"), "-o", out).exit_code == 0
+    assert earlier - set(contents(out)) == {"ranks.csv", "collectives.csv"}
 
 
 @pytest.mark.parametrize("name", ["one", "compare"])
@@ -103,7 +103,6 @@ def test_a_listing_reaches_nothing_outside_its_folder(tmp_path):
     run("report", paths[0], "-o", tmp_path / "other")
     earlier, listed = contents(tmp_path / "other"), json.loads((tmp_path / "other" / LISTING).read_text())
     out.mkdir()
-    (out / "link").symlink_to(tmp_path / "other")
     files = {f"../other/{name}": checksum for name, checksum in listed["files"].items()}
-    (out / LISTING).write_text(json.dumps(listed | {"files": files, "folders": ["../other", "link"]}))
+    (out / LISTING).write_text(json.dumps(listed | {"files": files}))
     assert run("report", *paths, "-o", out).exit_code == 0 and contents(tmp_path / "other") == earlier

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from tracelens_graph.batch import ownership
-from tracelens_graph.render.csv_files import _remove_stale, write_table
+from tracelens_graph.render.csv_files import remove_stale, write_table
 from tracelens_graph.report import Report
 from tracelens_graph.tables.ranks import JobTables
 from tracelens_graph.tables.tables import Tables
@@ -22,7 +22,7 @@ def write_report(
         staged = report.write(staging, formats=formats, events=events) + write_ranks(jobs, {}, staging)
     written = [folder / path.name for path in staged]
     if folder / "ops.csv" in written:
-        _remove_stale(folder, written)  # `Report.write` lists nothing, and may have been here before
+        remove_stale(folder, written)  # `Report.write` lists nothing, and may have been here before
     return written
 
 

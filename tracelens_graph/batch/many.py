@@ -86,8 +86,7 @@ def run_batch(
     formats = formats if isinstance(formats, str) else tuple(formats)
     load_writers(formats)
     arguments, names = prepare(options), folder_names(traces)
-    earlier = ownership.listed_folders(out)
-    with ownership.writing(out, folders=earlier.union(names), keep=traces):
+    with ownership.writing(out, keep=traces):
         pass  # an earlier summary must not stand beside new reports, should this run be cut off
     calls = [
         partial(_report, trace.absolute(), out.absolute() / name, formats, events, arguments)
@@ -99,9 +98,7 @@ def run_batch(
     jobs = find_jobs(records)
     tables = [job_tables(job) for job in jobs]
     summary = summary_table(traces, names, [result if isinstance(result, Failure) else result[0] for result in results])
-    # Where every trace fails, as with a mistyped path, the reports of other traces stay.
-    folders = set(summary.folder.dropna()) or earlier.difference(names)
-    with ownership.writing(out, folders=folders, keep=traces) as staging:
+    with ownership.writing(out, keep=traces) as staging:
         write_table(summary, staging / "summary.csv")
         write_ranks(tables, {str(trace.absolute()): str(trace) for trace in traces}, staging)
     return Batch(summary, tables, sum(record.world_size != 1 for record in records) - sum(map(len, jobs)))
@@ -112,5 +109,6 @@ def _report(
 ) -> tuple[dict[str, Any], list[RankRecord]]:
     """Runs on a worker, and returns only what is small."""
     report = analyze_quietly(trace, arguments)
+    result = describe(report._tables), rank_records(report._tables)  # first, so that a failed row has no files
     write_report(report, folder, formats, events)
-    return describe(report._tables), rank_records(report._tables)
+    return result

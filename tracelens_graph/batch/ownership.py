@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -18,18 +18,14 @@ _STAGING = ".tracelens-graph-partial-"
 
 class _Listing(NamedTuple):
     files: dict[str, str]  # name: checksum
-    folders: list[str]  # each has a listing of its own
     subject: str
 
 
 @contextmanager
-def writing(
-    folder: Path, *, subject: str = "", folders: Iterable[str] = (), keep: Collection[Path] = ()
-) -> Iterator[Path]:
+def writing(folder: Path, *, subject: str = "", keep: Collection[Path] = ()) -> Iterator[Path]:
     """Yields a hidden folder, whose files replace the earlier run's once the block has ended without an error.
 
     subject: what the files show. Earlier files on the same subject are not stale, and stay.
-    folders: the subfolders that belong to this run. An earlier run's others are removed.
     keep: this run's inputs, which an earlier run may have written.
     """
     is_new, staging = not folder.exists(), folder / f"{_STAGING}{os.urandom(4).hex()}"
@@ -39,7 +35,7 @@ def writing(
         written = {path.name: _checksum(path) for path in sorted(staging.iterdir())}
         earlier = _read_listing(folder)
         still_true = earlier.files if subject and subject == earlier.subject else {}
-        listing = _Listing(still_true | written, sorted(folders), subject)
+        listing = _Listing(still_true | written, subject)
         # Listed before they show, so that a kill leaves no file unlisted.
         write_text(folder / _LIST, json.dumps({"version": _VERSION, **listing._asdict()}))
         for name in written:
@@ -55,10 +51,6 @@ def writing(
                 folder.rmdir()  # succeeds only if nothing was written
 
 
-def listed_folders(folder: Path) -> set[str]:
-    return set(_read_listing(folder).folders)
-
-
 def _remove_stale(folder: Path, earlier: _Listing, current: _Listing, kept: set[str]) -> None:
     """A file that has been edited since is the user's, and stays."""
     for name in earlier.files.keys() - current.files.keys():
@@ -67,12 +59,6 @@ def _remove_stale(folder: Path, earlier: _Listing, current: _Listing, kept: set[
             path.unlink()
     for staging in folder.glob(f"{_STAGING}*"):  # a killed run leaves its own behind
         shutil.rmtree(staging, ignore_errors=True)
-    for report in (folder / name for name in set(earlier.folders) - set(current.folders)):
-        if report.is_dir():
-            _remove_stale(report, _read_listing(report), _Listing({}, [], ""), kept)
-            with suppress(OSError):
-                (report / _LIST).unlink(missing_ok=True)
-                report.rmdir()
 
 
 def _read_listing(folder: Path) -> _Listing:
@@ -82,8 +68,8 @@ def _read_listing(folder: Path) -> _Listing:
         if listed["version"] == _VERSION:
             inside = {path.name for path in folder.iterdir() if not path.is_symlink()}
             files = {name: checksum for name, checksum in dict(listed["files"]).items() if name in inside}
-            return _Listing(files, sorted(inside.intersection(listed["folders"])), listed["subject"])
-    return _Listing({}, [], "")
+            return _Listing(files, listed["subject"])
+    return _Listing({}, "")
 
 
 def _checksum(path: Path) -> str:

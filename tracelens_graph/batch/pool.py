@@ -19,6 +19,7 @@ from queue import SimpleQueue
 from typing import IO, Any, TypeVar, cast
 
 from tracelens_graph.base.errors import TraceError
+from tracelens_graph.trace.halves import IN_POOL
 
 _Result = TypeVar("_Result")
 _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
@@ -101,6 +102,7 @@ def serve() -> None:
     """The worker's side. The end of its input means that the parent is done, interrupted or dead."""
     results = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a stray print must not get among the results
+    os.environ[IN_POOL] = "1"
     signal.signal(signal.SIGINT, signal.default_int_handler)
     calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
     try:

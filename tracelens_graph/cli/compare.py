@@ -67,7 +67,7 @@ def compare(
     traces, shared = [_one_trace(before), _one_trace(after)], analysis_arguments(options)
     arguments = [prepare(shared | {name: value for name, value in own[side].items() if value}) for side in SIDES]
     with ExitStack() as stack:  # the three folders change together, or not at all
-        staging = stack.enter_context(ownership.writing(output, folders=SIDES, keep=traces))
+        staging = stack.enter_context(ownership.writing(output, keep=traces))
         folders = [stack.enter_context(ownership.writing(output / side, keep=traces)) for side in SIDES]
         calls = [
             partial(_side, trace.absolute(), folder.absolute(), formats, events, each)

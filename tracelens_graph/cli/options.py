@@ -18,7 +18,7 @@ _OPTIONS = (
     click.option(
         "--expert-parallel", type=int, metavar="N", help="That model's expert parallel size. [default: trace]"
     ),
-    click.option("--tokens", type=int, metavar="N", help="That model's padded batch, where the trace gives none."),
+    click.option("--tokens", type=int, metavar="N", help="One graph's padded batch, where the trace gives none."),
     click.option("--kv-dtype", metavar="DTYPE", help="That model's KV cache dtype, such as fp8. [default: trace]"),
     click.option("--device", metavar="NAME|FILE", help="A GPU of the device table, or a TOML or JSON file of peaks."),
     click.option("--kernels", metavar="GLOBS", help="Show only these kernels: glob patterns with commas."),

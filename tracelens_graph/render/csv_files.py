@@ -22,7 +22,7 @@ _EVENTS_HEADER = b'"kernel","category","start_us","duration_us","exclusive_us",'
 def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
     named = tables.named(events=events) | tables.by_category
     written = [write_table(table, folder / f"{name}.csv") for name, table in named.items()]
-    _remove_stale(folder, written)
+    remove_stale(folder, written)
     return written
 
 
@@ -48,7 +48,7 @@ def _as_text(value: str) -> str:
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
 
 
-def _remove_stale(folder: Path, written: list[Path]) -> None:
+def remove_stale(folder: Path, written: list[Path]) -> None:
     """Removes an earlier run's optional files, known by their name and their first rows."""
     for category in CATEGORIES:
         path = folder / f"{category_table_name(category)}.csv"

@@ -20,6 +20,7 @@ from tracelens_graph.trace.scanned import Scanned, scan
 
 LARGE_BYTES = 96 << 20  # of text; below this, starting Python again costs more than it wins
 FIRST_SHARE = 0.56  # of the file; the second process starts later, and has to unpack this part too
+IN_POOL = "_TRACELENS_GRAPH_POOL_WORKER"  # in the environment of a worker that multiprocessing did not start
 _BOUNDARY = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args)")')
 _MARK = "end of the first part"
 _START = f"import json, sys; sys.path[:] = json.loads(sys.argv[1]); import {__name__} as m; m.serve(*sys.argv[2:])"
@@ -78,7 +79,9 @@ class _Cut:
 def _pays(source: ByteSource, first: bytes) -> bool:
     """Not in a batch's worker, whose siblings use the other cores."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    in_pool = "multiprocessing" in sys.modules and sys.modules["multiprocessing"].parent_process()
+    in_pool = IN_POOL in os.environ or (
+        "multiprocessing" in sys.modules and sys.modules["multiprocessing"].parent_process()
+    )
     is_large = bool(first) and source.size * len(first) >= LARGE_BYTES * source.read_by(0)
     return is_large and cores > 1 and not in_pool and not getattr(sys, "frozen", False)
 
