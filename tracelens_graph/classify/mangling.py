@@ -1,8 +1,12 @@
 """C++ symbols made readable."""
 
 import re
+import sys
 
-import pycxxfilt
+if sys.version_info >= (3, 11):
+    import pycxxfilt as demangler
+else:
+    import cpp_demangle as demangler  # pycxxfilt has no release for Python 3.10
 
 # What tells kernels apart comes early in a name. The limit also bounds the demangler's recursion.
 MAX_NAME_LENGTH = 4096
@@ -29,7 +33,7 @@ def demangle(name: str) -> str:
     if len(_BACK_REFERENCE.findall(name)) > _MAX_BACK_REFERENCES:
         return name
     try:
-        return pycxxfilt.demangle(without_suffix(name)) or name
+        return demangler.demangle(without_suffix(name)) or name
     except ValueError:
         return name
 
