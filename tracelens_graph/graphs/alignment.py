@@ -20,6 +20,7 @@ _BEAM = 18.0
 _MAX_STATES = 400
 _MAX_STREAMS = 12  # tried at each step, the earliest first
 _LOSS, _BURST, _BURST_LENGTH = 4.0, 8.0, 4.0  # one lost event; a run of them, and the most that its length adds
+_CUT, _CUT_STREAMS, _CUT_LENGTH = 2.0, 4, 64  # a branch that an edge of the recording cuts; how many; their events
 _UNCAPTURED = 6.0
 _SWITCH, _SWITCH_IN_CALL = 0.5, 8.0  # between streams: with no wait between the two launches; inside one op
 _LATE, _LATEST = 0.75, 8.0  # an event that was ready and waited: for each other that ended meanwhile; the most
@@ -94,6 +95,11 @@ class _Search:
         longest = min(max(self._missing, 0), slack.lost, max(8, _WORK // len(nodes)))
         self._skips = [min(_LOSS * run, _BURST + _BURST_LENGTH * run / max(longest, 8)) for run in range(longest + 1)]
         self._states = 1
+        ids = None if nodes.node_id is None or lane.any() else nodes.node_id[self._node]
+        self._id_gaps = None if ids is None else [0, *(np.diff(ids) - 1).tolist()]
+        lasts = sorted(int(event[rows[-1]]) for rows in lanes)
+        self._cut_starts = set(self._first[:_CUT_STREAMS] if slack.open_start else ())
+        self._cut_ends = {self._lane[last] for last in lasts[-_CUT_STREAMS:] if slack.open_end}
 
     def run(self) -> Alignment | None:
         layer: _Layer = {_State(0, self._first[: self._due[0]], NONE): [0, 0.0, 0]}
@@ -145,18 +151,27 @@ class _Search:
         order, token, read = self._program.order, self._token[event], state.read
         spare = self._missing - (read - done)  # lost events still to be placed; below 0, uncaptured ones
         moves = [(NONE, read, _UNCAPTURED)] if spare < 0 else []
-        skips = self._skips[: max(spare, 0) + 1]
-        if not done and self._slack.open_start:
-            skips = [0.0] * (self._missing + 1)
-        for launch, lost in enumerate(skips[: len(order) - read], read):
-            if lost > allowed:
-                break
-            if (cost := lost + self._cost(order[launch], token)) < inf and cost <= allowed:
+        for launch, lost in enumerate(self._skip_costs(state, event, done, max(spare, 0))[: len(order) - read], read):
+            if lost <= allowed and (cost := lost + self._cost(order[launch], token)) < inf and cost <= allowed:
                 if state.lane not in (NONE, self._lane[event]) and launch not in self._program.waits:
                     in_call = launch == read and self._program.launches[order[launch]].position
                     cost += _SWITCH_IN_CALL if in_call else _SWITCH
                 moves.append((launch, launch + 1, cost))
         return moves
+
+    def _skip_costs(self, state: _State, event: int, done: int, spare: int) -> list[float]:
+        """Of passing over none, one and more launches before the event's own."""
+        if not done and self._slack.open_start:
+            return [0.0] * (spare + 1)
+        if self._id_gaps and done:  # a gap in the ids is of lost events, or rarely of nodes that run nothing
+            gap = self._id_gaps[event]
+            return [0.0 if run == gap else _LOSS for run in range(min(gap, spare) + 1)]
+        if spare and (event in self._cut_starts or self._has_ended_early(state)):
+            return [0.0] + [_CUT] * min(spare, _CUT_LENGTH)
+        return self._skips[: spare + 1]
+
+    def _has_ended_early(self, state: _State) -> bool:
+        return state.lane in self._cut_ends and all(self._lane[head] != state.lane for head in state.heads)
 
     def _lateness(self, event: int, ready: int, overtaken: int) -> float:
         """All that an event depends on was captured before it, so it was ready once that had ended. It may then have

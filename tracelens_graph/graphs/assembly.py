@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, sums
+from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct
 from tracelens_graph.graphs.captured import CapturedGraph
 from tracelens_graph.graphs.fitting import Fit
 from tracelens_graph.graphs.folding import Form, Placement
@@ -57,8 +57,7 @@ def assemble(found: FoundReplays, placements: list[Placement], match: Ints, matc
     replays = np.bincount(graph, minlength=len(graphs)).tolist()
     sizes = np.array([_size(graph, count) for graph, count in zip(graphs, replays, strict=True)], np.int64)
     lost = np.maximum(sizes[graph] - found.size, 0)
-    totals = sums(graph, lost, len(graphs)).tolist()
-    finished = [_finish(graph, keys[graph], found, total) for graph, total in zip(graphs, totals, strict=True)]
+    finished = [_finish(graph, keys[graph], found) for graph in graphs]
 
     views = {id(view): (graph, view) for graph, view in members}
     readers = {number: _NodeReader(graph, keys[graph], view) for number, (graph, view) in views.items()}
@@ -122,12 +121,11 @@ def _link(graph: CapturedGraph, best: int, candidates: frozenset[int]) -> NodeLi
         return None
     if len(candidates) == 1:
         return graph.links[best]
-    ops = graph.program.ops
-    return (
-        replace(graph.links[best], exact=False)
-        if ops[best] and all(ops[at] == ops[best] for at in candidates)
-        else None
-    )
+    ops, link = graph.program.ops, graph.links[best]
+    if not ops[best] or any(ops[at] != ops[best] for at in candidates):
+        return None
+    places = {stack and (stack.module, stack.call_site) for stack in (graph.links[at].stack for at in candidates)}
+    return replace(link, exact=False, stack=link.stack if len(places) == 1 else None)
 
 
 def _size(graph: _Graph, replays: int) -> int:
@@ -137,11 +135,11 @@ def _size(graph: _Graph, replays: int) -> int:
     return len(graph.captured.program) + sum(count > 0 for _, count in graph.tokens)
 
 
-def _finish(graph: _Graph, keys: list[_Key], found: FoundReplays, lost: int) -> ReplayedGraph:
+def _finish(graph: _Graph, keys: list[_Key], found: FoundReplays) -> ReplayedGraph:
     nodes = tuple(Node(*found.tokens[graph.tokens[key]][:2], graph.links.get(key)) for key in keys)
     captured = graph.captured
     return ReplayedGraph(
-        nodes, captured and captured.name, captured.label.size if captured and captured.label else None, lost
+        nodes, captured and captured.name, captured.label.size if captured and captured.label else None
     )
 
 

@@ -1,6 +1,7 @@
 """How well a captured launch and a replayed event go together."""
 
 import re
+from functools import cache, partial
 from math import inf
 from typing import NamedTuple
 
@@ -35,11 +36,11 @@ _REFUTED = Pairing(inf)
 
 
 class Evidence:
-    """With `trusting`, the graph is known to be the right one, so a grid can speak against a pairing but not refute it."""
+    """With `trusting`, the graph is known to be right, so a grid can speak against a pairing but not refute it."""
 
     def __init__(self, trace: Trace, tokens: list[Token], classifier: Classifier, *, trusting: bool = False) -> None:
         self._trace, self._tokens, self._classifier, self.trusting = trace, tokens, classifier, trusting
-        self._kinships: dict[tuple[str, int], Kinship] = {}
+        self._kinship = cache(partial(kinship, classifier=classifier))
 
     def has_grid(self, token: int) -> bool:
         return bool(self._trace.geometries[self._tokens[token].geometry].grid)
@@ -59,20 +60,20 @@ class Evidence:
             return _by_kernel_name(launch, name, geometry)
         if (name, geometry) in launch.warm_up:
             return Pairing(0, proves_size=bool(geometry.grid), suggests_size=bool(geometry.grid))
-        pairing = self._by_op(launch, token, name, geometry.grid)
+        pairing = self._by_op(launch, name, geometry.grid)
         if launch.warm_up:
             return pairing._replace(cost=pairing.cost + _UNLIKE_WARM_UP, unlike_warm_up=True)
         return pairing
 
-    def _by_op(self, launch: Launch, token: Token, name: str, grid: tuple[int, ...]) -> Pairing:
+    def _by_op(self, launch: Launch, name: str, grid: tuple[int, ...]) -> Pairing:
         op = launch.op
         owner = op.name if op else launch.caller
         if op and launch.call_size == 1 and _COMPILED.match(owner):
             if name != _UNNAMED_COMPILED and not name.startswith(owner):
                 return _REFUTED
             related = Kinship.NAMED
-        elif (related := self._kinships.get((owner, token.name), None)) is None:  # type: ignore[assignment]
-            related = self._kinships[owner, token.name] = kinship(owner, name, self._classifier)
+        else:
+            related = self._kinship(owner, name)
         # ROCm has other block sizes, and counts some grids in threads.
         if not (op and op.has_tensors and grid and launch.api.startswith("cu")):
             return Pairing(related, related)

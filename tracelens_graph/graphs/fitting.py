@@ -17,6 +17,7 @@ from tracelens_graph.graphs.replays import Pattern
 
 Pairings = Callable[[int, int], Pairing]  # of a program's distinct launch and a token
 _SHORTEST_CUT = 8  # nodes
+_RAGGED = 16  # launches; an edge of the recording cuts each branch of a fork at another place
 _SYSTEMATIC = 3  # chance does not lose every one of this many equal launches
 
 
@@ -25,6 +26,7 @@ class Fit:
     best: list[int]  # per node: its launch in the likeliest reading; NONE if it has none
     candidates: list[frozenset[int]]
     missing: int  # launches that no replay shows
+    holes: int  # those that no edge of the recording explains
     proof: int  # distinct kernels whose grid is the one that the launch must have
     support: int  # those, and the ones that have a block per row
     doubted: bool  # nothing supports the batch size, and a norm's grid speaks against it
@@ -155,11 +157,12 @@ class Fitter:
         support = len({token for (_, token), known in judged.items() if known.suggests_size})
         if any(known.cost == inf for known in judged.values()):
             return None
+        lost = _lost_launches(program, nodes, found.best, slack)
         if not self._evidence.trusting:
             strangers = [token for at, token in zip(found.best, tokens, strict=True) if at == NONE]
             if not (proof or all(map(self._evidence.is_copy, strangers))):
                 return None
-            if _looks_foreign(pairs, judged) or not _lost_by_chance(program, found.best, slack):
+            if _looks_foreign(pairs, judged) or not _lost_by_chance(program, lost, slack):
                 return None
         # Where only the order speaks for a pairing and the warm-up against it, the op may not be the same.
         odd = {pair for pair, known in judged.items() if known.unlike_warm_up and not self._evidence.trusting}
@@ -168,7 +171,7 @@ class Fitter:
             for at, token, places in zip(found.best, tokens, found.candidates, strict=True)
         ]
         doubted = not support and any(known.doubts_size for known in judged.values())
-        return Fit(found.best, candidates, len(program) - len(pairs), proof, support, doubted)
+        return Fit(found.best, candidates, len(program) - len(pairs), lost.total(), proof, support, doubted)
 
 
 def _lanes_to_try(program: Program, nodes: Pattern) -> list[Ints]:
@@ -244,12 +247,16 @@ def _looks_foreign(pairs: list[tuple[int, int]], judged: dict[tuple[int, int], P
     )
 
 
-def _lost_by_chance(program: Program, places: list[int], slack: Slack) -> bool:
+def _lost_launches(program: Program, nodes: Pattern, places: list[int], slack: Slack) -> Counter[int]:
+    """Without those beyond an edge of the recording."""
+    shown, ragged = set(places) - {NONE}, _RAGGED * nodes.is_forked
+    first = min(shown, default=0) if slack.open_start else 0
+    last = max(shown, default=0) + 1 if slack.open_end else len(program)
+    inner = range(first + ragged * (first > 0), last - ragged * (last < len(program)))
+    return Counter(program.order[at] for at in inner if at not in shown)
+
+
+def _lost_by_chance(program: Program, lost: Counter[int], slack: Slack) -> bool:
     """Not if a launch is missing from every layer."""
-    shown = set(places) - {NONE}
-    first = min(shown) if slack.open_start else 0
-    last = max(shown) + 1 if slack.open_end else len(program)
-    lost = Counter(program.order[at] for at in range(first, last) if at not in shown)
-    return lost.total() <= slack.lost and not any(
-        _SYSTEMATIC <= count == program.counts[at] for at, count in lost.items()
-    )
+    systematic = any(_SYSTEMATIC <= count == program.counts[at] for at, count in lost.items())
+    return lost.total() <= slack.lost and not systematic

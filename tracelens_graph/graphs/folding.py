@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracelens_graph.base.arrays import Ints
 from tracelens_graph.graphs.replays import Pattern
@@ -14,6 +15,7 @@ from tracelens_graph.graphs.sequences import differences, embed
 _SMALL_GRAPH = 40  # nodes; a piece of a piecewise graph is easily a part of another piece by chance
 _MAX_DIFFERENCES = 400
 _APART = 6  # nodes between two losses, so that the order of the lost nodes is certain
+_RAGGED = 8  # nodes; the branches of a fork do not keep the same pace in every replay
 _TOKEN_BITS = 20
 
 HasRival = Callable[[Pattern, Pattern], bool]  # whether a captured graph fits the first and not the second
@@ -52,6 +54,16 @@ class Placement(NamedTuple):
     form: Form
     first: Ints
     last: Ints
+
+    @property
+    def is_head(self) -> bool:
+        """Whether all that it lacks would have ended after all that it has."""
+        nodes = self.form.nodes
+        return _come_first(self.first, nodes.start + nodes.duration * nodes.is_forked, nodes)
+
+    @property
+    def is_tail(self) -> bool:
+        return _come_first(self.last, -self.form.nodes.start, self.form.nodes)
 
 
 def fold(patterns: list[Pattern], seen: list[Seen], has_rival: HasRival) -> list[Placement]:
@@ -143,9 +155,10 @@ class _Folder:
         few = missing <= max(2, len(nodes) // 10) and missing < len(pattern)
         telling = few or (len(nodes) >= _SMALL_GRAPH and len(pattern) >= _SMALL_GRAPH // 2)
         places = _embed_lanes(pattern, nodes) if telling or at_edge else None
-        if not places or not (telling or _is_end(places[0], nodes)) or (missing and self._has_rival(pattern, nodes)):
+        found = Placement(form, *places) if places else None
+        if not found or not (telling or found.is_head or found.is_tail):
             return None
-        return Placement(form, *places)
+        return None if missing and self._has_rival(pattern, nodes) else found
 
     def _extend(self, form: Form, pattern: Pattern) -> bool:
         union = _union(form.nodes, pattern)
@@ -160,11 +173,11 @@ class _Folder:
         short = {number: at for number, at in placed.items() if len(at.first) < len(at.form.nodes)}
         for number, placement in short.items():
             lossy[placement.form] += self._seen[number].replays
-        for number, (form, first, _) in short.items():
-            count = self._seen[number].replays
+        for number, placement in short.items():
+            form, count = placement.form, self._seen[number].replays
             if count == 1 or 3 * count <= lossy[form] or self._seen[number].at_edge:
                 continue
-            if len(form.nodes) < _SMALL_GRAPH or not _is_end(first, form.nodes):
+            if len(form.nodes) < _SMALL_GRAPH or not (placement.is_head or placement.is_tail):
                 placed[number] = _whole(Form(self._patterns[number]))
         return placed
 
@@ -224,9 +237,6 @@ def _union(nodes: Pattern, pattern: Pattern) -> Pattern | None:
     return both.take(np.insert(np.arange(len(nodes)), before, len(nodes) + np.arange(len(extra))))
 
 
-def _is_end(places: Ints, nodes: Pattern) -> bool:
-    """Whether these are the first or the last nodes to run."""
-    kept = np.zeros(len(nodes), bool)
-    kept[places] = True
-    changes = np.diff(kept[np.argsort(nodes.start, kind="stable")])
-    return int(changes.sum()) <= 1 + 2 * (len(nodes.lanes) - 1)
+def _come_first(places: Ints, times: NDArray[np.floating[Any]], nodes: Pattern) -> bool:
+    overtaking = (times[places] > np.delete(times, places).min(initial=np.inf)).sum()
+    return int(overtaking) <= _RAGGED * nodes.is_forked

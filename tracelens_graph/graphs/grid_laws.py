@@ -20,9 +20,9 @@ class Verdict(Enum):
 
 
 # Ops whose output is the broadcast of their inputs.
-_POINTWISE = frozenset(
-    "copy fill add sub rsub mul div floor_divide pow neg abs exp log sin cos sqrt rsqrt reciprocal tanh sigmoid silu "
-    "gelu clamp clamp_min where masked_fill eq ne lt le gt ge addcmul maximum minimum gelu_backward silu_backward".split()
+_POINTWISE = re.compile(
+    "copy|fill|add|sub|rsub|mul|div|floor_divide|pow|neg|abs|exp|log|sin|cos|sqrt|rsqrt|reciprocal|tanh|sigmoid|silu|"
+    "gelu|clamp|clamp_min|where|masked_fill|eq|ne|lt|le|gt|ge|addcmul|maximum|minimum|gelu_backward|silu_backward"
 )
 _PERSISTENT = 56  # blocks; from here on a GEMM may loop over its tiles
 _ROW_WISE = frozenset({"RMSNorm", "Norm", "RoPE", "KVCache", "elementwise", "reduce", "index", "sampling"})
@@ -43,7 +43,7 @@ def _exactly(blocks: int, grid: Grid) -> Verdict:
 def _elements(op: Op) -> int:
     """0 where unknown, as for an output that the op has yet to resize."""
     sizes = [set(column) - {1} for column in zip_longest(*(dims[::-1] for dims in _shapes(op)), fillvalue=1)]
-    known = aten_name(op.name) in _POINTWISE and all(len(size) < 2 for size in sizes)
+    known = _POINTWISE.fullmatch(aten_name(op.name) or "") and all(len(size) < 2 for size in sizes)
     return prod(size.pop() for size in sizes if size) if known else 0
 
 

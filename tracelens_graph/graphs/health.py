@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Bools, Ints, groups, pick
+from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, groups, pick
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.text import counted
 from tracelens_graph.graphs.api_calls import GRAPH_LAUNCH, SYNCHRONIZE, has_gpu_events
@@ -18,7 +18,7 @@ _EDGE_NS = 1_000_000  # the host's and the GPU's recordings do not start and sto
 class Edges(NamedTuple):
     """Per replay."""
 
-    at_start: Bools  # it was launched before the recording began
+    at_start: Bools  # the first of its GPU, and launched before the recording began
     at_end: Bools  # no GPU event of its rank follows it
 
 
@@ -26,18 +26,21 @@ def edges_of(trace: Trace, found: FoundReplays) -> Edges:
     at_end = np.zeros(len(found) + 1, bool)
     for rank in np.unique(trace.gpu.rank[found.first_event]).tolist():
         at_end[found.of_event[len(trace.gpu) - 1 - np.argmax(trace.gpu.rank[::-1] == rank)]] = True
-    return Edges(found.launch == NONE, at_end[:NONE])
+    at_start, unlaunched = np.zeros(len(found), bool), np.flatnonzero(found.launch == NONE)
+    first_event = found.first_event[unlaunched]
+    at_start[unlaunched[distinct(trace.gpu.rank[first_event], trace.gpu.device[first_event])[1]]] = True
+    return Edges(at_start, at_end[:NONE])
 
 
 def check_health(
-    trace: Trace, roles: Ints, capturing: Bools, found: FoundReplays, lost: Ints, diagnostics: Diagnostics
+    trace: Trace, roles: Ints, capturing: Bools, found: FoundReplays, lost: Ints, edges: Edges, diagnostics: Diagnostics
 ) -> Health:
+    """`edges` are those that would explain all that a replay lacks."""
     if not len(trace.gpu):  # a profile of the host alone
         return Health()
     ran = has_gpu_events(trace)
     # A copy or a fill can be empty, or stay on the host.
     empty = ((roles == KERNEL) | (roles == GRAPH_LAUNCH)) & ~ran & ~capturing
-    edges = edges_of(trace, found)
     at_edge = edges.at_start.copy()
     if empty.any() or lost[edges.at_end].any():
         unfinished = _launches_at_edges(trace, roles, ran)
@@ -97,9 +100,9 @@ def _report(health: Health, cut_by_edges: int, diagnostics: Diagnostics) -> None
     if health.kernels_without_launches:
         diagnostics.add(
             "unlaunched_kernels",
-            f"{counted(health.kernels_without_launches, 'GPU event')} without a launch in the trace, as happens to work "
-            "queued before the recording began: no step is known, and no op outside graphs. To have both, record host "
-            "activity too, and synchronize before the profiler starts.",
+            f"{counted(health.kernels_without_launches, 'GPU event')} without a launch in the trace, as happens to "
+            "work queued before the recording began: no step is known, and no op outside graphs. To have both, record "
+            "host activity too, and synchronize before the profiler starts.",
         )
     if cut_by_edges:
         diagnostics.add(

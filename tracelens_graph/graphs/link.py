@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Bools, Pool
+from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs.api_calls import roles_of
@@ -15,11 +15,11 @@ from tracelens_graph.graphs.captured import capture_windows
 from tracelens_graph.graphs.choice import Chooser
 from tracelens_graph.graphs.evidence import Evidence
 from tracelens_graph.graphs.fitting import Fitter
-from tracelens_graph.graphs.folding import Form, Seen, fold
+from tracelens_graph.graphs.folding import Form, Placement, Seen, fold
 from tracelens_graph.graphs.health import Edges, check_health, edges_of
 from tracelens_graph.graphs.library import Wanted, read_library
 from tracelens_graph.graphs.linked import Replays
-from tracelens_graph.graphs.matching import hints_of, match_replays
+from tracelens_graph.graphs.matching import Match, hints_of, match_replays
 from tracelens_graph.graphs.messages import explain
 from tracelens_graph.graphs.replays import FoundReplays, find_replays
 from tracelens_graph.trace.columns import Trace
@@ -46,7 +46,8 @@ def link_replays(
 
     strict, trusting = (Fitter(Evidence(trace, found.tokens, classifier, trusting=flag)) for flag in (False, True))
     programs = list(dict.fromkeys(graph.program for graph in library.graphs))
-    placements = fold(found.patterns, _seen(found, edges_of(trace, found)), partial(strict.has_rival, programs))
+    edges = edges_of(trace, found)
+    placements = fold(found.patterns, _seen(found, edges), partial(strict.has_rival, programs))
     forms: Pool[Form] = Pool()
     form = np.array([forms[placement.form] for placement in placements], np.int32)[found.pattern]
     choosers = {rank: Chooser(library.of_rank(rank, diagnostics), strict, trusting) for rank in ranks}
@@ -54,7 +55,8 @@ def link_replays(
     explain(matches, np.bincount(match).tolist(), library, diagnostics)
 
     graphs, graph, lost, node_of_event, backfilled = assemble(found, placements, match, matches)
-    health = check_health(trace, roles, windows.inside, found, lost, diagnostics)
+    cutting = _cutting_edges(edges, found, placements, match, matches)
+    health = check_health(trace, roles, windows.inside, found, lost, cutting, diagnostics)
     return Replays(graphs, graph, found.launch, found.of_event, node_of_event, backfilled, lost, health)
 
 
@@ -65,3 +67,16 @@ def _seen(found: FoundReplays, edges: Edges) -> list[Seen]:
         return list(np.bincount(found.pattern[flag], minlength=len(count)) == count)
 
     return list(map(Seen, count.tolist(), always(edges.at_start), always(edges.at_end)))
+
+
+def _cutting_edges(
+    edges: Edges, found: FoundReplays, placements: list[Placement], match: Ints, matches: list[Match]
+) -> Edges:
+    """An edge of the recording does not explain a hole in the middle of a replay."""
+    at_start, at_end = edges.at_start.copy(), edges.at_end.copy()
+    for replay in np.flatnonzero(at_start | at_end).tolist():
+        placement, option = placements[found.pattern[replay]], matches[match[replay]].option
+        has_holes = bool(option and option.fit.holes and placement.form.replays < 2)
+        at_start[replay] &= placement.is_tail and not has_holes
+        at_end[replay] &= placement.is_head and not has_holes
+    return Edges(at_start, at_end)

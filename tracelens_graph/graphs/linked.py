@@ -32,7 +32,6 @@ class ReplayedGraph:
     nodes: tuple[Node, ...]  # all that its replays show: in capture order if linked, else in a whole replay's
     capture: str | None = None  # the captured graph that it was matched to, as a user would find it
     tokens: int | None = None  # the padded batch that the capture's annotation gives
-    lost_events: int = 0  # over all its replays
 
 
 @dataclass(frozen=True)

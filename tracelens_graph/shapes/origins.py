@@ -88,17 +88,25 @@ def _add_replayed(
     rows = []
     for number, graph in enumerate(replays.graphs):
         for link in (each.link or _UNLINKED for each in graph.nodes):
-            provenance = _provenance(link.site, "capture_link" if link.exact else "capture_backfill")
-            origin = Origin(link.site, provenance, link.after, link.call_size) if link.site else Origin()
+            settled, backfilled = (origins[_origin(link, source)] for source in ("capture_link", "capture_backfill"))
             call = calls[number, link.call] if link.site else NONE
-            rows.append((origins[origin], stacks[link.stack] if link.stack else NONE, link.position, call))
-    origin_of, stack_of, position_of, call_of = np.array(rows, np.int32).reshape(-1, 4).T
-    found.origin[events] = origin_of[node]
+            stack = stacks[link.stack] if link.stack else NONE
+            rows.append((settled, backfilled, link.exact, stack, link.position, call))
+    settled_of, backfilled_of, is_exact, stack_of, position_of, call_of = np.array(rows, np.int32).reshape(-1, 6).T
+    found.origin[events] = np.where(is_exact, settled_of, backfilled_of)[node]
     found.stack[events] = stack_of[node]
+    # An event that may be another node has that op and those shapes, but perhaps another module.
+    doubtful = np.flatnonzero(replays.backfilled[events])
+    doubtful = doubtful[is_exact[node[doubtful]] == 1]
+    found.origin[events[doubtful]], found.stack[events[doubtful]] = backfilled_of[node[doubtful]], NONE
     found.position[events] = position_of[node]
     found.call[events] = np.where(
         call_of[node] == NONE, NONE, first_call + replay.astype(np.int64) * len(calls) + call_of[node]
     )
+
+
+def _origin(link: NodeLink, source: str) -> Origin:
+    return Origin(link.site, _provenance(link.site, source), link.after, link.call_size) if link.site else Origin()
 
 
 def _provenance(site: OpSite | None, with_shapes: str) -> str:

@@ -5,20 +5,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tracelens_graph.graphs.linked import Health
 from tracelens_graph.shapes.waterfall import PROVENANCES
 from tracelens_graph.tables.columns import largest_first, ratio
 from tracelens_graph.tables.ops import OpRows
+
+_HEALTH = ("launches_without_kernels", "replays_cut_short", "lost_events", "kernels_without_launches")
 
 
 def categories_table(rows: OpRows) -> pd.DataFrame:
     return largest_first(_summed(rows, "category"), "time_us", "category").reset_index(drop=True)
 
 
-def coverage_table(rows: OpRows) -> pd.DataFrame:
+def coverage_table(rows: OpRows, health: Health | None = None) -> pd.DataFrame:
+    """What was lost has no provenance, so each row repeats the whole trace's counts."""
     table = _summed(rows, "shape_provenance")
     table = table.iloc[np.argsort([PROVENANCES.index(name) for name in table.shape_provenance])]
     columns = ["shape_provenance", "launches", "time_us", "time_percent", "modelled_percent"]
-    return table[columns].reset_index(drop=True)
+    counts = {f"trace_{name}": getattr(health, name) for name in _HEALTH} if health else {}
+    return table[columns].assign(**counts).reset_index(drop=True)
 
 
 def _summed(rows: OpRows, by: str) -> pd.DataFrame:
