@@ -70,6 +70,19 @@ def test_replays_are_profiled_anew_after_a_capture_and_saved_at_exit_from_any_th
     assert marks(run, "out/replay_pid*") == marks(run, "out/capture/graph_1_*") * 2
 
 
+def test_where_torch_profiles_only_one_thread_the_profile_ends_with_it(tmp_path):
+    program = """
+        import threading
+        config = torch._C._profiler._ExperimentalConfig
+        torch._C._profiler._ExperimentalConfig = lambda: config()
+        graph = capture(lambda: None)
+        thread = threading.Thread(target=lambda: (graph.replay(), graph.replay()))
+        thread.start(), thread.join()
+    """
+    run = record_graphs(tmp_path, program, "--profile-replays", 9)
+    assert marks(run, "out/replay_pid*") == marks(run, "out/capture/*") * 2
+
+
 def test_a_failed_capture_leaves_no_file_and_no_profiler_running(tmp_path):
     program = """
         def refuse(*args, **kwargs): raise RuntimeError("refused")

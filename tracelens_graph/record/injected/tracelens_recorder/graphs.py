@@ -26,6 +26,16 @@ class _Capture:
     by_program: bool = False
 
 
+class _AtThreadEnd:
+    """Kept in a `threading.local`, it is freed on its thread as that ends."""
+
+    def __init__(self, action: Callable[[], object]) -> None:
+        self._action = action
+
+    def __del__(self) -> None:
+        self._action()
+
+
 def _file_name(stem: str) -> str:
     rank = torch_api.rank()
     return f"{stem}{'' if rank is None else f'_rank{rank}'}_pid{os.getpid()}.json.gz"
@@ -40,6 +50,7 @@ class Graphs:
     def __init__(self, state: State, on_profiler_change: Callable[[bool], object]) -> None:
         self._state = state
         self._profilers = Profilers(on_profiler_change, self._give_way)
+        self._of_thread = threading.local()
         self.begin_process()
 
     def begin_process(self) -> None:
@@ -161,6 +172,15 @@ class Graphs:
                 self._state.journal.expect_exit()
                 _synchronise()
                 self._replay_profile = self._profilers.start(all_threads=True)
+                if self._replay_profile.has_one_thread and not hasattr(self._of_thread, "end"):
+                    self._of_thread.end = _AtThreadEnd(self._after_thread)
+
+    @log.guarded("saving a profile of replays")
+    def _after_thread(self) -> None:
+        """Torch crashes when a thread ends with its profile running."""
+        if self._replay_profile is not None and self._replay_profile.can_stop_here:
+            with self._lock:
+                self._end_replay_profile()
 
     def _detach_cupti(self) -> None:
         """Once replays begin rather than after each capture: a server may capture thousands of graphs in a row."""

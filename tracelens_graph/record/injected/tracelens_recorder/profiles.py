@@ -109,6 +109,10 @@ class Profile:
             torch_api.torch.autograd._add_metadata_json(name, json.dumps(value))
 
     @property
+    def has_one_thread(self) -> bool:
+        return self._thread is not None
+
+    @property
     def can_stop_here(self) -> bool:
         return self._thread in (None, threading.get_ident())
 
