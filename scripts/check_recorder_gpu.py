@@ -94,7 +94,8 @@ def features(folder):
     marks = Counter(e["name"] for e in events if e.get("cat") == "user_annotation" and "tracelens_graph#" in e["name"])
     yield sorted(marks.values()) == [1, 2], f"marks of two replays and one capture: {sorted(marks.values())}"
     captures = len(list((folder / "features/capture").iterdir()))
-    yield captures == 41, f"{captures} of 41 captures saved; {times}, and without the recorder {plain}"
+    made = 20 + 20 + 2  # reduce-overhead captures its graph, and an empty one that holds its memory pool
+    yield captures == made, f"{captures} of {made} captures saved; {times}, and without the recorder {plain}"
     shapes = json.loads((folder / "features/target_kernel_tensor_shapes.json").read_text())["targets"]
     inductor = [entry["shapes"][0] for entry in shapes.values() if entry["kind"] == "inductor"]
     yield bool(inductor) and all(entry["grids"] for entry in inductor), f"{len(inductor)} Inductor kernels have records"

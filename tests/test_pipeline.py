@@ -21,7 +21,7 @@ def assert_same_tables(one, other):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_time_is_conserved(name):
-    events = read_json(case_folder(name) / "replay.json.gz")["traceEvents"]
+    events = read_json(next(case_folder(name).glob("replay*.json.gz")))["traceEvents"]
     durations = [event["dur"] for event in events if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")]
     report = quietly(case_folder(name))
     assert len(report.events) == report.ops.launches.sum() == report.kernels.calls.sum() == len(durations)

@@ -55,6 +55,7 @@ CASES = {
     "rocm_replays": (_rocm_replays, None),
     "rocm_eager": (_rocm_eager, (*_EVERY_CASE, "diagnostics")),
     "no_capture": (_recorded("serving", capture=False), (*_EVERY_CASE, "diagnostics")),
+    "recorded_bare": (lambda _: quietly(case_folder("recorded_bare"), context_length=4096), _EVERY_CASE),
     **{
         name: (_recorded(name), _EVERY_CASE)
         for name in ("moe_mla_bare", "streams_cold", "qwen3_compiled", "qwen3_moe", "train", "reduce_overhead")
