@@ -82,7 +82,9 @@ def analyze(
         selection = narrowing.select(read, found_steps, classifier, diagnostics)
     with stage("linking"):
         where: Path | Literal[False] | None = None if capture is None else Path(capture) if capture else False
-        replays = link_replays(read, found_steps, classifier, where, diagnostics, progress)
+        replays = link_replays(
+            read, found_steps, classifier, where, diagnostics, progress, has_config=model is not None
+        )
     with stage("roles"):
         stages = (read, timing, found_steps, devices, classifier, replays)
         roles = assign_roles(model, *stages, context_length, diagnostics)

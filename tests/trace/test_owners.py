@@ -74,7 +74,7 @@ def test_a_site_knows_its_neighbours_and_equal_calls_share_it(tmp_path):
 
     owners = owners_of(tmp_path, [*call(0, 8), *call(20, 8), *call(40, 16)])
     moe, total = (owners.sites[site] for site in owners.site[:2])
-    assert ([inner.name for inner in moe.nested], owners.after[0]) == (["view", "sum"], 1)
+    assert [inner.name for inner in moe.nested] == ["view", "sum"]
     assert (total.ancestors, total.family) == ((moe.op,), moe.nested)
     assert owners.site[0] == owners.site[2] != owners.site[4]
     assert owners.op_row[0] != owners.op_row[2]

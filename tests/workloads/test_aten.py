@@ -94,3 +94,8 @@ def test_a_convolution_owns_its_transposes_and_its_gemm():
 
 def test_a_list_without_a_dtype_falls_back_on_the_bytes_of_its_copy():
     assert only(call(op("aten::cat", tensor_list((1024,))), kernel("Memcpy DtoD", 4096))).model.bytes == 8192
+
+
+def test_copying_a_list_of_tensors_computes_nothing():
+    model = only(call(op("aten::_foreach_copy_", WEIGHTS, WEIGHTS), ADAM)).model
+    assert (model.flops, model.bytes) == (0, 2 * 4 * 250)

@@ -17,7 +17,9 @@ def progress_bar(title: str, total: int, unit: str, shown: bool | None) -> Itera
         return
     from tqdm import tqdm
 
-    with tqdm(desc=title, total=total, unit=unit, unit_scale=unit == "B", leave=False, delay=0 if shown else 0.5) as bar:
+    with tqdm(
+        desc=title, total=total, unit=unit, unit_scale=unit == "B", leave=False, delay=0 if shown else 0.5
+    ) as bar:
         yield bar.update
 
 

@@ -77,6 +77,7 @@ def _gather(matches: list[Match]) -> list[tuple[_Graph, _View]]:
             continue
         nodes = match.form.nodes
         tokens = nodes.token.tolist()
+        kind: object
         if match.graph and match.option:
             view, kind = _linked_view(match.graph, match.option.fit), home
         else:
@@ -139,7 +140,7 @@ def _finish(graph: _Graph, keys: list[_Key], found: FoundReplays) -> ReplayedGra
     nodes = tuple(Node(*found.tokens[graph.tokens[key]][:2], graph.links.get(key)) for key in keys)
     captured = graph.captured
     return ReplayedGraph(
-        nodes, captured and captured.name, captured.label.size if captured and captured.label else None
+        nodes, captured.name if captured else None, captured.label.size if captured and captured.label else None
     )
 
 

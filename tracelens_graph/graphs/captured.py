@@ -209,7 +209,7 @@ class _LaunchReader:
         )
         program = Program(tuple(self._launch(*known) for known in pool.listed), order, waits)
         calls: Pool[int] = Pool()
-        columns = (column[part].tolist() for column in (owners.site, owners.stack, owners.op_row, owners.after))
+        columns = (column[part].tolist() for column in (owners.site, owners.stack, owners.op_row))
         links = tuple(
             NodeLink(
                 site=None if site == NONE else owners.sites[site],
@@ -217,9 +217,8 @@ class _LaunchReader:
                 call=calls[-1 - node if row == NONE else row],
                 position=key.position,
                 call_size=key.call_size,
-                after=after,
             )
-            for node, (key, site, stack, row, after) in enumerate(zip(keys, *columns, strict=True))
+            for node, (key, site, stack, row) in enumerate(zip(keys, *columns, strict=True))
         )
         return self._programs.setdefault(program, program), links
 

@@ -118,7 +118,7 @@ class Fitter:
             if found and (fit := self._judged(program, nodes, slack, found)):
                 return fit
         found = _by_name(program, nodes, pairing)
-        return found and self._judged(program, nodes, slack, found)
+        return self._judged(program, nodes, slack, found) if found else None
 
     def _has_strangers(self, program: Program, nodes: Pattern) -> bool:
         """Whether more kernels are unlike all launches than any reading could explain."""

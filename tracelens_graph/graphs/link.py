@@ -33,6 +33,8 @@ def link_replays(
     capture: Path | Literal[False] | None,
     diagnostics: Diagnostics,
     progress: bool | None,
+    *,
+    has_config: bool,
 ) -> Replays:
     """`capture` is a file or a folder. None looks in the trace and beside it, and False uses none."""
     roles = roles_of(trace)
@@ -52,7 +54,7 @@ def link_replays(
     form = np.array([forms[placement.form] for placement in placements], np.int32)[found.pattern]
     choosers = {rank: Chooser(library.of_rank(rank, diagnostics), strict, trusting) for rank in ranks}
     match, matches = match_replays(forms.listed, form, hints, trace.names, choosers)
-    explain(matches, np.bincount(match).tolist(), library, diagnostics)
+    explain(matches, np.bincount(match).tolist(), library, diagnostics, has_config=has_config)
 
     graphs, graph, lost, node_of_event, backfilled = assemble(found, placements, match, matches)
     cutting = _cutting_edges(edges, found, placements, match, matches)

@@ -16,7 +16,6 @@ class NodeLink:
     call: int = 0  # shared by the nodes that one call of the op launched, and by no others of this graph
     position: int = 0  # among that call's launches
     call_size: int = 1  # how many launches that call made
-    after: int = 0  # how many of the site's nested ops began before the launch
     exact: bool = True  # False: the node is not settled, but all its candidates have this op and these shapes
 
 

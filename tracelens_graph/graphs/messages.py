@@ -8,10 +8,7 @@ from tracelens_graph.graphs.choice import Outcome
 from tracelens_graph.graphs.library import Library
 from tracelens_graph.graphs.matching import Match
 
-_WAYS_TO_SHAPES = (
-    "Pass a profile of the graphs' capture with --capture, run the server under `tracelens-graph record`, "
-    "or pass the model's config.json with --model-config."
-)
+_RECORD = "run the server under `tracelens-graph record`"
 _MESSAGES = {
     Outcome.ASSUMED_PADDING: (
         "assumed",
@@ -47,14 +44,16 @@ _MISMATCH = (
 _LISTED = 3
 
 
-def explain(matches: list[Match], counts: list[int], library: Library, diagnostics: Diagnostics) -> None:
+def explain(
+    matches: list[Match], counts: list[int], library: Library, diagnostics: Diagnostics, *, has_config: bool
+) -> None:
     """`counts` are the replays of each match."""
     replays: Counter[Outcome] = Counter()
     for match, count in zip(matches, counts, strict=True):
         replays[match.outcome] += count
     if Outcome.NO_CAPTURE in replays:
         ranks = sorted({match.rank for match in matches if match.outcome is Outcome.NO_CAPTURE})
-        diagnostics.add("no_capture", _no_capture(replays.pop(Outcome.NO_CAPTURE), ranks, library))
+        diagnostics.add("no_capture", _no_capture(replays.pop(Outcome.NO_CAPTURE), ranks, library, has_config))
     messages = {Outcome.NO_MATCH: _MISMATCH} if set(replays) == {Outcome.NO_MATCH} else _MESSAGES
     for outcome, (code, text) in messages.items():
         if outcome in replays:
@@ -68,20 +67,20 @@ def explain(matches: list[Match], counts: list[int], library: Library, diagnosti
         )
 
 
-def _no_capture(replays: int, ranks: list[int], library: Library) -> str:
-    start = f"The kernels of {counted(replays, 'graph replay')} have no op and no shapes"
+def _no_capture(replays: int, ranks: list[int], library: Library, has_config: bool) -> str:
+    lack = "shapes only where the config gives them" if has_config else "no op and no shapes"
+    start = f"The kernels of {counted(replays, 'graph replay')} have {lack}"
+    others = f"or {_RECORD}" if has_config else f"{_RECORD}, or pass the model's config.json with --model-config"
+    ways = f"Pass a profile of the graphs' capture with --capture, {others}."
     if library.of_other_ranks:
         return (
             f"{start}: no capture is of rank {_some(list(map(str, ranks)))}. vLLM records one on rank 0 only. If the "
             f"ranks run equal shards of the same layers, name that file: --capture {library.of_other_ranks[0]}. "
-            "Otherwise run the server under `tracelens-graph record`, or pass the model's config.json with "
-            "--model-config."
+            f"Otherwise {others.removeprefix('or ')}."
         )
     if library.files:
-        return (
-            f"{start}: no whole graph capture is in {_some([path.name for path in library.files])}. {_WAYS_TO_SHAPES}"
-        )
-    return f"{start} without a capture. {_WAYS_TO_SHAPES}"
+        return f"{start}: no whole graph capture is in {_some([path.name for path in library.files])}. {ways}"
+    return f"{start}{', since there is no' if has_config else ' without a'} capture. {ways}"
 
 
 def _some(names: list[str]) -> str:

@@ -156,7 +156,7 @@ def _sort_and_hash(gpu: GpuEvents, events: Ints, sizes: Ints) -> Hashes:
     position = np.arange(len(events)) - begin[replay]
     total = np.zeros(len(events) + 1, np.uint64)
     np.cumsum(mix(shown, place, gpu.bytes[events] << 24 ^ position ^ gpu.graph[events] << 44), out=total[1:])
-    return total[begin + sizes] - total[begin]
+    return np.asarray(total[begin + sizes] - total[begin])
 
 
 def _patterns(gpu: GpuEvents, examples: list[Ints]) -> tuple[list[Pattern], list[Token]]:

@@ -131,7 +131,9 @@ def top_findings(tables: Tables, most: int) -> list[tuple[str, str]]:
 
 
 def notes(tables: Tables) -> list[tuple[str, str]]:
-    """The first diagnostic of each code. Without a capture, the missing rooflines go without saying."""
+    """The first diagnostic of each code. With neither capture nor config, the missing rooflines go without saying."""
     first = tables.diagnostics.drop_duplicates("code")
     found = dict(zip(first.code, first.message, strict=True))
-    return [(code, message) for code, message in found.items() if code != "no_roofline" or "no_capture" not in found]
+    if "no_capture" in found and "model_config" not in set(tables.coverage.shape_provenance):
+        found.pop("no_roofline", None)
+    return list(found.items())

@@ -12,7 +12,6 @@ class Kernel:
     name: str
     category: str  # by its name alone
     helper: bool = False  # a split-K reduction, attention's merge stage and the like
-    after: int = 0  # how many of the site's `nested` ops began before its launch
     bytes: int | None = None  # of a memcpy or memset
 
 

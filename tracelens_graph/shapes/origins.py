@@ -18,7 +18,6 @@ _UNLINKED = NodeLink(None)
 class Origin(NamedTuple):
     site: OpSite | None = None
     provenance: str = ""  # empty where the op, if there is one, has no shapes
-    after: int = 0
     least_events: int = 1  # a call with fewer has lost some
 
 
@@ -56,13 +55,13 @@ def find_origins(trace: Trace, replays: Replays) -> Origins:
 def _add_eager(found: Origins, trace: Trace, events: Ints, origins: Pool[Origin], stacks: Pool[CallStack]) -> None:
     launches = trace.launch[events]
     owners = find_owners(trace, np.concatenate([launches, _launches_without_kernels(trace)]))
-    op_row, site, after = owners.op_row[: len(events)], owners.site[: len(events)], owners.after[: len(events)]
+    op_row, site = owners.op_row[: len(events)], owners.site[: len(events)]
     is_cut = np.isin(op_row, owners.op_row[len(events) :]) & (op_row != NONE)
-    numbers, first = distinct(site, after, is_cut)
+    numbers, first = distinct(site, is_cut)
     listed = []
-    for number, begun, cut in zip(site[first].tolist(), after[first].tolist(), is_cut[first].tolist(), strict=True):
+    for number, cut in zip(site[first].tolist(), is_cut[first].tolist(), strict=True):
         own = owners.sites[number] if number != NONE else None
-        listed.append(origins[Origin(own, _provenance(own, "torch_trace"), begun, len(trace.gpu) + 1 if cut else 1)])
+        listed.append(origins[Origin(own, _provenance(own, "torch_trace"), len(trace.gpu) + 1 if cut else 1)])
     found.origin[events] = np.array(listed, np.int32)[numbers]
     found.stack[events] = pick(np.array([stacks[s] for s in owners.stacks], np.int32), owners.stack[: len(events)])
     found.call[events] = op_row
@@ -106,7 +105,7 @@ def _add_replayed(
 
 
 def _origin(link: NodeLink, source: str) -> Origin:
-    return Origin(link.site, _provenance(link.site, source), link.after, link.call_size) if link.site else Origin()
+    return Origin(link.site, _provenance(link.site, source), link.call_size) if link.site else Origin()
 
 
 def _provenance(site: OpSite | None, with_shapes: str) -> str:

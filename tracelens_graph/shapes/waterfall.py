@@ -88,7 +88,7 @@ def _describe(events: list[int], trace: Trace, origins: Origins, roles: Roles, c
         known = classifier.classify(name)
         category = known.category if gpu.kind[event] == KERNEL or known.rule else "memory"
         size = int(gpu.bytes[event])
-        kernels.append(Kernel(name, category, known.helper, origin.after, size if size >= 0 else None))
+        kernels.append(Kernel(name, category, known.helper, size if size >= 0 else None))
         has_grid = bool(trace.geometries[gpu.geometry[event]].grid)
         provenances.append(origin.provenance or _fallback(name, role, has_grid))
         own_roles.append(role)

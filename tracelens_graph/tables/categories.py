@@ -17,12 +17,12 @@ def categories_table(rows: OpRows) -> pd.DataFrame:
     return largest_first(_summed(rows, "category"), "time_us", "category").reset_index(drop=True)
 
 
-def coverage_table(rows: OpRows, health: Health | None = None) -> pd.DataFrame:
+def coverage_table(rows: OpRows, health: Health) -> pd.DataFrame:
     """What was lost has no provenance, so each row repeats the whole trace's counts."""
     table = _summed(rows, "shape_provenance")
     table = table.iloc[np.argsort([PROVENANCES.index(name) for name in table.shape_provenance])]
     columns = ["shape_provenance", "launches", "time_us", "time_percent", "modelled_percent"]
-    counts = {f"trace_{name}": getattr(health, name) for name in _HEALTH} if health else {}
+    counts = {f"trace_{name}": getattr(health, name) for name in _HEALTH}
     return table[columns].assign(**counts).reset_index(drop=True)
 
 

@@ -58,7 +58,7 @@ class Tables:
 
     @cached_property
     def coverage(self) -> pd.DataFrame:
-        return coverage_table(self.op_rows)
+        return coverage_table(self.op_rows, self.analysis.replays.health)
 
     @cached_property
     def kernels(self) -> pd.DataFrame:

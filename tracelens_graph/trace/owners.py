@@ -19,7 +19,6 @@ class Owners:
 
     op_row: Ints  # in `trace.ops`: launches with the same row belong to one call
     site: Ints
-    after: Ints  # how many of the site's nested ops began before the launch
     stack: Ints
     sites: list[OpSite]
     stacks: list[CallStack]
@@ -34,10 +33,9 @@ def find_owners(trace: Trace, api_rows: Ints) -> Owners:
     owned = np.flatnonzero(owner != NONE)
     site = np.full(len(launches), NONE, np.int32)
     site[owned], sites = _sites(trace, owner[owned], with_tensors)
-    after = np.where(owner == NONE, 0, ops.begun_by(launches.thread, launches.start) - owner)
     stack, stacks = stacks_around(trace, launches)
     _add_stacks_of_ops(sites, site, stack, stacks)
-    return Owners(owner, site, after, stack, sites, stacks)
+    return Owners(owner, site, stack, sites, stacks)
 
 
 def _ops_with_tensors(trace: Trace, launches: Spans) -> Ints:

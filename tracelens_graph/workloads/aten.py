@@ -129,9 +129,8 @@ def read_foreach(operands: Operands) -> Estimate:
     elements, name = _list_elements(lists[0] if lists else None), operands.call.site.op.name
     # All lists are read and one is written, but some ops only write the first, and some give a number per tensor.
     passes = len(lists) + (not name.endswith(("copy_", "zero_", "norm", "max")))
-    return Estimate(
-        Elementwise(elements=elements, operand_bytes=passes * elements * element_type(operands.call).bits / 8)
-    )
+    size, computes = passes * elements * element_type(operands.call).bits / 8, not name.endswith(("copy_", "zero_"))
+    return Estimate(Elementwise(elements=elements, operand_bytes=size, flops_per_element=int(computes)))
 
 
 def read_optimizer(operands: Operands) -> Estimate:
