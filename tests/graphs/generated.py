@@ -11,6 +11,8 @@ from tests.reports import decode
 
 ADD = "void at::native::vectorized_elementwise_kernel<8, at::native::CUDAFunctor_add<c10::BFloat16>>(int)"
 _CALLS = {"kernel": "LaunchKernel", "gpu_memcpy": "MemcpyAsync", "gpu_memset": "MemsetAsync"}
+SIZES = (8, 16, 24)  # near enough to share their kernels
+BATCHES = SIZES * 3
 
 
 class Node(NamedTuple):
@@ -176,3 +178,10 @@ class Platform:
 
 CUDA, ROCM = Platform(), Platform(rocm=True)
 PLATFORMS = {"cuda": CUDA, "warm_up": Platform(warm_up=True), "node_ids": Platform(node_ids=True), "rocm": ROCM}
+
+
+def served(folder, platform, seed, forks, sizes=SIZES):
+    """Writes a random model's captures, and returns a profile of its replays."""
+    model = Model.random(seed, forks=forks)
+    platform.write_captures(folder / "capture", model, sizes)
+    return platform.serve(model, BATCHES, seed)

@@ -90,6 +90,17 @@ class Profile:
         replays = self.replays
         return self.without(event for replay in replays if replay is not replays[number] for event in replay)
 
+    def damaged(self, seed):
+        return {
+            "no annotations": self.unannotated(),
+            "1% lost": self.losing(0.01, seed),
+            "5% lost": self.losing(0.05, seed),
+            "a burst lost": self.losing_burst(seed),
+            "every replay's end lost": self.losing_ends(seed),
+            "cut at both edges": self.cut(seed),
+            "one replay, 3% lost": self.only_replay(seed % len(self.replays)).losing(0.03, seed),
+        }
+
     def analyze(self, folder, **options):
         path = folder / "replay.json"
         path.write_bytes(orjson.dumps(self.document))

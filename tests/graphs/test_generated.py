@@ -1,14 +1,10 @@
 """Seeded properties: whatever the graph and the damage, no shape is wrong."""
 
-import random
-
 import pytest
 
-from tests.graphs.generated import PLATFORMS, Model
+from tests.graphs.generated import BATCHES, PLATFORMS, SIZES, Model, served
 
-SIZES = (8, 16, 24)  # near enough to share their kernels
-BATCHES = [8, 16, 24] * 3
-SEEDS = range(6)
+SEEDS = (0, 1, 2, 3, 135, 136)  # the last two lose neighbouring events at a fork
 
 every_platform = pytest.mark.parametrize("platform", PLATFORMS.values(), ids=PLATFORMS)
 every_layout = pytest.mark.parametrize("forks", [False, True], ids=["one_stream", "forks"])
@@ -17,12 +13,6 @@ every_seed = pytest.mark.parametrize("seed", SEEDS)
 
 def score(profile, folder):
     return profile.score(profile.analyze(folder))
-
-
-def served(folder, platform, seed, forks, sizes=SIZES):
-    model = Model.random(seed, forks=forks)
-    platform.write_captures(folder / "capture", model, sizes)
-    return platform.serve(model, BATCHES, seed)
 
 
 @every_platform
@@ -43,16 +33,7 @@ def test_forks_are_linked_where_the_evidence_settles_them(tmp_path, platform, se
 @every_layout
 @every_seed
 def test_damage_gives_no_wrong_shape(tmp_path, platform, forks, seed):
-    profile = served(tmp_path, platform, seed, forks)
-    damaged = {
-        "unannotated": profile.unannotated(),
-        "1% lost": profile.losing(0.01, seed),
-        "5% lost": profile.losing(0.05, seed),
-        "burst": profile.losing_burst(seed),
-        "ends": profile.losing_ends(seed),
-        "cut": profile.cut(seed),
-        "one lossy replay": profile.only_replay(random.Random(seed).randrange(len(BATCHES))).losing(0.03, seed),
-    }
+    damaged = served(tmp_path, platform, seed, forks).damaged(seed)
     mistakes = {name: score(each, tmp_path).mistakes for name, each in damaged.items()}
     assert mistakes == {name: [] for name in damaged}
 

@@ -21,6 +21,7 @@ _MAX_STATES = 400
 _MAX_STREAMS = 12  # tried at each step, the earliest first
 _LOSS, _BURST, _BURST_LENGTH = 4.0, 8.0, 4.0  # one lost event; a run of them, and the most that its length adds
 _CUT, _CUT_STREAMS, _CUT_LENGTH = 2.0, 4, 64  # a branch that an edge of the recording cuts; how many; their events
+_NEAR_EDGE = 12  # events; a stream that begins or ends further from the edge was not cut by it
 _UNCAPTURED = 6.0
 _SWITCH, _SWITCH_IN_CALL = 0.5, 8.0  # between streams: with no wait between the two launches; inside one op
 _LATE, _LATEST = 0.75, 8.0  # an event that was ready and waited: for each other that ended meanwhile; the most
@@ -98,8 +99,9 @@ class _Search:
         ids = None if nodes.node_id is None or lane.any() else nodes.node_id[self._node]
         self._id_gaps = None if ids is None else [0, *(np.diff(ids) - 1).tolist()]
         lasts = sorted(int(event[rows[-1]]) for rows in lanes)
-        self._cut_starts = set(self._first[:_CUT_STREAMS] if slack.open_start else ())
-        self._cut_ends = {self._lane[last] for last in lasts[-_CUT_STREAMS:] if slack.open_end}
+        self._cut_starts = {first for first in self._first[:_CUT_STREAMS] if slack.open_start and first < _NEAR_EDGE}
+        near_end = [last for last in lasts[-_CUT_STREAMS:] if last >= len(nodes) - _NEAR_EDGE]
+        self._cut_ends = {self._lane[last] for last in near_end if slack.open_end}
 
     def run(self) -> Alignment | None:
         layer: _Layer = {_State(0, self._first[: self._due[0]], NONE): [0, 0.0, 0]}

@@ -21,6 +21,7 @@ _COMPILED = re.compile(r"triton_[a-z]{3}_fused")
 _UNNAMED_COMPILED = "triton_"  # Inductor without unique kernel names
 _UNLIKE_WARM_UP = 6.0
 _NO_BLOCK_PER_ROW = 1.0
+_LONE_HELPER = 4.0  # such as a split-K reduction as a product's only kernel
 
 
 class Pairing(NamedTuple):
@@ -61,6 +62,8 @@ class Evidence:
         if (name, geometry) in launch.warm_up:
             return Pairing(0, proves_size=bool(geometry.grid), suggests_size=bool(geometry.grid))
         pairing = self._by_op(launch, name, geometry.grid)
+        if launch.call_size == 1 and launch.op and aten_name(launch.op.name) and self._classifier.classify(name).helper:
+            pairing = pairing._replace(cost=pairing.cost + _LONE_HELPER)
         if launch.warm_up:
             return pairing._replace(cost=pairing.cost + _UNLIKE_WARM_UP, unlike_warm_up=True)
         return pairing
