@@ -4,7 +4,7 @@ import pytest
 
 from tests.graphs.generated import BATCHES, PLATFORMS, SIZES, Model, served
 
-SEEDS = (0, 1, 2, 3, 135, 136)  # the last two lose neighbouring events at a fork
+SEEDS = (0, 1, 135, 136, 1060, 1084)  # the last four lose events at a fork where another reading tempts
 
 every_platform = pytest.mark.parametrize("platform", PLATFORMS.values(), ids=PLATFORMS)
 every_layout = pytest.mark.parametrize("forks", [False, True], ids=["one_stream", "forks"])

@@ -15,7 +15,8 @@ from tracelens_graph.base.arrays import NONE, Ints, groups
 from tracelens_graph.graphs.captured import Program
 from tracelens_graph.graphs.replays import Pattern
 
-MARGIN = 3.5  # a reading that costs less than this above the best one is not ruled out
+_MARGIN = 3.5  # a reading that costs less than this above the best one is not ruled out
+_WIDE_MARGIN = 6.0  # where streams and lost events come together, a wrong reading is easily the best
 _BEAM = 18.0
 _MAX_STATES = 400
 _MAX_STREAMS = 12  # tried at each step, the earliest first
@@ -93,6 +94,7 @@ class _Search:
         horizon = np.arange(len(nodes) + 1) + reach.overtaken
         self._due = np.searchsorted(before[list(self._first)], horizon, "right").tolist()
         self._missing = len(program) - len(nodes)
+        self._margin = _WIDE_MARGIN if self._missing > 0 and len(lanes) > 1 else _MARGIN
         longest = min(max(self._missing, 0), slack.lost, max(8, _WORK // len(nodes)))
         self._skips = [min(_LOSS * run, _BURST + _BURST_LENGTH * run / max(longest, 8)) for run in range(longest + 1)]
         self._states = 1
@@ -109,7 +111,7 @@ class _Search:
         forward = {0: 0.0}
         for done in range(len(self._token)):
             reached, steps = self._advance(layer, done)
-            layer = _pruned(reached)
+            layer = _pruned(reached, self._margin)
             if not layer or len(forward) > max(self._reach.states * len(self._token), _ALWAYS_AFFORDED):
                 return None
             forward.update((int(number), cost) for number, cost, _ in layer.values())
@@ -188,7 +190,7 @@ class _Search:
         return self._skips[min(unread, len(self._skips) - 1)]
 
     def _readings(self, edges: list[_Edge], forward: dict[int, float], backward: dict[int, float]) -> Alignment:
-        limit = min(forward[state] + rest for state, rest in backward.items()) + MARGIN
+        limit = min(forward[state] + rest for state, rest in backward.items()) + self._margin
         candidates: list[set[int]] = [set() for _ in self._token]
         onward: dict[int, _Edge] = {}
         for edge in reversed(edges):
@@ -205,9 +207,9 @@ class _Search:
         return Alignment(best, list(map(frozenset, candidates)))
 
 
-def _pruned(layer: _Layer) -> _Layer:
+def _pruned(layer: _Layer, margin: float) -> _Layer:
     """Empty if readings within the margin would have to go: then nothing could be called certain."""
     ranked = sorted(layer.items(), key=lambda item: item[1][1])
-    if not ranked or (len(ranked) > _MAX_STATES and ranked[_MAX_STATES][1][1] < ranked[0][1][1] + MARGIN):
+    if not ranked or (len(ranked) > _MAX_STATES and ranked[_MAX_STATES][1][1] < ranked[0][1][1] + margin):
         return {}
     return {state: known for state, known in ranked[:_MAX_STATES] if known[1] <= ranked[0][1][1] + _BEAM}

@@ -200,9 +200,17 @@ def _aligned(program: Program, nodes: Pattern, lane: Ints, cost: Cost, slack: Sl
 
 
 def _odd_nodes(program: Program, nodes: Pattern, cost: Cost, found: Alignment) -> set[int]:
-    """Those that another launch would suit far better."""
+    """Those that another launch would suit far better, and those of a call that changes stream without a wait."""
+    node_of = {at: node for node, at in enumerate(found.best) if at != NONE}
+    torn = {
+        each
+        for at, node in node_of.items()
+        if at - 1 in node_of and at not in program.waits and program.launches[program.order[at]].position
+        if nodes.stream[node] != nodes.stream[node_of[at - 1]]
+        for each in (node, node_of[at - 1])
+    }
     least = {token: min(cost(launch, token) for launch in program.counts) for token in nodes.tokens}
-    return {
+    return torn | {
         node
         for node, (at, token) in enumerate(zip(found.best, nodes.token.tolist(), strict=True))
         if at != NONE and cost(program.order[at], token) - least[token] >= Kinship.UNUSUAL
