@@ -8,6 +8,7 @@ from tests.architectures import servers as s
 from tests.builders import api, kernel, op
 from tests.cases import CASES, case_folder, read_json, write_json
 from tests.reports import quietly, rocm_capture
+from tracelens_graph.render.summary import notes
 
 DECODER = {
     "model_type": "deepseek_v2",
@@ -114,3 +115,10 @@ def test_the_config_gives_a_recorded_op_the_weights_that_it_hides(tmp_path):
     assert rows.flops.sum() == 4 * 2 * (8 * 2) * 3 * 512 * 1408
     assert [json.loads(dims) for dims in rows.input_dims] == [[[8, 512], [8, 8]]] * 2
     assert rows.assumptions.str.contains("from the model's config").all()
+
+
+def test_with_a_config_the_summary_asks_for_what_is_still_missing(tmp_path):
+    report = by_config(tmp_path, "moe_mla_streams", config_of("moe_mla_streams"))
+    shown = dict(notes(report._tables))
+    assert "--model-config" not in shown["no_capture"]
+    assert "--context-length" in shown["no_roofline"]

@@ -129,3 +129,12 @@ def test_a_capture_that_was_cut_short_is_not_used(tmp_path):
     report = report_of(tmp_path, [[*capture, api(90, 90)]], [decode(8, 0, 20), *rocm_replay(1, 2, KERNELS)])
     assert norm_inputs(report) == [None]
     assert {"capture_damaged", "no_capture"} <= codes(report)
+
+
+def test_the_last_kernel_of_a_recording_may_follow_a_loss(tmp_path):
+    """It is the first product if the recording cut the replay, and the second if two events were lost."""
+    model = Model([[[*LAYER * 5, (gemm, 4096, 4096), (norm, 4096, 0), (gemm, 4096, 32000)]]])
+    ROCM.write_captures(tmp_path / "capture", model, [8])
+    profile = ROCM.serve(model, [8])
+    events = profile.without(profile.replays[0][-3:-1]).analyze(tmp_path).events.sort_values("start_us")
+    assert events.input_dims.notna().tolist() == [True] * 25 + [False]

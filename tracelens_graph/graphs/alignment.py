@@ -116,8 +116,16 @@ class _Search:
                 return None
             forward.update((int(number), cost) for number, cost, _ in layer.values())
             edges += [edge for edge in steps if edge[1] in forward]
-        ends = {int(number): self._rest(len(self._program) - state.read) for state, (number, *_) in layer.items()}
-        return self._readings(edges, forward, ends)
+        unread = {int(number): len(self._program) - state.read for state, (number, *_) in layer.items()}
+        ended = {number: self._skips[min(count, len(self._skips) - 1)] for number, count in unread.items()}
+        if not self._slack.open_end:
+            return self._readings(edges, forward, ended)
+        cut = self._readings(edges, forward, dict.fromkeys(unread, 0.0))
+        if not 0 < self._missing <= self._slack.lost:
+            return cut
+        # The last replay may as well have run to its end, and lost events before that.
+        whole = self._readings(edges, forward, ended)
+        return Alignment(cut.best, [one | other for one, other in zip(cut.candidates, whole.candidates, strict=True)])
 
     def _advance(self, layer: _Layer, done: int) -> tuple[_Layer, list[_Edge]]:
         reached: _Layer = {}
@@ -183,11 +191,6 @@ class _Search:
         if overtaken <= 0 or self._start[event] - self._ends[ready] <= _LAUNCH_LATENCY_US:
             return 0.0
         return min(_LATE * overtaken, _LATEST)
-
-    def _rest(self, unread: int) -> float:
-        if self._slack.open_end:
-            return 0.0
-        return self._skips[min(unread, len(self._skips) - 1)]
 
     def _readings(self, edges: list[_Edge], forward: dict[int, float], backward: dict[int, float]) -> Alignment:
         limit = min(forward[state] + rest for state, rest in backward.items()) + self._margin
