@@ -63,7 +63,7 @@ def attention_spans(word: str) -> list[range]:
 
 def find_passes(kernels: Sequence[Kernel], model: Architecture) -> list[Pass]:
     """Where several forms fit equally well, only the roles on which they agree are kept."""
-    word = "".join(kernel.letter for kernel in kernels)
+    word = marks.word_of(kernels)
     texts = (forms.OPAQUE_ATTENTION if marks.OPAQUE in word else forms.ATTENTION)[model.attention]
     readings = [list(_Aligner(kernels, word, model, text).passes()) for text in texts]
     scores = [sum(len(part) for found in passes for part in found.parts) for passes in readings]

@@ -77,7 +77,7 @@ def fit_pass(kernels: Sequence[Kernel], found: Pass, served: Served, world: Worl
 
 def why_unfit(kernels: Sequence[Kernel], model: Architecture) -> str:
     """For a run with no pass of the model; empty if it has no attention, and so is no model's."""
-    word = "".join(kernel.letter for kernel in kernels)
+    word = marks.word_of(kernels)
     spans = attention_spans(word)
     if not spans:
         return ""

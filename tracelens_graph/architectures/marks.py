@@ -1,6 +1,7 @@
 """One letter for what a kernel can be in a transformer, so that a stretch of kernels is a word."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tracelens_graph.classify import Classification
@@ -70,6 +71,10 @@ def letter_of(known: Classification) -> str:
         return _HELPERS[main] if known.helper else main
     fitting = (row for row in _ROWS if row[0] in (None, known.category) and row[1].search(known.short_name))
     return next((letter for _, _, letter in fitting), OTHER)
+
+
+def word_of(kernels: Iterable[Kernel]) -> str:
+    return "".join(kernel.letter for kernel in kernels)
 
 
 def has_any(word: str, letters: str) -> bool:

@@ -67,7 +67,7 @@ def _inside(layer: Layer) -> range:
 class _Placer:
     def __init__(self, kernels: Sequence[Kernel], found: Pass, model: Architecture) -> None:
         self.kernels, self.found, self.model = kernels, found, model
-        self.word = "".join(kernel.letter for kernel in kernels)
+        self.word = marks.word_of(kernels)
         self.uses = Counter(kernel.name for kernel in kernels)
         counts = [len(self._with(marks.NORM, _inside(layer))) for layer in found.layers if layer.before]
         self.inner_norms = max(multimode(counts), default=0)

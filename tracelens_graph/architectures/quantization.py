@@ -39,7 +39,6 @@ class Scheme(NamedTuple):
 
 @dataclass(frozen=True)
 class Quantization:
-    method: str
     scheme: Scheme
     fp8_cache: bool
     names: frozenset[str]  # of the excluded modules
@@ -70,7 +69,7 @@ def read_quantization(fields: Fields) -> Quantization | None:
     patterns = tuple(_pattern(fields, name) for name in excluded if name.startswith("re:") or "*" in name)
     cache = f"{fields.text('kv_cache_scheme')} {fields.text('kv_cache_quant_algo')}"
     scheme = reader(fields) if reader else Scheme(None)
-    return Quantization(method, scheme, "fp8" in cache or "'num_bits': 8" in cache, names, patterns)
+    return Quantization(scheme, "fp8" in cache or "'num_bits': 8" in cache, names, patterns)
 
 
 def _pattern(fields: Fields, name: str) -> re.Pattern[str]:

@@ -46,7 +46,7 @@ def find_runs(trace: Trace, replays: Replays, steps: Steps, classifier: Classifi
     items = items[np.lexsort((items, launched, gpu_of_event[items]))]
     graph = pick(replays.graph, replays.of_event[items])
 
-    words = ["".join(kernel.letter for kernel in kernels) for kernels in graphs]
+    words = [marks.word_of(kernels) for kernels in graphs]
     begins = pick(np.array([len(attention_spans(word)) > 1 for word in words], bool), graph, False)
     ends = pick(np.array([marks.SAMPLING in word for word in words], bool), graph, False)
     ends |= (graph == NONE) & (reader.letters[gpu.name[items]] == marks.SAMPLING)
@@ -167,7 +167,7 @@ def with_opaque_attention(kernels: list[Kernel]) -> list[Kernel]:
     """
     folded = list(kernels)
     for first, last in pairwise(at for at, kernel in enumerate(kernels) if kernel.in_graph):
-        if last - first > 1 and len(attention_spans("".join(k.letter for k in kernels[first + 1 : last]))) > 1:
+        if last - first > 1 and len(attention_spans(marks.word_of(kernels[first + 1 : last]))) > 1:
             folded[first + 1 : last] = [kernel._replace(letter=marks.OTHER) for kernel in kernels[first + 1 : last]]
             folded[first + 1] = kernels[first + 1]._replace(letter=marks.OPAQUE)
     return folded

@@ -1,6 +1,7 @@
 """Text from a trace, made fit for a message."""
 
 import re
+from collections.abc import Sequence
 
 # Control characters drive terminals, the marks of direction reorder what a reader sees, and surrogates do not encode.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -17,3 +18,8 @@ def shorten(text: str, width: int) -> str:
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def first_few(names: Sequence[str], most: int, separator: str) -> str:
+    more = [f"and {len(names) - most} more"] if len(names) > most else []
+    return separator.join([*names[:most], *more])

@@ -29,7 +29,7 @@ def describe(tables: Tables) -> dict[str, Any]:
         "gpu_time_us": round(ops.time_us.sum(), 3),
         "span_us": span,
         "idle_percent": float(ratio(100 * timeline.idle_us.sum(), span)) if timeline.idle_reliable.all() else None,
-        "modelled_percent": float(ratio(100 * ops.time_us[ops.roofline_time_us.notna()].sum(), ops.time_us.sum())),
+        "modelled_percent": tables.modelled_percent,
         "recoverable_us": tables.priorities.recoverable_us.sum(min_count=1),
         "top_category": next(iter(tables.categories.category), None),
         "top_finding": next(iter(tables.priorities.op), None),

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracelens_graph.base.errors import TraceError
-from tracelens_graph.cli.options import analysis_arguments
-from tracelens_graph.cli.report import executor_for, report_options
+from tracelens_graph.cli.options import analysis_arguments, report_options
+from tracelens_graph.cli.report import executor_for
 from tracelens_graph.render.formats import load_writers
 
 if TYPE_CHECKING:

@@ -1,12 +1,15 @@
-"""The options that `report` and `compare` share. Each has the name of `analyze`'s argument."""
+"""The options that `report` and `compare` share. Those of the analysis are named after `analyze`'s arguments."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from tracelens_graph.render.formats import FORMATS
+
 _Command = TypeVar("_Command", bound=Callable[..., Any])
-_OPTIONS = (
+_ANALYSIS_OPTIONS = (
     click.option(
         "--capture", metavar="PATH", help="Profile of the graphs' capture: a file or folder. [default: search]"
     ),
@@ -28,9 +31,19 @@ _OPTIONS = (
     click.option("--steps", metavar="RANGES", help="Only these steps, counted from 0: 3, 2-5, 10- or 1,4-6."),
     click.option("--phase", metavar="NAMES", help="Only steps of these phases: prefill, decode, mixed, draft, verify."),
 )
+_OPTIONS = (
+    click.option(
+        "-o", "--output", required=True, metavar="OUT", type=click.Path(path_type=Path), help="Folder to write."
+    ),
+    *_ANALYSIS_OPTIONS,
+    click.option("--format", "formats", default="csv", metavar="NAMES", help=f"With commas: {', '.join(FORMATS)}."),
+    click.option("--events", is_flag=True, help="Also write the events table."),
+    click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Analyse N traces at a time."),
+    click.option("--scheduler", metavar="ADDRESS", help="Analyse on this Dask cluster, whose workers see your files."),
+)
 
 
-def analysis_options(command: _Command) -> _Command:
+def report_options(command: _Command) -> _Command:
     for option in reversed(_OPTIONS):
         command = option(command)
     return command

@@ -1,35 +1,16 @@
 """`tracelens-graph report`."""
 
 import warnings
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
 from tracelens_graph.base.text import counted
-from tracelens_graph.cli.options import analysis_arguments, analysis_options
-from tracelens_graph.render.formats import FORMATS, load_writers
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-_RUN_OPTIONS = (
-    click.option(
-        "-o", "--output", required=True, metavar="OUT", type=click.Path(path_type=Path), help="Folder to write."
-    ),
-    analysis_options,
-    click.option("--format", "formats", default="csv", metavar="NAMES", help=f"With commas: {', '.join(FORMATS)}."),
-    click.option("--events", is_flag=True, help="Also write the events table."),
-    click.option("--jobs", type=click.IntRange(min=1), metavar="N", help="Analyse N traces at a time."),
-    click.option("--scheduler", metavar="ADDRESS", help="Analyse on this Dask cluster, whose workers see your files."),
-)
-
-
-def report_options(command: _Command) -> _Command:
-    for option in reversed(_RUN_OPTIONS):
-        command = option(command)
-    return command
+from tracelens_graph.cli.options import analysis_arguments, report_options
+from tracelens_graph.render.formats import load_writers
 
 
 def executor_for(jobs: int | None, scheduler: str | None) -> AbstractContextManager[Any]:

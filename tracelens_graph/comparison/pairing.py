@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
+from tracelens_graph.workloads.ledger import is_synthetic
+
 _WITH_POOL = frozenset({"SDPA_fwd", "MLA", "LinearAttention", "KVCache", "RoPE", "index"})
 _MANY_JOBS = frozenset({"elementwise", "reduce", "memory", "index", "MoE_aux", "sampling", "Communication", "other"})
 _POOL_FACTOR = 8
@@ -28,7 +30,7 @@ class Cell(NamedTuple):
 
     @property
     def is_synthetic(self) -> bool:
-        return self.op.endswith("(Synthetic Op)")
+        return is_synthetic(self.op)
 
 
 class _Stage(NamedTuple):

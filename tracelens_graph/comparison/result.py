@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tracelens_graph.base.text import first_few
 from tracelens_graph.comparison.doubts import doubts
 from tracelens_graph.comparison.footing import find_footing
 from tracelens_graph.comparison.notes import Note
@@ -102,9 +103,7 @@ def _row(matched_by: str, group: list[Cell]) -> tuple[object, ...]:
 
 
 def _listed(names: Iterable[str]) -> str | None:
-    different = list(dict.fromkeys(names))
-    more = [f"and {len(different) - _MOST_LISTED} more"] if len(different) > _MOST_LISTED else []
-    return "; ".join(different[:_MOST_LISTED] + more) or None
+    return first_few(list(dict.fromkeys(names)), _MOST_LISTED, "; ") or None
 
 
 def _with_deltas(table: pd.DataFrame, labels: list[str], unit: str) -> pd.DataFrame:

@@ -12,8 +12,9 @@ from tracelens_graph.classify import parse_name
 from tracelens_graph.comparison.notes import SIDES
 from tracelens_graph.comparison.result import Comparison
 from tracelens_graph.comparison.side import Side
-from tracelens_graph.render.summary import UNKNOWN, Grid, duration
+from tracelens_graph.render.summary import UNKNOWN, Grid, compact_dims, duration
 from tracelens_graph.render.terminal import print_grid, print_line
+from tracelens_graph.workloads.ledger import is_synthetic
 
 _CATEGORIES, _OPS, _NOTES = 6, 6, 4
 _FIGURES = ("Before", "After", "Change", "")
@@ -52,9 +53,9 @@ def _changed(table: pd.DataFrame, most: int) -> list[dict[Any, Any]]:
 def _title(row: dict[Any, Any]) -> str:
     kernel = row["after_kernel"] if pd.notna(row["after_kernel"]) else row["before_kernel"]
     short_name = parse_name(kernel.partition("; ")[0]).short
-    if row["op"].endswith("(Synthetic Op)"):
+    if is_synthetic(row["op"]):
         return short_name
-    shapes = row["input_dims"].replace(", []", "").replace(", ", ",") if pd.notna(row["input_dims"]) else short_name
+    shapes = compact_dims(row["input_dims"]) if pd.notna(row["input_dims"]) else short_name
     return f"{row['op']} {shapes}"
 
 

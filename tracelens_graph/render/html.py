@@ -15,7 +15,7 @@ from tracelens_graph.render import summary, views
 from tracelens_graph.render.plots.figure import COLOURS, Figure
 from tracelens_graph.render.plots.roofline import roofline_figures
 from tracelens_graph.render.plots.timeline import MOST_GPUS, timeline_figures
-from tracelens_graph.render.tiles import LEAST_MODELLED_PERCENT, modelled_percent, tiles
+from tracelens_graph.render.tiles import LEAST_MODELLED_PERCENT, tiles
 from tracelens_graph.tables.tables import Tables
 
 try:
@@ -77,7 +77,7 @@ def _content(tables: Tables) -> dict[str, Any]:
 
 
 def _warnings(tables: Tables) -> list[tuple[str, str]]:
-    routine = (*_ROUTINE_CODES, *["no_roofline"] * (modelled_percent(tables) >= LEAST_MODELLED_PERCENT))
+    routine = (*_ROUTINE_CODES, *["no_roofline"] * (tables.modelled_percent >= LEAST_MODELLED_PERCENT))
     return [(code, message) for code, message in summary.notes(tables) if code not in routine]
 
 

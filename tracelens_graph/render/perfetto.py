@@ -13,7 +13,7 @@ from typing import BinaryIO, cast
 import numpy as np
 from isal import igzip
 
-from tracelens_graph.base.arrays import NONE, Floats, Ints, distinct, groups, pick, sums
+from tracelens_graph.base.arrays import NONE, Floats, Ints, distinct, groups, pick
 from tracelens_graph.base.atomic import replacing
 from tracelens_graph.base.text import printable
 from tracelens_graph.render.chrome_trace import Event, Places, TraceWriter
@@ -164,9 +164,7 @@ def _look_of(analysis: Analysis, event: int) -> tuple[str, Event]:
 def _fraction_of_call(tables: Tables) -> Floats:
     """For each event: its call's roofline time over the time of all the kernels that share that work."""
     analysis = tables.analysis
-    part, first = distinct(analysis.calls.first_event, analysis.ledger.of_event)
-    time_us = sums(part, analysis.trace.gpu.duration, len(first)) / 1000
-    return ratio(tables.op_rows.work.roofline_us[analysis.ledger.of_event[first]], time_us)[part]
+    return ratio(tables.op_rows.work.roofline_us[analysis.ledger.of_event], analysis.time_of_part() / 1000)
 
 
 def _correlation(correlation: int) -> Event:

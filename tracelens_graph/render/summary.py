@@ -8,6 +8,7 @@ import pandas as pd
 
 from tracelens_graph.base.text import counted
 from tracelens_graph.tables.tables import Tables
+from tracelens_graph.workloads.ledger import is_synthetic
 
 UNKNOWN = "-"
 _MINOR_PERCENT = 1
@@ -30,6 +31,10 @@ def duration(microseconds: float) -> str:
 
 def percent(value: float, digits: int = 0) -> str:
     return UNKNOWN if isnan(value) else f"{value:.{digits}f}%"
+
+
+def compact_dims(input_dims: str) -> str:
+    return input_dims.replace(", []", "").replace(", ", ",")
 
 
 def headline(tables: Tables) -> str:
@@ -67,12 +72,10 @@ def _time_line(tables: Tables) -> str:
 
 
 def _coverage_line(tables: Tables) -> str:
-    ops, coverage = tables.ops, tables.coverage
-    total = ops.time_us.sum() or float("nan")
-    modelled = 100 * ops.time_us[ops.roofline_time_us.notna()].sum() / total
+    coverage, total = tables.coverage, tables.ops.time_us.sum() or float("nan")
     shares = zip(coverage.shape_provenance, 100 * coverage.time_us / total, strict=True)
     sources = ", ".join(f"{name} {percent(share, 1)}" for name, share in shares if share >= 0.05)
-    return f"Roofline for {percent(modelled, 1)} of it; shapes: {sources}"
+    return f"Roofline for {percent(tables.modelled_percent, 1)} of it; shapes: {sources}"
 
 
 def _main_phases(phases: pd.DataFrame) -> list[Any]:
@@ -120,9 +123,9 @@ def top_findings(tables: Tables, most: int) -> list[tuple[str, str]]:
     found = []
     for row in findings_in_order(tables).head(most).to_dict("records"):
         kernel = tables.analysis.classifier.classify(row["kernel"]).short_name if pd.notna(row["kernel"]) else None
-        name = kernel if kernel and row["op"].endswith("(Synthetic Op)") else row["op"]
+        name = kernel if kernel and is_synthetic(row["op"]) else row["op"]
         if pd.notna(row["input_dims"]):
-            name += " " + row["input_dims"].replace(", []", "").replace(", ", ",")
+            name += " " + compact_dims(row["input_dims"])
         if kernel and not name.startswith(kernel):
             name += f" in {kernel}"  # an op's kernels can be findings of their own
         gain = f"{duration(row['recoverable_us'])} ({percent(row['recoverable_percent'], 1)})"

@@ -25,11 +25,6 @@ def tiles(tables: Tables) -> list[Tile]:
     return [_gpu_time(tables), _idle(tables), _roofline(tables), _recoverable(tables), *_speeds(tables)]
 
 
-def modelled_percent(tables: Tables) -> float:
-    ops = tables.ops
-    return float(100 * ops.time_us[ops.roofline_time_us.notna()].sum() / (ops.time_us.sum() or 1))
-
-
 def _gpu_time(tables: Tables) -> Tile:
     analysis = tables.analysis
     whole = f"chosen kernels, of {duration(analysis.total_ns / 1000)}"
@@ -49,10 +44,10 @@ def _idle(tables: Tables) -> Tile:
 
 def _roofline(tables: Tables) -> Tile:
     ops, modelled_us = tables.ops, tables.op_rows.modelled_us.sum()
-    share = modelled_percent(tables)
+    share = tables.modelled_percent
     if not share >= LEAST_MODELLED_PERCENT:
         return Tile(
-            "Of roofline", UNKNOWN, f"only {PERCENT.show(share)} of the time has one" if share else "no op has one"
+            "Of roofline", UNKNOWN, f"only {PERCENT.show(share)} of the time has one" if share > 0 else "no op has one"
         )
     note = f"for the {PERCENT.show(share)} of the time that has one"
     if (above := ops.time_percent[ops.above_roofline].sum()) >= 1:

@@ -13,6 +13,7 @@ import pandas as pd
 from tracelens_graph.base.text import counted, printable, shorten
 from tracelens_graph.render.summary import UNKNOWN, duration, findings_in_order, percent
 from tracelens_graph.tables.tables import Tables
+from tracelens_graph.workloads.ledger import is_synthetic
 
 _LONGEST_NAME = 200
 _LEAST_GAP_US = 1
@@ -179,7 +180,7 @@ def layer_views(tables: Tables, most_graphs: int, most: int) -> tuple[list[tuple
         own = layers[layers.graph == graph["graph"]]
         batch = f", {counted(graph['padded_tokens'], 'token')}" if pd.notna(graph["padded_tokens"]) else ""
         title = f"Graph {graph['graph']}{batch}: {own.layers.iloc[0]} repeats of {duration(own.mean_us.sum())}"
-        ops = own.role.where(own.role.notna(), own.op.mask(own.op.map(_is_synthetic)))
+        ops = own.role.where(own.role.notna(), own.op.mask(own.op.map(is_synthetic)))
         found.append((title, view("layers", own.assign(op=ops), _LAYER, most)))
     rest = len(graphs) - len(found)
     return found, f"Left out: {counted(rest, 'smaller graph')}. The layers table has them all." if rest else ""
@@ -187,11 +188,7 @@ def layer_views(tables: Tables, most_graphs: int, most: int) -> tuple[list[tuple
 
 def op_name(tables: Tables, op: str, kernel: object) -> str:
     """A synthetic op goes by its kernel's short name."""
-    return tables.analysis.classifier.classify(str(kernel)).short_name if _is_synthetic(op) else op
-
-
-def _is_synthetic(op: object) -> bool:
-    return str(op).endswith("(Synthetic Op)")
+    return tables.analysis.classifier.classify(str(kernel)).short_name if is_synthetic(op) else op
 
 
 def _described(tables: Tables, table: pd.DataFrame) -> pd.DataFrame:

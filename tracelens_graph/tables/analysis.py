@@ -7,7 +7,7 @@ import numpy as np
 
 from perf_models import Device
 from tracelens_graph.architectures.roles import Roles
-from tracelens_graph.base.arrays import Bools, Ints, pick
+from tracelens_graph.base.arrays import Bools, Ints, distinct, pick, sums
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs.linked import Replays
@@ -53,6 +53,11 @@ class Analysis:
     def idle_is_reliable(self) -> bool:
         """A lost event looks like idle time."""
         return not self.diagnostics.has("lost_gpu_events", "lost_events", "truncated", "bad_timestamps")
+
+    def time_of_part(self) -> Ints:
+        """For each GPU event, the time of all the kernels that share its call and its work."""
+        part, first = distinct(self.calls.first_event, self.ledger.of_event)
+        return sums(part, self.trace.gpu.duration, len(first)).take(part)
 
     def in_category(self, category: str) -> Bools:
         """For each GPU event, whether that is its final category."""

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from tracelens_graph.base.arrays import NONE, Floats, Ints, distinct, sums
+from tracelens_graph.base.text import first_few
 
 _MAX_LISTED = 4
 
@@ -47,8 +48,7 @@ def list_by_weight(
 
 def _join(weights: dict[str, int]) -> str | None:
     ranked = sorted(weights, key=lambda text: (-weights[text], text))
-    more = [f"and {len(ranked) - _MAX_LISTED} more"] if len(ranked) > _MAX_LISTED else []
-    return "; ".join(ranked[:_MAX_LISTED] + more) or None
+    return first_few(ranked, _MAX_LISTED, "; ") or None
 
 
 def largest_first(table: pd.DataFrame, size: str, *tie_breaks: str) -> pd.DataFrame:

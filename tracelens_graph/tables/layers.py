@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.architectures.layers import find_repeat
-from tracelens_graph.base.arrays import NONE, Ints, Pool, distinct, pick, sums
+from tracelens_graph.base.arrays import NONE, Ints, Pool, pick, sums
 from tracelens_graph.graphs.linked import ReplayedGraph
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import ratio, texts
@@ -22,7 +22,7 @@ def layers_table(analysis: Analysis, rows: OpRows) -> pd.DataFrame:
     modelled = is_main & ~np.isnan(rows.work.roofline_us[entry])
     modelled_calls = np.bincount(slot[modelled], minlength=count)
     roofline_us = ratio(sums(slot[modelled], rows.work.roofline_us[entry[modelled]], count), modelled_calls)
-    op_us = ratio(sums(slot[modelled], _time_of_part(analysis)[events[modelled]], count) / 1000, modelled_calls)
+    op_us = ratio(sums(slot[modelled], analysis.time_of_part()[events[modelled]], count) / 1000, modelled_calls)
     example = np.full(count, len(analysis.trace.gpu))
     np.minimum.at(example, slot, events)
     seen = np.flatnonzero(calls)
@@ -62,9 +62,3 @@ def _slots(graphs: list[ReplayedGraph]) -> tuple[Ints, Ints]:
             slots += [(number, position, layers) for position in range(period)]
         slot_of_node.append(own)
     return np.concatenate(slot_of_node), np.array(slots, np.int64).reshape(-1, 3)
-
-
-def _time_of_part(analysis: Analysis) -> Ints:
-    """For each event, the time of all the kernels that share its call and its work."""
-    part, first = distinct(analysis.calls.first_event, analysis.ledger.of_event)
-    return sums(part, analysis.trace.gpu.duration, len(first)).take(part)

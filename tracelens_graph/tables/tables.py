@@ -7,6 +7,7 @@ import pandas as pd
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.categories import categories_table, coverage_table
 from tracelens_graph.tables.category_ops import category_tables
+from tracelens_graph.tables.columns import ratio
 from tracelens_graph.tables.diagnostics import diagnostics_table
 from tracelens_graph.tables.events import events_table
 from tracelens_graph.tables.gaps import Gaps, find_gaps, gaps_table
@@ -47,6 +48,12 @@ class Tables:
     @property
     def ops(self) -> pd.DataFrame:
         return self.op_rows.table
+
+    @property
+    def modelled_percent(self) -> float:
+        """The share of the shown time that has a roofline; NaN where no time is shown."""
+        ops = self.ops
+        return float(ratio(100 * ops.time_us[ops.roofline_time_us.notna()].sum(), ops.time_us.sum()))
 
     @cached_property
     def categories(self) -> pd.DataFrame:

@@ -28,6 +28,7 @@ _NO_LINK = Estimate(
 _NO_ROLE = Estimate(
     missing="replayed with no known op, and none of the config's: pass --capture, or use `tracelens-graph record`"
 )
+_SYNTHETIC = "(Synthetic Op)"
 _BY_CONFIG = "sizes from the model's config, since the recorded shapes lack them"
 
 
@@ -60,6 +61,11 @@ class Ledger:
     entries: list[Entry]
     of_event: Ints
     is_main: Bools  # one event of each call stands for the entry's work
+
+
+def is_synthetic(op: object) -> bool:
+    """Whether a name in the `op` column stands for a kernel that no op owns."""
+    return str(op).endswith(_SYNTHETIC)
 
 
 def build_ledger(
@@ -154,7 +160,7 @@ def _evaluate(estimate: Estimate | Callable[[StepLoad], Estimate], load: StepLoa
 def _label(kind: CallKind, part: Part) -> Label:
     main = part.positions[0]
     kernel, provenance, role = kind.kernels[main].name, kind.provenances[main], kind.roles[main]
-    name = kind.site.op.name if kind.site else role.role if role else f"{kind.parent}->{kernel} (Synthetic Op)"
+    name = kind.site.op.name if kind.site else role.role if role else f"{kind.parent}->{kernel} {_SYNTHETIC}"
     shaped = kind.site.op if kind.site and provenance in RECORDED else role
     dims, dtypes = (shaped.input_dims, shaped.dtypes) if shaped else (None, None)
     own = {each.role for at in part.positions if (each := kind.roles[at])}

@@ -5,7 +5,7 @@ from itertools import groupby
 import numpy as np
 
 from tracelens_graph.base.arrays import Floats, Ints, distinct, pick, range_hashes, run_starts, sums
-from tracelens_graph.base.text import shorten
+from tracelens_graph.base.text import first_few, shorten
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.findings.finding import Finding
 from tracelens_graph.tables.ops import OpRows
@@ -68,4 +68,4 @@ def _sequence_name(analysis: Analysis, events: Ints) -> str:
     kernels = (analysis.trace.names[name] for name in analysis.trace.gpu.name[events].tolist())
     short = (shorten(analysis.classifier.classify(kernel).short_name, 60) for kernel in kernels)
     names = [name if (count := len(list(same))) == 1 else f"{name} x{count}" for name, same in groupby(short)]
-    return " > ".join(names[:_MAX_NAMED]) + (f" > and {len(names) - _MAX_NAMED} more" if names[_MAX_NAMED:] else "")
+    return first_few(names, _MAX_NAMED, " > ")
