@@ -70,8 +70,7 @@ def analyze(
         model_config, kv_dtype, tensor_parallel=tensor_parallel, expert_parallel=expert_parallel, tokens=tokens
     )
     chosen_device = None if device is None else load_device(device)
-    folders = [sources] if isinstance(sources, str | os.PathLike) else sources or []
-    source_index = SourceIndex([Path(folder) for folder in folders])
+    source_index = SourceIndex(sources)
     diagnostics = Diagnostics()
 
     with stage("reading"):

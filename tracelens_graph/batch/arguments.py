@@ -11,6 +11,7 @@ from typing import Any
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.pipeline import analyze
 from tracelens_graph.report import Report
+from tracelens_graph.sources.files import folders_of
 
 _PATH_OPTIONS = {
     name for name, parameter in inspect.signature(analyze).parameters.items() if "PathLike" in str(parameter.annotation)
@@ -22,11 +23,12 @@ def prepare(options: Mapping[str, Any]) -> dict[str, Any]:
     arguments = {name: _portable(name, value) for name, value in options.items()}
     if (capture := arguments.get("capture")) and not os.path.exists(capture):
         raise TraceError(f"{capture}: no such capture file or folder")
+    folders_of(arguments.get("sources"))  # checked apart, or the empty trace would index them all
     with TemporaryDirectory() as folder:
         empty = Path(folder, "empty.json")
         empty.write_text('{"traceEvents": []}')
         try:
-            analyze_quietly(empty, {**arguments, "capture": False})
+            analyze_quietly(empty, {**arguments, "capture": False, "sources": None})
         except TraceError as error:
             if str(empty) not in str(error):  # else the empty trace is at fault, as when steps are asked for
                 raise

@@ -13,7 +13,15 @@ MAX_FILE_BYTES = 16 << 20
 _SKIPPED_FOLDERS = frozenset({".git", ".hg", "__pycache__", "node_modules"})
 
 
-def require_folder(folder: Path) -> None:
+def folders_of(sources: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None) -> list[Path]:
+    """The option `sources`, checked."""
+    folders = [Path(folder) for folder in ([sources] if isinstance(sources, str | os.PathLike) else sources or [])]
+    for folder in folders:
+        _require_folder(folder)
+    return folders
+
+
+def _require_folder(folder: Path) -> None:
     try:
         os.scandir(folder).close()
     except OSError as error:

@@ -3,10 +3,9 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path
 
 from tracelens_graph.base.text import printable, shorten
 from tracelens_graph.classify import KernelName, parse_name
@@ -29,9 +28,8 @@ class Location:
 class SourceIndex:
     """Reads the folders once, and runs nothing in them."""
 
-    def __init__(self, folders: Sequence[Path]) -> None:
-        for folder in folders:
-            files.require_folder(folder)
+    def __init__(self, sources: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None) -> None:
+        folders = files.folders_of(sources)
         self._has_folders = bool(folders)
         self._definitions = _scan(files.walk(folders, triton.SUFFIXES + cuda.SUFFIXES))
 
