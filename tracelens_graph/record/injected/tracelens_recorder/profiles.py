@@ -13,6 +13,12 @@ from . import log, torch_api
 from .patches import Function, replace
 
 
+def file_name(stem: str) -> str:
+    """The name of a profile's file, with this process's rank and id."""
+    rank = torch_api.rank()
+    return f"{stem}{'' if rank is None else f'_rank{rank}'}_pid{os.getpid()}.json.gz"
+
+
 class Profilers:
     """Kineto has one session in a process. This knows whose it is."""
 

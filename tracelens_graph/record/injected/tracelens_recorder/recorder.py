@@ -10,6 +10,8 @@ from types import ModuleType
 from . import dynamo, log, registry, torch_api
 from .graphs import Graphs
 from .patches import replace
+from .profiles import Profilers
+from .replays import Replays
 from .settings import Settings, from_environment
 from .state import State
 from .targets import Targets
@@ -27,12 +29,20 @@ def start(environment: Mapping[str, str]) -> ExitStack:
             targets.retry()
         state.patches.follow_profiler(running)
 
-    graphs = Graphs(state, on_profiler_change)
+    def give_way() -> None:
+        replays.give_way()
+        graphs.give_way()
+
+    profilers = Profilers(on_profiler_change, give_way)
+    replays = Replays(state, profilers)
+    graphs = Graphs(state, profilers, replays)
 
     def on_torch(torch: ModuleType) -> None:
         torch_api.bind(torch)
         state.journal.open()
+        profilers.install(state.undo)
         graphs.install()
+        state.at_exit.append(replays.give_way)
 
     def on_dynamo(module: ModuleType) -> None:
         replace(state.undo, module.UserFunctionVariable, "__init__", dynamo.noting_traced)
@@ -44,7 +54,7 @@ def start(environment: Mapping[str, str]) -> ExitStack:
     targets.install()
     state.imports.start()
     if hasattr(os, "register_at_fork"):
-        for reset in (state.after_fork, state.patches.after_fork, graphs.begin_process):
+        for reset in (state.after_fork, state.patches.after_fork, graphs.begin_process, replays.begin_process):
             os.register_at_fork(after_in_child=log.guarded("following a fork")(reset))
 
     stop = ExitStack()
