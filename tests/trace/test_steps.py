@@ -4,8 +4,8 @@ import pytest
 
 from tests.builders import annotation, api, document, kernel, span
 from tests.trace.reading import read_bytes
-from tracelens_graph.trace.annotations import parse_server_step
-from tracelens_graph.trace.step_load import Lengths, StepLoad
+from tracelens_graph.servers import read_step_mark
+from tracelens_graph.servers.step_load import Lengths, StepLoad
 from tracelens_graph.trace.steps import find_steps
 
 DECODE = "execute_4_context_0(sq0sk0sqsq0sqsk0)_generation_4(sq4sk400sqsq4sqsk400)"
@@ -40,7 +40,7 @@ def steps_of(folder, events):
     ],
 )
 def test_annotations(name, load):
-    assert parse_server_step(name) == load
+    assert read_step_mark(name) == load
 
 
 def test_nested_annotations_and_their_copies_on_the_gpu_are_one_step(tmp_path):

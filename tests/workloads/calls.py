@@ -1,9 +1,9 @@
 """Calls of one op, built without a trace."""
 
 from tracelens_graph.classify import Classifier
+from tracelens_graph.servers.step_load import Lengths, StepLoad
 from tracelens_graph.shapes.calls import Call, Kernel
 from tracelens_graph.trace.ops import Arg, Op, OpSite
-from tracelens_graph.trace.step_load import Lengths, StepLoad
 from tracelens_graph.workloads import Hints, plan
 
 CLASSIFIER = Classifier()

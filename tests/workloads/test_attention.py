@@ -3,8 +3,8 @@
 import pytest
 
 from tests.workloads.calls import bf16, call, decoding, fp8, group, i8, i32, i64, only, op, u8
+from tracelens_graph.servers.step_load import Lengths, StepLoad
 from tracelens_graph.trace.attention_lengths import NO_WINDOW, step_lengths
-from tracelens_graph.trace.step_load import Lengths, StepLoad
 
 MIXED = StepLoad("mixed", 5, 103, prefill=group((40, 100), (60, 60)), decode=group((1, 500), (1, 700), (1, 900)))
 PREFILL_PAIRS = sum(range(61, 101)) + sum(range(1, 61))

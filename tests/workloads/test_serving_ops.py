@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.workloads.calls import bf16, call, decoding, e8m0, estimates, fp4, fp8, fp32, group, i8, i32, i64, op, u8
-from tracelens_graph.trace.step_load import StepLoad
+from tracelens_graph.servers.step_load import StepLoad
 
 M, N, K = 48, 3072, 2048
 T, H, W, E, TOP = 32, 2048, 768, 64, 4  # W is an expert's width

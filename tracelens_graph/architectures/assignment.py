@@ -19,8 +19,8 @@ from tracelens_graph.architectures.runs import Runs, memsets_of_gemms, with_opaq
 from tracelens_graph.base.arrays import NONE, Floats, Ints, Pool, distinct, pick
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.text import counted
+from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.trace.columns import Trace
-from tracelens_graph.trace.step_load import StepLoad
 from tracelens_graph.trace.steps import Steps
 
 _ADVICE = (

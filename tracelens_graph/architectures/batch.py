@@ -8,7 +8,7 @@ from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.config import Architecture
 from tracelens_graph.architectures.marks import Kernel
 from tracelens_graph.architectures.placement import HIDDEN_NORMS, PlacedCall, Slot
-from tracelens_graph.trace.step_load import StepLoad
+from tracelens_graph.servers.step_load import StepLoad
 
 # The servers' default graph sizes: up to each bound, the multiples of a step.
 _VLLM = ((2, 1), (8, 4), (256, 8), (None, 16))

@@ -15,8 +15,8 @@ from tracelens_graph.architectures.precision import Operands, operands, query_dt
 from tracelens_graph.architectures.roles import RoleOp
 from tracelens_graph.architectures.shard import Shard
 from tracelens_graph.base.estimate import Estimate, routed_estimate
+from tracelens_graph.servers.step_load import Lengths, StepLoad
 from tracelens_graph.trace.attention_lengths import NO_LENGTHS, groups_of, step_lengths
-from tracelens_graph.trace.step_load import Lengths, StepLoad
 
 NO_TOKENS = "the trace does not give the batch's tokens: pass --tokens (tokens= in Python)"
 _NO_FORMAT = "neither the config's quantization_config nor the kernel's name gives a known format for the weights"

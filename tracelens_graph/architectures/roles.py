@@ -7,7 +7,7 @@ import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Ints
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.trace.step_load import StepLoad
+from tracelens_graph.servers.step_load import StepLoad
 
 
 @dataclass(frozen=True, eq=False)

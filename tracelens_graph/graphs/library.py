@@ -11,9 +11,9 @@ from tracelens_graph.base.progress import progress_bar
 from tracelens_graph.base.text import counted
 from tracelens_graph.graphs.api_calls import roles_of
 from tracelens_graph.graphs.captured import CapturedGraph, Windows, capture_windows, captured_graphs
+from tracelens_graph.servers import CAPTURE_FOLDERS, rank_in_name
 from tracelens_graph.trace.columns import Trace
-from tracelens_graph.trace.discovery import CAPTURE_FOLDERS, traces_in
-from tracelens_graph.trace.metadata import rank_in_name
+from tracelens_graph.trace.discovery import traces_in
 from tracelens_graph.trace.reader import read_trace
 
 
@@ -80,7 +80,7 @@ def read_library(
         own = _whole_graphs(trace, roles, windows, diagnostics, diagnostics)
         library.graphs += [replace(graph, in_trace=True) for graph in own]
     if not library.named and None not in wanted.ranks:
-        library.of_other_ranks = [path for path in unread if rank_in_name(path) not in (None, *wanted.ranks)]
+        library.of_other_ranks = [path for path in unread if rank_in_name(path.name) not in (None, *wanted.ranks)]
         unread = [path for path in unread if wanted.ranks and path not in library.of_other_ranks]
     with progress_bar("Reading captures", len(unread), "file", progress if unread[1:] else False) as advance:
         for path in unread:

@@ -11,7 +11,7 @@ from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.globs import Globs
 from tracelens_graph.classify import Classifier, function_name
-from tracelens_graph.trace.annotations import PHASES
+from tracelens_graph.servers.step_load import PHASES
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.steps import Steps
 

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracelens_graph.base.arrays import Ints, distinct, sort_order
+from tracelens_graph.servers import rank_in_name
 from tracelens_graph.trace.collector import ANNOTATION, API, FRAME, GPU, GPU_CATEGORIES, IGNORED, OP, Collected, Key
 from tracelens_graph.trace.columns import ApiCalls, Geometry, GpuEvents, HostOps, Thread, Trace
-from tracelens_graph.trace.metadata import distributed, rank_in_name
+from tracelens_graph.trace.metadata import distributed
 from tracelens_graph.trace.op_pool import OpPool
 from tracelens_graph.trace.spans import Spans, nesting_order
 
@@ -21,7 +22,7 @@ _LAST_NUMBER = re.compile(r"(\d{1,18})\D*$")
 def assemble(path: Path, metadata: dict[str, Any], collected: Collected) -> tuple[Trace, int]:
     """Also returns how many GPU events had a negative duration."""
     rank = distributed(metadata, "rank")
-    rank = rank_in_name(path) if rank is None else rank
+    rank = rank_in_name(path.name) if rank is None else rank
     builder = _Builder(collected, rank or 0)
     gpu, negative = builder.gpu()
     ops, op_pool = builder.ops()

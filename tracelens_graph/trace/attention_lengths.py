@@ -1,7 +1,7 @@
 """From what a step says about its requests to the lengths that attention works on."""
 
 from perf_models import AttentionLengths
-from tracelens_graph.trace.step_load import Lengths, StepLoad
+from tracelens_graph.servers.step_load import Lengths, StepLoad
 
 NO_LENGTHS = (
     "the trace gives no KV length: pass --context-length (context_length= in Python), or profile with the server's "

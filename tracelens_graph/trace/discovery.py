@@ -8,7 +8,6 @@ from pathlib import Path
 from tracelens_graph.base.errors import TraceError, describe_os_error
 from tracelens_graph.trace.byte_source import ByteSource
 
-CAPTURE_FOLDERS = ("capture", "capture_traces", "graph_capture_profile")
 VIEW_FORMAT = "tracelens-graph view for Perfetto"  # opens our own export, which is no profile
 _SUFFIXES = (".json", ".gz", ".zip")
 _TRACE_SIGN = re.compile(rb'"traceEvents"\s*:|"deviceProperties"\s*:|\A\s*\[\s*\{[^\]]*?"(?:ph|cat|args)"\s*:')

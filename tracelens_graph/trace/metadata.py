@@ -3,14 +3,12 @@
 import json
 import re
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from tracelens_graph.trace.repair import mend
 
 _STRING_OR_BRACKET = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]', re.DOTALL)
 _USEFUL_KEY = re.compile(r'"(deviceProperties|distributedInfo|baseTimeNanoseconds|\w+_version)"\s*:\s*')
-_RANK_IN_NAME = re.compile(r"(?<![a-z])rank[-_]?(\d{1,6})(?!\d)|(?<![a-z])TP-(\d{1,6})(?!\d)", re.IGNORECASE)
 _FOREIGN = {
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the file with `git lfs pull`",
     b"<": "it is an HTML or XML page; a download may have failed",
@@ -58,12 +56,6 @@ def parse_members(text: bytes) -> tuple[dict[str, Any], bool]:
         with suppress(ValueError):
             members[key[1]] = json.JSONDecoder(strict=False).raw_decode(loose, key.end())[0]
     return members, False
-
-
-def rank_in_name(path: Path) -> int | None:
-    """The rank in a file name of vLLM (`rank0`, `rank_0`) or SGLang (`TP-0`)."""
-    found = _RANK_IN_NAME.search(path.name)
-    return int(found[1] or found[2]) if found else None
 
 
 def distributed(metadata: dict[str, Any], key: str) -> int | None:

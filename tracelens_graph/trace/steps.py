@@ -1,15 +1,15 @@
 """The steps of a trace, and the step in which the CPU launched each GPU event."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Ints, Pool, groups, pick
-from tracelens_graph.trace.annotations import merge, parse_server_step
+from tracelens_graph.servers import read_step_mark
+from tracelens_graph.servers.step_load import SUMS, StepLoad
 from tracelens_graph.trace.columns import Trace
-from tracelens_graph.trace.step_load import StepLoad
 
 
 class _Mark(NamedTuple):
@@ -72,7 +72,7 @@ def _steps_of_rank(trace: Trace, rows: Ints) -> list[_Mark]:
     """A server's annotations say more than the profiler's, which count only where there are no others."""
     spans = trace.annotations.take(rows)
     names = {number: trace.names[number] for number in np.unique(spans.name).tolist()}
-    loads = {number: load for number, name in names.items() if (load := parse_server_step(name))}
+    loads = {number: load for number, name in names.items() if (load := read_step_mark(name))}
     if not loads:
         load = StepLoad("train" if len(trace.name_numbers("autograd::engine::", "Optimizer.step#")) else "unknown")
         loads = {number: load for number, name in names.items() if name.startswith("ProfilerStep#")}
@@ -93,8 +93,20 @@ def _steps_of_nest(nest: list[_Mark]) -> list[_Mark]:
     outer = nest[0]
     leaves = [mark for mark, later in zip(nest, [*nest[1:], None], strict=True) if not later or later.start >= mark.end]
     if len(leaves) == 1:
-        return [outer._replace(load=reduce(merge, (mark.load for mark in nest)))]
+        return [outer._replace(load=reduce(_merge, (mark.load for mark in nest)))]
     leaves[0] = leaves[0]._replace(start=outer.start)
     # The outer annotation's lengths are those of the target model's one pass.
     target = [leaf for leaf in leaves if leaf.load.phase == "verify" and outer.load.phase == "verify"]
     return [leaf._replace(load=outer.load) if [leaf] == target else leaf for leaf in leaves]
+
+
+def _merge(first: StepLoad, second: StepLoad) -> StepLoad:
+    """One load from two annotations of a step: the lengths of the one that says more, and the more telling phase."""
+    best, other = sorted((first, second), key=_detail, reverse=True)
+    keep = best.phase != "unknown" and other.phase not in ("draft", "verify")
+    return replace(best, phase=best.phase if keep else other.phase)
+
+
+def _detail(load: StepLoad) -> int:
+    sums = [getattr(group, name) for group in (load.prefill, load.decode) if group for name in SUMS]
+    return sum(value is not None for value in (load.requests, load.tokens, *sums))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from perf_models import Attention, AttentionLengths, Mla
 from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.servers.step_load import Lengths, StepLoad
 from tracelens_graph.trace.attention_lengths import NO_LENGTHS, NO_WINDOW, groups_of, step_lengths
-from tracelens_graph.trace.step_load import Lengths, StepLoad
 
 _Found = tuple[AttentionLengths, tuple[str, ...]]
 _PART_OF_STEP = "the call attends to a part of the step's requests, and the trace does not say which"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.trace.step_load import StepLoad
+from tracelens_graph.servers.step_load import StepLoad
 
 
 @dataclass(frozen=True)

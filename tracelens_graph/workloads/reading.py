@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.trace.step_load import StepLoad
+from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.workloads.operands import Operands, Roles, Unfit
 
 

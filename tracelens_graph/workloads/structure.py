@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.trace.step_load import StepLoad
+from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.workloads import moe, moe_structure, norm, per_token
 from tracelens_graph.workloads.aten import read_pointwise
 from tracelens_graph.workloads.attention_structure import read_by_structure

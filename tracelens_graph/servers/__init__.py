@@ -1,0 +1,32 @@
+"""What each LLM server writes and does. Every module here with a `SERVER` is one; none imports NumPy or pandas."""
+
+import pkgutil
+import re
+from collections.abc import Iterable
+from importlib import import_module
+
+from tracelens_graph.servers import vllm
+from tracelens_graph.servers.server import Server
+from tracelens_graph.servers.step_load import StepLoad
+
+_MODULES = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+SERVERS: tuple[Server, ...] = tuple(module.SERVER for module in _MODULES if hasattr(module, "SERVER"))
+CAPTURE_FOLDERS = tuple(dict.fromkeys(folder for server in SERVERS for folder in server.capture_folders))
+
+
+def server_of(event_names: Iterable[str]) -> Server:
+    """The server that wrote a trace with these event names. vLLM's habits stand in where no name tells."""
+    found = (server for name in event_names for server in SERVERS if name.startswith(server.name_prefixes))
+    return next(found, vllm.SERVER)
+
+
+def read_step_mark(annotation: str) -> StepLoad | None:
+    """The batch that a server's step annotation describes; None for any other annotation."""
+    return next(filter(None, (server.read_step(annotation) for server in SERVERS)), None)
+
+
+def rank_in_name(file_name: str) -> int | None:
+    """The rank that a server wrote into a trace file's name."""
+    patterns = "|".join(server.rank_pattern for server in SERVERS if server.rank_pattern)
+    found = re.search(rf"(?<![a-z])(?:{patterns})(\d{{1,6}})(?!\d)", file_name, re.IGNORECASE)
+    return int(found[1]) if found else None

@@ -1,0 +1,48 @@
+"""What a step's annotation says about its requests and tokens."""
+
+import re
+from dataclasses import dataclass
+
+PHASES = ("prefill", "decode", "mixed", "draft", "verify", "idle", "train", "unknown")
+SUMS = ("sq", "sk", "sqsq", "sqsk")  # the fields of `Lengths`, as annotations name them
+NUMBER = r"(\d{1,18})"  # fits 64 bits
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """Sums over a group of requests, each with q new tokens and a KV length of k that includes them."""
+
+    requests: int
+    sq: int | None = None  # the sum of q
+    sk: int | None = None  # of k
+    sqsq: int | None = None  # of q * q
+    sqsk: int | None = None  # of q * k
+
+
+@dataclass(frozen=True)
+class StepLoad:
+    """The real batch, before the server pads it to a graph's size. None means that the annotation does not say."""
+
+    phase: str = "unknown"  # one of PHASES
+    requests: int | None = None
+    tokens: int | None = None
+    prefill: Lengths | None = None  # also None when the step has no such requests
+    decode: Lengths | None = None
+
+    @classmethod
+    def of(cls, prefill: Lengths | None, decode: Lengths | None) -> "StepLoad":
+        """The load of these groups of requests. Decoding requests with several tokens each make a verify step."""
+        present = [group for group in (prefill, decode) if group]
+        tokens = None if any(group.sq is None for group in present) else sum(group.sq or 0 for group in present)
+        if prefill:
+            phase = "mixed" if decode else "prefill"
+        elif decode:
+            phase = "verify" if (decode.sq or 0) > decode.requests else "decode"
+        else:
+            phase = "idle"
+        return cls(phase, sum(group.requests for group in present), tokens, prefill, decode)
+
+
+def numbers_in(annotation: str) -> dict[str, int]:
+    """The `name=123` fields of an annotation."""
+    return {key: int(value) for key, value in re.findall(rf"(\w+)={NUMBER}", annotation)}
