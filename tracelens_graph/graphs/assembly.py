@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct
-from tracelens_graph.graphs.captured import CapturedGraph
-from tracelens_graph.graphs.fitting import Fit
-from tracelens_graph.graphs.folding import Form, Placement
+from tracelens_graph.graphs.aligning.fitting import Fit
+from tracelens_graph.graphs.captures.captured import CapturedGraph
+from tracelens_graph.graphs.choosing.matching import Match
 from tracelens_graph.graphs.linked import Node, NodeLink, ReplayedGraph
-from tracelens_graph.graphs.matching import Match
-from tracelens_graph.graphs.replays import FoundReplays
+from tracelens_graph.graphs.replays.folding import Form, Placement
+from tracelens_graph.graphs.replays.patterns import FoundReplays
 
 _Key = tuple[int, int]  # a node's place: its launch and 0, or for one without, the launch before and a count
 

@@ -6,7 +6,7 @@ from enum import Enum
 from itertools import zip_longest
 from math import prod
 
-from tracelens_graph.graphs.families import aten_name
+from tracelens_graph.graphs.aligning.kinship import aten_name
 from tracelens_graph.trace.ops import Op
 
 Grid = tuple[int, ...]

@@ -9,19 +9,19 @@ import numpy as np
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.classify import Classifier
+from tracelens_graph.graphs.aligning.evidence import Evidence
+from tracelens_graph.graphs.aligning.fitting import Fitter
 from tracelens_graph.graphs.api_calls import roles_of
 from tracelens_graph.graphs.assembly import assemble
-from tracelens_graph.graphs.captured import capture_windows
-from tracelens_graph.graphs.choice import Chooser
-from tracelens_graph.graphs.evidence import Evidence
-from tracelens_graph.graphs.fitting import Fitter
-from tracelens_graph.graphs.folding import Form, Placement, Seen, fold
-from tracelens_graph.graphs.health import Edges, check_health, edges_of
-from tracelens_graph.graphs.library import Wanted, read_library
+from tracelens_graph.graphs.captures.captured import capture_windows
+from tracelens_graph.graphs.captures.library import Wanted, read_library
+from tracelens_graph.graphs.choosing.choice import Chooser
+from tracelens_graph.graphs.choosing.matching import Match, hints_of, match_replays
+from tracelens_graph.graphs.choosing.messages import explain
 from tracelens_graph.graphs.linked import Replays
-from tracelens_graph.graphs.matching import Match, hints_of, match_replays
-from tracelens_graph.graphs.messages import explain
-from tracelens_graph.graphs.replays import FoundReplays, find_replays
+from tracelens_graph.graphs.replays.folding import Form, Placement, Seen, fold
+from tracelens_graph.graphs.replays.health import Edges, check_health, edges_of
+from tracelens_graph.graphs.replays.patterns import FoundReplays, find_replays
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.steps import Steps
 

@@ -4,14 +4,14 @@ from bisect import bisect_left
 from enum import IntEnum
 from typing import NamedTuple
 
-from tracelens_graph.graphs.labels import Label
+from tracelens_graph.graphs.captures.labels import Label
 
 # The sizes that vLLM and SGLang both capture unless told otherwise, and the coarsest set in common use.
 _DEFAULT_SIZES = (1, 2, 4, *range(8, 256, 8), *range(256, 513, 16))
 _POWERS_OF_TWO = tuple(1 << power for power in range(20))
 
 
-class Batch(NamedTuple):
+class StepHint(NamedTuple):
     """What the annotation of a replay's step says."""
 
     tokens: int | None = None
@@ -42,7 +42,7 @@ class Padding(IntEnum):
     TOO_SMALL = 5
 
 
-def padding(batch: Batch, label: Label | None, captured: list[int]) -> Padding:
+def padding(batch: StepHint, label: Label | None, captured: list[int]) -> Padding:
     """`captured` are the sorted sizes of the graphs of that kind."""
     needs = batch.needs(label) if label else ()
     return min((_padding(need, label.size, captured) for need in needs if label), default=Padding.UNKNOWN)

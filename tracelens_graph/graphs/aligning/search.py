@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Ints, groups
-from tracelens_graph.graphs.captured import Program
-from tracelens_graph.graphs.replays import Pattern
+from tracelens_graph.graphs.captures.captured import Program
+from tracelens_graph.graphs.replays.patterns import Pattern
 
 _MARGIN = 3.5  # a reading that costs less than this above the best one is not ruled out
 _WIDE_MARGIN = 6.0  # where streams and lost events come together, a wrong reading is easily the best

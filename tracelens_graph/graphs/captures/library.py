@@ -10,7 +10,7 @@ from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.progress import progress_bar
 from tracelens_graph.base.text import counted
 from tracelens_graph.graphs.api_calls import roles_of
-from tracelens_graph.graphs.captured import CapturedGraph, Windows, capture_windows, captured_graphs
+from tracelens_graph.graphs.captures.captured import CapturedGraph, Windows, capture_windows, captured_graphs
 from tracelens_graph.servers import CAPTURE_FOLDERS, rank_in_name
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.discovery import traces_in

@@ -6,10 +6,10 @@ from math import inf
 from typing import NamedTuple
 
 from tracelens_graph.classify import Classifier
-from tracelens_graph.graphs.captured import Launch
-from tracelens_graph.graphs.families import Kinship, aten_name, kinship
+from tracelens_graph.graphs.aligning.kinship import Kinship, aten_name, kinship
+from tracelens_graph.graphs.captures.captured import Launch
 from tracelens_graph.graphs.grid_laws import Verdict, has_block_per_row, judge_grid
-from tracelens_graph.graphs.replays import Token
+from tracelens_graph.graphs.replays.patterns import Token
 from tracelens_graph.trace.columns import KERNEL, MEMCPY, MEMSET, Geometry, Trace
 
 # The runtimes carry out some copies and fills with kernels of their own.

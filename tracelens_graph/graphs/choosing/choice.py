@@ -6,12 +6,12 @@ from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
-from tracelens_graph.graphs.alignment import Slack
-from tracelens_graph.graphs.batches import Batch, Padding, padding
-from tracelens_graph.graphs.captured import CapturedGraph, Program
-from tracelens_graph.graphs.fitting import Fit, Fitter, slack_for
-from tracelens_graph.graphs.folding import Form
-from tracelens_graph.graphs.labels import Label
+from tracelens_graph.graphs.aligning.fitting import Fit, Fitter, slack_for
+from tracelens_graph.graphs.aligning.search import Slack
+from tracelens_graph.graphs.captures.captured import CapturedGraph, Program
+from tracelens_graph.graphs.captures.labels import Label
+from tracelens_graph.graphs.choosing.padding import Padding, StepHint, padding
+from tracelens_graph.graphs.replays.folding import Form
 
 _Rank = tuple[int, Padding, bool]  # better first
 
@@ -76,7 +76,7 @@ class Chooser:
         self._sizes = {mode: sorted(found) for mode, found in sizes.items()}
         self._promising = cache(self._promising_variants)
 
-    def choose(self, form: Form, batch: Batch, mark: str | None) -> Choice:
+    def choose(self, form: Form, batch: StepHint, mark: str | None) -> Choice:
         if not self.graphs:
             return Choice([], Outcome.NO_CAPTURE)
         if mark in self._marked:
@@ -85,7 +85,7 @@ class Chooser:
             return Choice(options) if options else Choice([], Outcome.NO_MATCH)
         return self._by_evidence(form, batch, self._promising(form, mark is not None))
 
-    def _by_evidence(self, form: Form, batch: Batch, promising: list[tuple[Variant, int]]) -> Choice:
+    def _by_evidence(self, form: Form, batch: StepHint, promising: list[tuple[Variant, int]]) -> Choice:
         """Aligning is dear, so graphs are tried from the most promising down, until none of the rest could win."""
         paddings = {variant: self._padding(variant, batch) for variant, _ in promising}
         hopes = [(_rank(variant, support, paddings[variant], batch), variant) for variant, support in promising]
@@ -121,7 +121,7 @@ class Chooser:
         strict = self._strict.fit(program, form.nodes, form.tokens, slack)
         return strict or self._trusting.fit(program, form.nodes, form.tokens, slack)
 
-    def _padding(self, variant: Variant, batch: Batch) -> Padding:
+    def _padding(self, variant: Variant, batch: StepHint) -> Padding:
         return padding(batch, variant.label, self._sizes[variant.label.mode] if variant.label else [])
 
 
@@ -146,5 +146,5 @@ def _is_admitted(option: Option) -> bool:
     return option.padding < Padding.UNKNOWN or (option.padding is Padding.UNKNOWN and not option.fit.doubted)
 
 
-def _rank(variant: Variant, support: int, padded: Padding, batch: Batch) -> _Rank:
+def _rank(variant: Variant, support: int, padded: Padding, batch: StepHint) -> _Rank:
     return -support, max(padded, Padding.PLAUSIBLE), not (variant.label and batch.is_of_phase(variant.label))

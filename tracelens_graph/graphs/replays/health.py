@@ -9,7 +9,7 @@ from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.text import counted
 from tracelens_graph.graphs.api_calls import GRAPH_LAUNCH, SYNCHRONIZE, has_gpu_events
 from tracelens_graph.graphs.linked import Health
-from tracelens_graph.graphs.replays import FoundReplays
+from tracelens_graph.graphs.replays.patterns import FoundReplays
 from tracelens_graph.trace.columns import KERNEL, Trace
 
 _EDGE_NS = 1_000_000  # the host's and the GPU's recordings do not start and stop at the same instant

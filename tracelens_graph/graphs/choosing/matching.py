@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, pick
-from tracelens_graph.graphs.batches import Batch, Padding
-from tracelens_graph.graphs.captured import CapturedGraph, Program
-from tracelens_graph.graphs.choice import Choice, Chooser, Option, Outcome, Variant
-from tracelens_graph.graphs.folding import Form
-from tracelens_graph.graphs.labels import MARK, annotations_over
+from tracelens_graph.graphs.captures.captured import CapturedGraph, Program
+from tracelens_graph.graphs.captures.labels import MARK, annotations_over
+from tracelens_graph.graphs.choosing.choice import Choice, Chooser, Option, Outcome, Variant
+from tracelens_graph.graphs.choosing.padding import Padding, StepHint
+from tracelens_graph.graphs.replays.folding import Form
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.steps import Steps
 
@@ -32,16 +32,18 @@ class Hints(NamedTuple):
     rank: Ints
     batch: Ints  # into `batches`
     mark: Ints  # into `Trace.names`, or NONE
-    batches: list[Batch]
+    batches: list[StepHint]
 
 
 def hints_of(trace: Trace, steps: Steps, launch: Ints, first_event: Ints) -> Hints:
     step = pick(steps.of_api, launch)
     inside = pick(trace.api.start, launch) <= pick(steps.end, step)
     numbers, examples = distinct(pick(steps.load, step), inside)
-    batches: Pool[Batch] = Pool()
+    batches: Pool[StepHint] = Pool()
     loads = [(steps.load_of(int(step[example])), bool(inside[example])) for example in examples.tolist()]
-    batch = [batches[Batch(load.tokens or load.requests, load.requests, load.phase, within)] for load, within in loads]
+    batch = [
+        batches[StepHint(load.tokens or load.requests, load.requests, load.phase, within)] for load, within in loads
+    ]
     mark = np.full(len(launch), NONE, np.int32)
     launched = np.flatnonzero(launch != NONE)
     mark[launched] = pick(trace.annotations.name, annotations_over(trace, MARK, trace.api.take(launch[launched])))

@@ -9,11 +9,11 @@ from math import inf
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Ints
-from tracelens_graph.graphs.alignment import REACHES, Alignment, Cost, Slack, align
-from tracelens_graph.graphs.captured import Program
-from tracelens_graph.graphs.evidence import Evidence, Pairing
-from tracelens_graph.graphs.families import Kinship
-from tracelens_graph.graphs.replays import Pattern
+from tracelens_graph.graphs.aligning.evidence import Evidence, Pairing
+from tracelens_graph.graphs.aligning.kinship import Kinship
+from tracelens_graph.graphs.aligning.search import REACHES, Alignment, Cost, Slack, align
+from tracelens_graph.graphs.captures.captured import Program
+from tracelens_graph.graphs.replays.patterns import Pattern
 
 Pairings = Callable[[int, int], Pairing]  # of a program's distinct launch and a token
 _SHORTEST_CUT = 8  # nodes

@@ -9,7 +9,14 @@ import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, groups, pick
 from tracelens_graph.graphs.api_calls import BEGIN_CAPTURE, END_CAPTURE, WAIT, has_gpu_events
-from tracelens_graph.graphs.labels import CAPTURE_LABEL, MARK, Label, annotations_over, label_in_name, parse_label
+from tracelens_graph.graphs.captures.labels import (
+    CAPTURE_LABEL,
+    MARK,
+    Label,
+    annotations_over,
+    label_in_name,
+    parse_label,
+)
 from tracelens_graph.graphs.linked import NodeLink
 from tracelens_graph.trace.columns import KERNEL, MEMSET, Geometry, Trace
 from tracelens_graph.trace.ops import Op

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracelens_graph.base.arrays import Ints
-from tracelens_graph.graphs.replays import Pattern
-from tracelens_graph.graphs.sequences import differences, embed
+from tracelens_graph.graphs.replays.patterns import Pattern
+from tracelens_graph.graphs.replays.sequences import differences, embed
 
 _SMALL_GRAPH = 40  # nodes; a piece of a piecewise graph is easily a part of another piece by chance
 _MAX_DIFFERENCES = 400

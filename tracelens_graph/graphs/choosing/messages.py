@@ -4,9 +4,9 @@ from collections import Counter
 
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.text import counted
-from tracelens_graph.graphs.choice import Outcome
-from tracelens_graph.graphs.library import Library
-from tracelens_graph.graphs.matching import Match
+from tracelens_graph.graphs.captures.library import Library
+from tracelens_graph.graphs.choosing.choice import Outcome
+from tracelens_graph.graphs.choosing.matching import Match
 
 _RECORD = "run the server under `tracelens-graph record`"
 _MESSAGES = {

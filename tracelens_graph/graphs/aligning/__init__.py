@@ -1,0 +1,1 @@
+"""Pairs a replay's kernels with a captured graph's launches."""

@@ -1,0 +1,1 @@
+"""Reads capture files into graphs: launches, each with its op."""

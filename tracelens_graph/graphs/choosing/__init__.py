@@ -1,0 +1,1 @@
+"""Chooses the captured graph that each replay ran."""
