@@ -6,26 +6,29 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.batch import ownership
-from tracelens_graph.batch.arguments import analyze_quietly, prepare
 from tracelens_graph.batch.files import write_ranks, write_report
 from tracelens_graph.batch.names import folder_names
-from tracelens_graph.batch.running import Failure, run_all
+from tracelens_graph.batch.running import Failure, for_workers, run_all
 from tracelens_graph.batch.summary import describe, summary_table
-from tracelens_graph.pipeline import PathLike
+from tracelens_graph.options import Options, PathLike
+from tracelens_graph.pipeline import Pipeline
 from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.render.formats import load_writers
 from tracelens_graph.tables.ranks import JobTables, RankRecord, find_jobs, job_tables, rank_records
 from tracelens_graph.trace.discovery import expand
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 
 @dataclass(frozen=True)
-class Batch:
+class BatchResult:
     summary: pd.DataFrame
     jobs: list[JobTables]
     ranks_without_job: int
@@ -39,7 +42,7 @@ def analyze_many(
     formats: str | Iterable[str] = ("csv",),
     events: bool = False,
     progress: bool | None = None,
-    **options: Any,
+    **options: "Unpack[Options]",
 ) -> pd.DataFrame:
     """Writes each trace's report into a folder of `out`, and returns the table that it writes to `out/summary.csv`.
 
@@ -79,17 +82,17 @@ def run_batch(
     formats: str | Iterable[str],
     events: bool,
     progress: bool | None,
-    options: dict[str, Any],
-) -> Batch:
+    options: Options,
+) -> BatchResult:
     if not traces:
         raise TraceError("paths: no trace was given")
     formats = formats if isinstance(formats, str) else tuple(formats)
     load_writers(formats)
-    arguments, names = prepare(options), folder_names(traces)
+    options, names = for_workers(options), folder_names(traces)
     with ownership.writing(out, keep=traces):
         pass  # an earlier summary must not stand beside new reports, should this run be cut off
     calls = [
-        partial(_report, trace.absolute(), out.absolute() / name, formats, events, arguments)
+        partial(_report, trace.absolute(), out.absolute() / name, formats, events, options)
         for trace, name in zip(traces, names, strict=True)
     ]
     results = run_all(calls, executor, progress)
@@ -101,14 +104,14 @@ def run_batch(
     with ownership.writing(out, keep=traces) as staging:
         write_table(summary, staging / "summary.csv")
         write_ranks(tables, {str(trace.absolute()): str(trace) for trace in traces}, staging)
-    return Batch(summary, tables, sum(record.world_size != 1 for record in records) - sum(map(len, jobs)))
+    return BatchResult(summary, tables, sum(record.world_size != 1 for record in records) - sum(map(len, jobs)))
 
 
 def _report(
-    trace: Path, folder: Path, formats: str | Iterable[str], events: bool, arguments: dict[str, Any]
+    trace: Path, folder: Path, formats: str | Iterable[str], events: bool, options: Options
 ) -> tuple[dict[str, Any], list[RankRecord]]:
     """Runs on a worker, and returns only what is small."""
-    report = analyze_quietly(trace, arguments)
+    report = Pipeline(options).run(trace, progress=False)
     result = describe(report._tables), rank_records(report._tables)  # first, so that a failed row has no files
     write_report(report, folder, formats, events)
     return result

@@ -1,6 +1,7 @@
 """Runs calls here, in an executor or on a cluster, so that each fails alone. Only a full disk ends them all."""
 
 import errno
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from typing import Any, TypeVar
 from tracelens_graph.base.errors import TraceError, describe_os_error
 from tracelens_graph.base.progress import log, progress_bar
 from tracelens_graph.batch.pool import ProcessPool
+from tracelens_graph.options import Options, portable
+from tracelens_graph.pipeline import Pipeline
 
 _Result = TypeVar("_Result")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -24,6 +27,15 @@ class Failure:
     def cause(self, trace: Path) -> str:
         """The message without the trace's name in front."""
         return self.message.removeprefix(f"{trace.absolute()}: ")
+
+
+def for_workers(options: Options) -> Options:
+    """Return the options in a form that a worker can use. Raises TraceError for one that is wrong for every trace."""
+    options = portable(options)
+    if (capture := options.get("capture")) and not os.path.exists(capture):
+        raise TraceError(f"{capture}: no such capture file or folder")
+    Pipeline(options)
+    return options
 
 
 def run_all(calls: Sequence[Callable[[], _Result]], executor: Any, progress: bool | None) -> list[_Result | Failure]:

@@ -7,7 +7,7 @@ import pandas as pd
 from rich.console import Console
 
 from tracelens_graph.base.text import counted
-from tracelens_graph.batch.many import Batch
+from tracelens_graph.batch.many import BatchResult
 from tracelens_graph.render.summary import UNKNOWN, Grid, duration, percent
 from tracelens_graph.render.terminal import print_grid, print_line
 from tracelens_graph.tables.ranks import JobTables
@@ -16,7 +16,7 @@ _TRACES, _FAILURES, _RANKS, _JOBS, _ASSUMPTIONS = 8, 3, 8, 4, 4
 _NAME_WIDTH = 44
 
 
-def print_batch(batch: Batch, screen: Console) -> None:
+def print_batch(batch: BatchResult, screen: Console) -> None:
     done, failed = (batch.summary[batch.summary.status == status] for status in ("ok", "failed"))
     headline = f"{counted(len(batch.summary), 'trace')}: {len(done)} analysed, {len(failed)} failed"
     print_line(screen, headline, style="bold")

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracelens_graph.base.errors import TraceError
-from tracelens_graph.cli.options import analysis_arguments, report_options
+from tracelens_graph.cli.options import analysis_options, report_options, side_options
 from tracelens_graph.cli.report import executor_for
+from tracelens_graph.options import SIDES, Options
 from tracelens_graph.render.formats import load_writers
 
 if TYPE_CHECKING:
     from tracelens_graph.comparison.result import Comparison
     from tracelens_graph.comparison.side import Side
-
-_OF_EACH_SIDE = ("capture", "model_config")
 
 
 def _percentage(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
@@ -33,10 +32,7 @@ def _percentage(context: click.Context, option: click.Parameter, text: str | Non
 @click.argument("before", type=click.Path(path_type=Path, readable=False))
 @click.argument("after", type=click.Path(path_type=Path, readable=False))
 @click.option("--fail-above", metavar="PERCENT", callback=_percentage, help="Exit with 1 if kernel time grew by more.")
-@click.option("--before-capture", metavar="PATH", help="As --capture, for BEFORE alone.")
-@click.option("--after-capture", metavar="PATH", help="As --capture, for AFTER alone.")
-@click.option("--before-model-config", metavar="PATH", help="As --model-config, for BEFORE alone.")
-@click.option("--after-model-config", metavar="PATH", help="As --model-config, for AFTER alone.")
+@side_options
 @report_options
 def compare(
     before: Path,
@@ -47,7 +43,7 @@ def compare(
     events: bool,
     jobs: int | None,
     scheduler: str | None,
-    **options: Any,
+    **flags: Any,
 ) -> None:
     """Compare the summed kernel durations of two runs, by category and by op, like step against like step.
 
@@ -55,23 +51,20 @@ def compare(
     cannot be compared soundly, as when one is empty or cut short.
     """
     from tracelens_graph.batch import ownership
-    from tracelens_graph.batch.arguments import prepare
-    from tracelens_graph.batch.running import run_each
-    from tracelens_graph.comparison.notes import SIDES
+    from tracelens_graph.batch.running import for_workers, run_each
     from tracelens_graph.comparison.result import compare_sides
     from tracelens_graph.comparison.screen import print_comparison
     from tracelens_graph.render import terminal
 
     load_writers(formats)
-    own = {side: {name: options.pop(f"{side}_{name}") for name in _OF_EACH_SIDE} for side in SIDES}
-    traces, shared = [_one_trace(before), _one_trace(after)], analysis_arguments(options)
-    arguments = [prepare(shared | {name: value for name, value in own[side].items() if value}) for side in SIDES]
+    traces = [_one_trace(before), _one_trace(after)]
+    options = [for_workers(analysis_options(flags, side)) for side in SIDES]
     with ExitStack() as stack:  # the three folders change together, or not at all
         staging = stack.enter_context(ownership.writing(output, keep=traces))
         folders = [stack.enter_context(ownership.writing(output / side, keep=traces)) for side in SIDES]
         calls = [
             partial(_side, trace.absolute(), folder.absolute(), formats, events, each)
-            for trace, folder, each in zip(traces, folders, arguments, strict=True)
+            for trace, folder, each in zip(traces, folders, options, strict=True)
         ]
         sides = run_each(calls, traces, stack.enter_context(executor_for(jobs, scheduler)))
         comparison = compare_sides(sides)
@@ -93,11 +86,11 @@ def _one_trace(path: Path) -> Path:
     return trace
 
 
-def _side(trace: Path, folder: Path, formats: str, events: bool, arguments: dict[str, Any]) -> "Side":
-    from tracelens_graph.batch.arguments import analyze_quietly
+def _side(trace: Path, folder: Path, formats: str, events: bool, options: Options) -> "Side":
     from tracelens_graph.comparison.side import side_of
+    from tracelens_graph.pipeline import Pipeline
 
-    report = analyze_quietly(trace, arguments)
+    report = Pipeline(options).run(trace, progress=False)
     report.write(folder, formats=formats, events=events)
     return side_of(report._tables)
 

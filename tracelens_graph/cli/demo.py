@@ -15,6 +15,6 @@ DEMO = Path(__file__).parents[1] / "demo"
 def demo(output: Path) -> None:
     """Analyse four decode steps of a small DeepSeek-style model on an NVIDIA H200, with their capture."""
     has_html = all(map(find_spec, ("jinja2", "plotly")))
-    report_one(DEMO, output, "csv,html" if has_html else "csv", events=False, arguments={})
+    report_one(DEMO, output, "csv,html" if has_html else "csv", events=False, options={})
     if not has_html:
         click.echo('For report.html too, run in the checkout of tracelens-graph: pip install ".[html]"')

@@ -7,8 +7,9 @@ import pandas as pd
 
 from tracelens_graph.base.text import shorten
 from tracelens_graph.comparison.footing import Footing
-from tracelens_graph.comparison.notes import SIDES, Note
+from tracelens_graph.comparison.notes import Note
 from tracelens_graph.comparison.side import Side
+from tracelens_graph.options import SIDES
 
 _SAME_LENGTH = 0.05
 _FEW_LOST, _MANY_LOST = 0.01, 0.1

@@ -9,8 +9,9 @@ import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Floats
 from tracelens_graph.base.text import counted
-from tracelens_graph.comparison.notes import SIDES, Note
+from tracelens_graph.comparison.notes import Note
 from tracelens_graph.comparison.side import Side, Units
+from tracelens_graph.options import SIDES
 
 _ENOUGH = 0.75  # of one run's time in a phase: with less, a finer grouping would judge too little
 _MOST = 0.5

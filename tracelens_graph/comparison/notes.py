@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-SIDES = ("before", "after")
-
 
 class Note(NamedTuple):
     code: str

@@ -9,9 +9,9 @@ from rich.console import Console
 
 from tracelens_graph.base.text import counted, shorten
 from tracelens_graph.classify import parse_name
-from tracelens_graph.comparison.notes import SIDES
 from tracelens_graph.comparison.result import Comparison
 from tracelens_graph.comparison.side import Side
+from tracelens_graph.options import SIDES
 from tracelens_graph.render.summary import UNKNOWN, Grid, compact_dims, duration
 from tracelens_graph.render.terminal import print_grid, print_line
 from tracelens_graph.workloads.ledger import is_synthetic
