@@ -56,6 +56,7 @@ class OpArgs(Struct, gc=False, omit_defaults=True):
     strides: Raw = field(default=_NULL, name="Input Strides")
     values: Raw = field(default=_NULL, name="Concrete Inputs")
     call_stack: Any = field(default=None, name="Call stack")
+    argument_names: Any = None  # written by the recorder
     kernel_name: Any = None
     kernel_file: Any = None
     kernel_backend: Any = None
