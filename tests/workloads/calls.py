@@ -2,9 +2,9 @@
 
 from tracelens_graph.classify import Classifier
 from tracelens_graph.servers.step_load import Lengths, StepLoad
-from tracelens_graph.shapes.calls import Call, Kernel
 from tracelens_graph.trace.ops import Arg, Op, OpSite
 from tracelens_graph.workloads import Hints, plan
+from tracelens_graph.workloads.call import Call, Kernel
 
 CLASSIFIER = Classifier()
 

@@ -8,12 +8,12 @@ from tracelens_graph.architectures.roles import RoleOp, Roles
 from tracelens_graph.base.arrays import NONE, Ints, distinct, mix, pick, run_starts, sort_order
 from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs.linked import Replays
-from tracelens_graph.shapes.calls import Kernel
 from tracelens_graph.shapes.geometry import tile_in_name
 from tracelens_graph.shapes.origins import Origins, find_origins
 from tracelens_graph.trace.columns import KERNEL, Trace
 from tracelens_graph.trace.ops import OpSite
 from tracelens_graph.trace.stacks import CallStack
+from tracelens_graph.workloads.call import Kernel
 
 RECORDED = ("torch_trace", "capture_link", "capture_backfill")
 PROVENANCES = (*RECORDED, "model_config", "launch_grid", "tile_name", "unresolved")  # best first

@@ -1,6 +1,8 @@
-"""From an op, its shapes and its step to a model of its work."""
+"""From an op, its operands and its step to a model of its work."""
 
-from tracelens_graph.workloads.part import Hints, Part
+from tracelens_graph.workloads.operands import Tensor
+from tracelens_graph.workloads.part import Hints, Part, Work
 from tracelens_graph.workloads.planning import plan
+from tracelens_graph.workloads.stated import work_of
 
-__all__ = ["Hints", "Part", "plan"]
+__all__ = ["Hints", "Part", "Tensor", "Work", "plan", "work_of"]

@@ -7,7 +7,7 @@ from perf_models import Copy, DType, Elementwise, Gather, OptimizerStep, Reducti
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.trace.ops import Dims
 from tracelens_graph.workloads.cues import element_type
-from tracelens_graph.workloads.operands import SCALAR_TYPES, Operands, Tensor, Unfit, inputs_of, require, total_bytes
+from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, inputs_of, require, total_bytes
 
 _NO_VALUES = "the trace does not record the op's scalar arguments; a newer PyTorch does"
 _NO_LIST = "the profiler records no shapes for a list of over 30 tensors, nor do old releases for any list"
@@ -71,7 +71,7 @@ def read_reduction(operands: Operands) -> Estimate:
 def read_scan(operands: Operands) -> Estimate:
     """As many outputs as inputs: a softmax, a running sum or a sort."""
     x = operands.tensor("x")
-    out = DType.FP32 if operands.roles.get("widens") is True else SCALAR_TYPES.get(operands.integer("dtype") or -1)
+    out = DType.FP32 if operands.roles.get("widens") is True else operands.dtype("dtype")
     model = Reduction(
         elements=x.numel,
         outputs=x.numel,

@@ -94,7 +94,7 @@ def read_mla_hidden_cache(operands: Operands) -> Reading:
     batch, assumptions = _batch(operands, q)
     cache, of_cache = _hidden_dtype(operands, latent, latent.width + k_pe.width)
     prefills = any(kernel.category == "SDPA_fwd" and not kernel.helper for kernel in operands.call.kernels)
-    batch = replace(batch, window=0, decode_only=True, shares_mixed_steps=prefills)
+    batch = replace(batch, window=0, group="decode", shares_mixed_steps=prefills)
     return Reading(by_step(_mla(q, latent.width, k_pe.width, cache, None), batch, assumptions + of_cache), "MLA")
 
 
@@ -134,6 +134,8 @@ def _out_dtype(q: Tensor, out: Tensor | None) -> DType:
 
 
 def _hidden_dtype(operands: Operands, new: Tensor, width: int) -> tuple[DType, tuple[str, ...]]:
+    if new.is_stated:
+        return new.dtype, ()
     pools = [
         t
         for t in tensors_of(operands.call.site.nested)
@@ -162,6 +164,8 @@ def _stated_window(operands: Operands) -> int | None:
 
 
 def _check_not_sparse(operands: Operands) -> None:
+    if operands.tensor("q").is_stated:
+        return
     if says(operands.call, _SPARSE) or any(tensor.is_index and tensor.rank == 3 for tensor in operands.tensors):
         raise Unfit("sparse attention reads keys that the trace does not count")
 
@@ -172,6 +176,7 @@ def _batch(operands: Operands, q: Tensor) -> tuple[Batch, tuple[str, ...]]:
     causal, window = operands.integer("causal"), _stated_window(operands)
     indptr, table, indices = (operands.optional(role) for role in ("indptr", "table", "indices"))
     requests = indptr.numel - 1 if indptr else table.dims[0] if table and table.rank else None
+    requests = operands.integer("requests") or requests
     if requests is None and (q.rank == 4 or (indices and causal == 0) or says(operands.call, _DECODE)):
         requests = q.dims[0]
     requests = min(requests, queries) if requests else None  # a graph's buffers serve its largest batch
@@ -183,6 +188,7 @@ def _batch(operands: Operands, q: Tensor) -> tuple[Batch, tuple[str, ...]]:
         causal=causal != 0,
         window=hints.sliding_window if window is None else window,
         context_length=hints.context_length,
+        group=operands.roles.get("group"),
         shares_mixed_steps=any(_attends(op.name) and op.has_tensors for op in operands.call.site.nested),
     )
     return batch, ("causal mask assumed",) if causal is None and requests not in (queries, None) else ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from perf_models import Attention, AttentionLengths, Mla
 from tracelens_graph.base.estimate import Estimate
@@ -24,7 +25,7 @@ class Batch:
     causal: bool = True
     window: int | None = None
     context_length: float | None = None
-    decode_only: bool = False
+    group: Literal["prefill", "decode"] | None = None  # where the call serves only those requests of a mixed step
     shares_mixed_steps: bool = False  # another op or kernel may take the prefill or the decode requests
 
 
@@ -48,13 +49,13 @@ def _own_requests(batch: Batch, load: StepLoad) -> StepLoad | None:
     groups = groups_of(load)
     if len(groups) == 2:
         prefill, decode = groups
-        if batch.decode_only or batch.queries == decode.sq != prefill.sq:
+        if batch.group == "decode" or (not batch.group and batch.queries == decode.sq != prefill.sq):
             return None if batch.shares_mixed_steps else StepLoad("decode", decode=decode)
-        if batch.queries == prefill.sq != decode.sq:
+        if batch.group == "prefill" or batch.queries == prefill.sq != decode.sq:
             return StepLoad("prefill", prefill=prefill)
         if batch.shares_mixed_steps:
             return None
-    elif batch.decode_only and load.phase == "prefill":
+    elif batch.group == "decode" and load.phase == "prefill":
         return None
     return load if sum(group.sq or 0 for group in groups) <= batch.queries else None
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from perf_models import DType
 from tracelens_graph.classify import classify_kernel, demangle, parse_name
-from tracelens_graph.shapes.calls import Call
+from tracelens_graph.workloads.call import Call
 from tracelens_graph.workloads.operands import Unfit, dtype_named
 
 _TF32 = r"tf32|xf32|tensorop|s1688|s16816|nvjet|_s_mx_"

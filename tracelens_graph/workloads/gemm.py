@@ -4,7 +4,7 @@ from itertools import permutations
 
 from perf_models import DType, Gemm
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.workloads.operands import SCALAR_TYPES, Operands, Roles, Tensor, require, total_bytes
+from tracelens_graph.workloads.operands import Operands, Roles, Tensor, require, total_bytes
 from tracelens_graph.workloads.reading import Reading, Slot
 from tracelens_graph.workloads.weights import Matrix, arithmetic, matrices_for, quantising
 
@@ -22,7 +22,7 @@ def read_gemm(operands: Operands) -> Reading:
         batch, m = 1, batch * m
     elif weight.rank == 3 and x.is_broadcast(0):
         batch, n = 1, batch * n
-    out_dtype = out.dtype if out else SCALAR_TYPES.get(operands.integer("out_dtype") or -1)
+    out_dtype = out.dtype if out else operands.dtype("out_dtype")
     types = arithmetic(operands, x, weight, matrix.packing, scales, out_dtype)
     model = Gemm(
         m=m,
@@ -33,7 +33,7 @@ def read_gemm(operands: Operands) -> Reading:
         b=types.weights,
         out=types.out,
         bias_elements=bias.stored if bias and operands.roles.get("beta") != 0 else 0,
-        scale_bytes=total_bytes(scales),
+        scale_bytes=operands.roles.get("scale_bytes", total_bytes(scales)),
         compute=types.compute,
     )
     sides = {("GroupQuant", Slot.BEFORE): quantising(x.rows, k, x.dtype, types)}
@@ -77,7 +77,7 @@ def _companions(
     operands: Operands, x: Tensor, weight: Tensor, largest: int, n: int
 ) -> tuple[Tensor | None, Tensor | None, list[Tensor]]:
     """The output, the bias and the scales. A tensor that is none of these means that this is no plain product."""
-    out, bias, scales = None, operands.optional("bias"), []
+    out, bias, scales = operands.optional("out"), operands.optional("bias"), []
     is_quantised = not (x.is_float and weight.is_float)
     for tensor in operands.rest:
         is_result = tensor.numel == x.rows * n and n in (tensor.width, 1) and tensor.rank >= min(x.rank, 2)

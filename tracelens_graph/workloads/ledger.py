@@ -13,10 +13,10 @@ from tracelens_graph.architectures.roles import RoleOp
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, pick
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.servers.step_load import StepLoad
-from tracelens_graph.shapes.calls import Call
 from tracelens_graph.shapes.waterfall import RECORDED, CallKind, Calls
 from tracelens_graph.trace.ops import OpSite
 from tracelens_graph.trace.steps import Steps
+from tracelens_graph.workloads.call import Call
 from tracelens_graph.workloads.part import Hints, Part
 
 _INCOMPLETE = Estimate(missing="some of the call's kernels are lost or unlinked, so its time is not the whole op's")

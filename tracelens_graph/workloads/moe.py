@@ -29,7 +29,7 @@ def read_moe(operands: Operands) -> Reading:
     require(stage == "down" or x.rows == found[0])
     routed, of_routing = routing(operands, *found, up.dims[0])
     scales = _scales(operands, weights, *found)
-    types = arithmetic(operands, x, up, packing, scales, None)
+    types = arithmetic(operands, x, up, packing, scales, operands.dtype("out_dtype"))
     products = count_products(operands)
     model = Moe(
         **routed,
@@ -37,15 +37,15 @@ def read_moe(operands: Operands) -> Reading:
         intermediate=intermediate,
         gated=gated,
         stage=stage,
-        fused=products < 2 or not _activates_apart(operands),
+        fused=operands.roles.get("fused", products < 2 or not _activates_apart(operands)),
         x=types.x,
         weights=types.weights,
         out=types.out,
-        scale_bytes=total_bytes(scales) / up.dims[0],
+        scale_bytes=operands.roles.get("scale_bytes", total_bytes(scales) / up.dims[0]),
         compute=types.compute,
     )
     assumptions = (*types.assumptions, *of_routing)
-    if stage != "both":
+    if stage != "both" or "fused" in operands.roles:
         return Reading(routed_estimate(model, *assumptions))
     if products > 1:
         return _in_stages(model, assumptions, x, types)
@@ -106,7 +106,7 @@ def _sizes(up: Tensor, down: Tensor, gate: Tensor | None, width: int, stage: str
         for first, second in zip(matrices(up), matrices(down), strict=True)
         if first.k == second.n
         and first.n in ((second.k,) if gate else (second.k, 2 * second.k))
-        and width == (second.k if stage == "down" else first.k)
+        and (first.form == "nk" if up.is_stated else width == (second.k if stage == "down" else first.k))
     }
     require(len(found) == 1)
     return found.pop()

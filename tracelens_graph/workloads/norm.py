@@ -67,8 +67,9 @@ def find_norm(operands: Operands) -> Iterator[Roles]:
 
 def read_quantize(operands: Operands) -> Estimate:
     x = operands.tensor("x")
-    narrow = _narrow_output(x, operands.rest)
-    scales = [tensor for tensor in operands.rest if tensor is not narrow]
+    others = [tensor for tensor in operands.tensors if tensor is not x]
+    narrow = _narrow_output(x, others)
+    scales = [tensor for tensor in others if tensor is not narrow]
     require(x.is_float and x.rank and all(tensor.numel * 2 <= x.numel or tensor.numel == 1 for tensor in scales))
     require(all(tensor.bytes * 8 <= x.bytes or tensor.numel <= x.rows or tensor.is_narrow for tensor in scales))
     require(not any(tensor.is_narrow and tensor.numel * 2 == x.numel for tensor in scales))  # a fused activation

@@ -7,8 +7,8 @@ from math import prod
 from typing import Any
 
 from perf_models import DType
-from tracelens_graph.shapes.calls import Call
 from tracelens_graph.trace.ops import Arg, Dims, Op
+from tracelens_graph.workloads.call import Call
 from tracelens_graph.workloads.part import Hints
 
 Roles = Mapping[str, Any]  # a Tensor, a scalar's value, a list's dims, or a constant of the layout
@@ -20,9 +20,10 @@ _DTYPES = {
     "c10::Half": DType.FP16,
     "c10::complex<float>": DType.COMPLEX64,
     "c10::complex<double>": DType.COMPLEX128,
-    "c10::Float4_e2m1fn_x2": DType.UINT8,  # two values a byte
+    "c10::Float8_e4m3fn": DType.FP8,
     "bool": DType.BOOL,
     "unsigned char": DType.UINT8,
+    "c10::Float4_e2m1fn_x2": DType.UINT8,  # two values a byte
     **dict.fromkeys(("signed char", "char"), DType.INT8),
     **dict.fromkeys(("short int", "short", "short unsigned int", "unsigned short"), DType.INT16),
     **dict.fromkeys(("int", "unsigned int"), DType.INT32),
@@ -44,6 +45,7 @@ SCALAR_TYPES = {
 }
 _TOO_LARGE = 2**63
 _FLOATS = (DType.FP64, DType.FP32, DType.BF16, DType.FP16)
+_NARROW = [dtype for dtype in DType if dtype.bits < 16 and dtype != DType.BOOL]
 
 
 class Unfit(Exception):
@@ -61,6 +63,8 @@ def require(holds: object, reason: str = "") -> None:
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
+    """A traced tensor has the profiler's type name and its stored sizes; a stated one a DType and its logical sizes."""
+
     type: str
     dims: Dims
     strides: Dims | None = None
@@ -71,6 +75,15 @@ class Tensor:
         if dtype is None:
             raise Unfit(f"the size of the dtype {self.type or '(not recorded)'} is unknown")
         return dtype
+
+    @property
+    def is_stated(self) -> bool:
+        return isinstance(self.type, DType)
+
+    @property
+    def trace_type(self) -> str:
+        """The dtype as the profiler spells it, where it has a spelling."""
+        return next((name for name, dtype in _DTYPES.items() if dtype is self.type), str(self.type))
 
     @property
     def rank(self) -> int:
@@ -104,7 +117,7 @@ class Tensor:
 
     @property
     def is_narrow(self) -> bool:
-        return dtype_named(self.type) in (DType.FP8, DType.INT8, DType.UINT8)
+        return dtype_named(self.type) in _NARROW
 
     @property
     def is_index(self) -> bool:
@@ -170,6 +183,13 @@ class Operands:
         value = self.roles.get(role)
         return int(value) if isinstance(value, int) and abs(value) < _TOO_LARGE else None
 
+    def dtype(self, role: str) -> DType | None:
+        """A dtype argument, or the dtype of the tensor in this role."""
+        value = self.roles.get(role)
+        if isinstance(value, Tensor):
+            return value.dtype
+        return value if isinstance(value, DType) else SCALAR_TYPES.get(value) if type(value) is int else None
+
     def sizes(self, role: str) -> Dims | None:
         """A list of whole numbers, or one."""
         value = self.roles.get(role)
@@ -178,6 +198,8 @@ class Operands:
 
 
 def dtype_named(name: str) -> DType | None:
+    if isinstance(name, DType):
+        return name
     return DType.FP8 if name.startswith("c10::Float8") else _DTYPES.get(name)
 
 

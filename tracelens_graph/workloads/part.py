@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.servers.step_load import StepLoad
 
+Work = Estimate | Callable[[StepLoad], Estimate]  # a function where the work depends on the step
+
 
 @dataclass(frozen=True)
 class Hints:
@@ -22,4 +24,4 @@ class Part:
 
     positions: tuple[int, ...]  # in `Call.kernels`; the main kernel comes first
     category: str
-    estimate: Estimate | Callable[[StepLoad], Estimate]  # a function where the work depends on the step
+    estimate: Work

@@ -30,7 +30,10 @@ def find_rope(operands: Operands) -> Iterator[Roles]:
 
 
 def read_cache_write(operands: Operands) -> Estimate:
-    k, pool, index = operands.tensor("k"), operands.tensor("pool"), operands.tensor("index", 1)
+    k, cache = operands.tensor("k"), operands.dtype("cache_dtype")
+    if cache:
+        return Estimate(KvCacheWrite(tokens=k.rows, width=k.width, x=k.dtype, cache=cache))
+    pool, index = operands.tensor("pool"), operands.tensor("index", 1)
     new = [k, *filter(None, [operands.optional("v")])]
     require(index.is_index and all(tensor.rank > 1 and tensor.dims[0] >= index.numel for tensor in new))
     require(pool.rank > 1 and all(tensor.dims[0] == k.dims[0] != pool.dims[0] for tensor in new))

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.shapes.calls import Call, Kernel
 from tracelens_graph.workloads.attention_structure import merges_latents
+from tracelens_graph.workloads.call import Call, Kernel
 from tracelens_graph.workloads.cues import op_category
 from tracelens_graph.workloads.layouts import layouts_of
 from tracelens_graph.workloads.operands import Operands, Unfit

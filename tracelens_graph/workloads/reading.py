@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.workloads.operands import Operands, Roles, Unfit
+from tracelens_graph.workloads.part import Work
 
 
 class Slot(Enum):
@@ -19,7 +19,7 @@ class Slot(Enum):
 
 @dataclass(frozen=True)
 class Reading:
-    estimate: Estimate | Callable[[StepLoad], Estimate]  # of all main kernels together
+    estimate: Work  # of all main kernels together
     category: str = ""  # where the operands say more than the names
     stages: tuple[Estimate, ...] = ()  # the same work, kernel by kernel
     sides: Mapping[tuple[str, Slot], Estimate] = field(default_factory=dict)  # by the side kernels' category

@@ -22,6 +22,8 @@ class Routing(TypedDict):
 
 def tokens_and_top_k(operands: Operands, x: Tensor, experts: int) -> tuple[int, int] | None:
     """From the best evidence that there is. x has a row per token, or per token and expert."""
+    if x.is_stated:
+        return x.dims[0], operands.roles["top_k"] + operands.roles.get("shared", 0)
     for pairs in _evidence(operands, x, experts):
         found = {(tokens, k) for tokens, k in pairs if 0 < k <= _MOST_TOP_K and x.rows in (tokens, tokens * k)}
         if len(found) == 1:
@@ -31,10 +33,15 @@ def tokens_and_top_k(operands: Operands, x: Tensor, experts: int) -> tuple[int, 
 
 def routing(operands: Operands, tokens: int, top_k: int, listed: int) -> tuple[Routing, tuple[str, ...]]:
     """Parts the `listed` experts of the weights into routed and shared ones, and finds those of other ranks."""
-    shared = int(listed > _EXPERTS_STEP and listed % _EXPERTS_STEP == 1 and top_k > 1)
+    stated = operands.integer("experts")
+    shared = (
+        operands.roles.get("shared", 0)
+        if stated
+        else int(listed > _EXPERTS_STEP and listed % _EXPERTS_STEP == 1 and top_k > 1)
+    )
     local = listed - shared
     lists = [operands.tensors, *(tensors_of([op]) for op in operands.call.site.ancestors[:3])]
-    experts = max(_all_experts(tensors, tokens, top_k, local) for tensors in lists)
+    experts = stated or max(_all_experts(tensors, tokens, top_k, local) for tensors in lists)
     require(top_k - shared <= experts, "tokens go to more experts than this rank holds, and the total is not recorded")
     found = Routing(
         tokens=tokens,
@@ -43,7 +50,7 @@ def routing(operands: Operands, tokens: int, top_k: int, listed: int) -> tuple[R
         shared_experts=shared,
         local_experts=local if local < experts else None,
     )
-    return found, ("the last expert is taken to be a shared one",) if shared else ()
+    return found, ("the last expert is taken to be a shared one",) if shared and not stated else ()
 
 
 def router_width(tensors: list[Tensor], tokens: int, top_k: int) -> int | None:

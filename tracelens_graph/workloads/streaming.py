@@ -3,7 +3,7 @@
 from itertools import permutations
 from math import prod
 
-from perf_models import DType, Elementwise
+from perf_models import DType, Elementwise, Reduction
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.workloads.cues import says
 from tracelens_graph.workloads.operands import Operands, Roles, Tensor, require, total_bytes
@@ -57,6 +57,19 @@ def read_routing(operands: Operands) -> Estimate:
     require(not stacks or (len(stacks) == 1 and stacks[0] in rows), _MAY_BE_TABLE)
     model = Elementwise(elements=max(tensor.numel for tensor in rows), operand_bytes=total_bytes(rows))
     return Estimate(model, ("only the listed tensors with a row per token are counted",))
+
+
+def read_listed(operands: Operands) -> Estimate:
+    """One pass over every operand, for ops that list their outputs and touch all of each tensor."""
+    require(operands.tensors)
+    elements = max(tensor.numel for tensor in operands.tensors)
+    return Estimate(Elementwise(elements=elements, operand_bytes=total_bytes(operands.tensors)))
+
+
+def read_sampler(operands: Operands) -> Estimate:
+    """One pass over the logits, which gives a token for each row."""
+    logits = operands.tensor("logits")
+    return Estimate(Reduction(elements=logits.numel, outputs=logits.rows, x=logits.dtype, out=DType.INT64))
 
 
 def read_stream(operands: Operands) -> Estimate:

@@ -4,7 +4,7 @@ import re
 
 from perf_models import Collective, Copy, DType, Transfer
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.shapes.calls import Kernel
+from tracelens_graph.workloads.call import Kernel
 from tracelens_graph.workloads.operands import Operands, Unfit, dtype_named, require
 
 _KINDS = {

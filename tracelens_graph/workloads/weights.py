@@ -30,7 +30,7 @@ class Arithmetic(NamedTuple):
 def matrices(weight: Tensor) -> Iterator[Matrix]:
     rows, columns = weight.dims[-2:]
     packings = {DType.UINT8: (1, 2), DType.INT8: (1, 2), DType.INT32: (8, 4)}.get(weight.dtype, (1,))
-    for packing in (2,) if weight.is_fp4 else packings:
+    for packing in (1,) if weight.is_stated else (2,) if weight.is_fp4 else packings:
         yield Matrix("nk", columns * packing, rows, packing)
         yield Matrix("kn", rows * packing, columns, packing)
         if weight.dtype == DType.INT32:
@@ -58,7 +58,7 @@ def arithmetic(
     weights, assumptions = _weights_dtype(operands, weight, packing, scales)
     a = DType.FP4 if _is_packed(operands, x) else x.dtype
     require(a != DType.UINT8, "the activations are stored as bytes, of an unknown format")
-    if x.is_float and weights.bits < 16:
+    if x.is_float and weights.bits < 16 and not x.is_stated:
         if _quantises(operands):
             eight_bits = DType.INT8 if weights in (DType.INT8, DType.INT4) else DType.FP8
             is_fp4 = weights.precision == "fp4" and not kernels_say(operands.call, "fp8|e4m3|a8w4")
@@ -97,7 +97,7 @@ def _weights_dtype(
     operands: Operands, weight: Tensor, packing: int, scales: Sequence[Tensor]
 ) -> tuple[DType, tuple[str, ...]]:
     bits = weight.dtype.bits / packing
-    if bits != 4:
+    if bits != 4 or weight.is_stated:
         return DType.INT8 if weight.dtype in (DType.INT32, DType.UINT8) else weight.dtype, ()
     if scales:
         return DType.FP4 if weight.is_fp4 or any(scale.is_narrow for scale in scales) else DType.INT4, ()

@@ -1,0 +1,43 @@
+"""The work of an op whose operands the caller states, as a model's config does. The readers are a traced op's."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.trace.ops import Op, OpSite
+from tracelens_graph.workloads import aten, attention, gemm, moe, norm, per_token, streaming
+from tracelens_graph.workloads.call import Call, Kernel
+from tracelens_graph.workloads.operands import Operands, Unfit
+from tracelens_graph.workloads.part import Hints, Work
+from tracelens_graph.workloads.reading import Reader, read_with
+
+# An op's reader, and the roles that are the same in every call.
+_OPS: dict[str, tuple[Reader, dict[str, Any]]] = {
+    "gemm": (gemm.read_gemm, {"form": "nk"}),
+    "experts": (moe.read_moe, {}),
+    "attention": (attention.read_hidden_cache, {"causal": True}),
+    "mla": (attention.read_mla, {"causal": True}),
+    "norm": (norm.read_norm, {}),
+    "quantize": (norm.read_quantize, {}),
+    "rope": (per_token.read_rope, {}),
+    "cache_write": (per_token.read_cache_write, {}),
+    "gated_activation": (streaming.read_gated_activation, {}),
+    "stream": (streaming.read_listed, {}),
+    "sum": (aten.read_reduction, {}),
+    "top_k": (aten.read_top_k, {"dim": -1}),
+    "embedding": (aten.read_select, {}),
+    "sample": (streaming.read_sampler, {}),
+}
+
+
+def work_of(op: str, kernels: Iterable[str], hints: Hints, /, **roles: Any) -> Work:
+    """The work of one call of `op`, or the reason why there is no model. docs/models.md lists each op's operands.
+
+    The kernels' names give only what no operand can, such as TF32 arithmetic.
+    """
+    reader, constants = _OPS[op]
+    call = Call(OpSite(Op(op)), tuple(Kernel(name, "other") for name in kernels))
+    try:
+        return read_with(reader, Operands(call, hints, tuple(roles.values()), constants | roles)).estimate
+    except Unfit as unfit:
+        return Estimate(missing=str(unfit))
