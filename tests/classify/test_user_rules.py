@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tracelens_graph import TraceError, classify_kernel
-from tracelens_graph.classify import Classification, Classifier
+from tracelens_graph.classify import Classifier
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,8 @@ def test_forms_of_a_rule_win_over_the_built_in_ones(rules):
 
 def test_the_first_rule_wins_and_is_named():
     rules = {"rules": [{"category": "moe aux", "patterns": ["tail"], "helper": True}], "GEMM": "tail"}
-    assert Classifier(rules).classify("tail_kernel") == Classification("MoE_aux", "user:tail", True, "tail_kernel")
+    facts = Classifier(rules).classify("tail_kernel")
+    assert (facts.category, facts.rule, facts.helper, facts.short_name) == ("MoE_aux", "user:tail", True, "tail_kernel")
 
 
 def test_a_pattern_that_spells_a_category():

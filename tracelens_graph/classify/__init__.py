@@ -1,17 +1,27 @@
-"""From a kernel's name to its category."""
+"""What a kernel's name says: its category, role, precision, tile and grid law."""
 
-from tracelens_graph.classify.classifier import Classification, Classifier, classify_kernel
+from tracelens_graph.classify.categories import CATEGORIES, Category, Trait, categories_with
+from tracelens_graph.classify.classifier import Classifier, classify_kernel
+from tracelens_graph.classify.facts import NameFacts, name_facts
 from tracelens_graph.classify.mangling import demangle
 from tracelens_graph.classify.names import KernelName, function_name, parse_name
-from tracelens_graph.classify.rules import CATEGORIES
+from tracelens_graph.classify.roles import Role
+
+Classification = NameFacts
 
 __all__ = [
     "CATEGORIES",
+    "Category",
     "Classification",
     "Classifier",
     "KernelName",
+    "NameFacts",
+    "Role",
+    "Trait",
+    "categories_with",
     "classify_kernel",
     "demangle",
     "function_name",
+    "name_facts",
     "parse_name",
 ]

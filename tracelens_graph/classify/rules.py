@@ -3,12 +3,6 @@
 from tracelens_graph.classify import vocabulary as words
 from tracelens_graph.classify.matching import Rule
 
-CATEGORIES: tuple[str, ...] = (
-    *("GEMM", "MoE_fused", "MoE_unfused", "MoE_aux", "SDPA_fwd", "SDPA_bwd", "MLA", "LinearAttention"),
-    *("RMSNorm", "Norm", "GroupQuant", "RoPE", "KVCache", "Conv", "Communication"),
-    *("elementwise", "reduce", "memory", "index", "sampling", "optimizer", "other"),
-)
-
 _ANY_NORM = f"{words.NORM} {words.RMS_NORM}"
 _ANY_MLA = f"{words.MLA} in:mla"
 _TEMPLATE = "^triton_tem"

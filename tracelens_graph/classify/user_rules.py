@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.user_files import check_version, fold_keys, read_mapping
-from tracelens_graph.classify.rules import CATEGORIES
+from tracelens_graph.classify.categories import CATEGORIES
 
 RuleSource = Mapping[str, Any] | str | os.PathLike[str]
 
