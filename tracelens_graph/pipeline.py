@@ -13,6 +13,7 @@ from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs import link_replays
 from tracelens_graph.options import FLAGS, Options, PathLike, spell_out_options
 from tracelens_graph.report import Report
+from tracelens_graph.shapes.ledger import build_ledger
 from tracelens_graph.shapes.waterfall import resolve_calls
 from tracelens_graph.sources import SourceIndex
 from tracelens_graph.sources.files import folders_of
@@ -25,7 +26,6 @@ from tracelens_graph.trace.gpus import identify_gpus
 from tracelens_graph.trace.reader import read_trace
 from tracelens_graph.trace.steps import find_steps
 from tracelens_graph.trace.timing import measure_timing
-from tracelens_graph.workloads.ledger import build_ledger
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
-from tracelens_graph.workloads.ledger import is_synthetic
+from tracelens_graph.shapes.ledger import is_synthetic
 
 _WITH_POOL = frozenset({"SDPA_fwd", "MLA", "LinearAttention", "KVCache", "RoPE", "index"})
 _MANY_JOBS = frozenset({"elementwise", "reduce", "memory", "index", "MoE_aux", "sampling", "Communication", "other"})

@@ -14,7 +14,7 @@ from tracelens_graph.comparison.side import Side
 from tracelens_graph.options import SIDES
 from tracelens_graph.render.summary import UNKNOWN, Grid, compact_dims, duration
 from tracelens_graph.render.terminal import print_grid, print_line
-from tracelens_graph.workloads.ledger import is_synthetic
+from tracelens_graph.shapes.ledger import is_synthetic
 
 _CATEGORIES, _OPS, _NOTES = 6, 6, 4
 _FIGURES = ("Before", "After", "Change", "")

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from tracelens_graph.base.text import counted
+from tracelens_graph.shapes.ledger import is_synthetic
 from tracelens_graph.tables.tables import Tables
-from tracelens_graph.workloads.ledger import is_synthetic
 
 UNKNOWN = "-"
 _MINOR_PERCENT = 1

@@ -12,8 +12,8 @@ import pandas as pd
 
 from tracelens_graph.base.text import counted, printable, shorten
 from tracelens_graph.render.summary import UNKNOWN, duration, findings_in_order, percent
+from tracelens_graph.shapes.ledger import is_synthetic
 from tracelens_graph.tables.tables import Tables
-from tracelens_graph.workloads.ledger import is_synthetic
 
 _LONGEST_NAME = 200
 _LEAST_GAP_US = 1

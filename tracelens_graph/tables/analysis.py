@@ -11,13 +11,13 @@ from tracelens_graph.base.arrays import Bools, Ints, distinct, pick, sums
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs.linked import Replays
+from tracelens_graph.shapes.ledger import Ledger
 from tracelens_graph.shapes.waterfall import Calls
 from tracelens_graph.sources import SourceIndex
 from tracelens_graph.tables.selection import Selection
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.steps import Steps
 from tracelens_graph.trace.timing import Timing
-from tracelens_graph.workloads.ledger import Ledger
 
 
 @dataclass(frozen=True)

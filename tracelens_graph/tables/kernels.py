@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import Ints, distinct, groups, sums
+from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.sources import Location
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import largest_first, ratio, texts
 from tracelens_graph.trace.columns import KERNEL
-from tracelens_graph.workloads.ledger import Entry
 
 
 def kernels_table(analysis: Analysis) -> pd.DataFrame:

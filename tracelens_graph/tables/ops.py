@@ -7,10 +7,10 @@ import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, Pool, distinct, groups, run_starts, sums
 from tracelens_graph.shapes.geometry import describe_geometry
+from tracelens_graph.shapes.ledger import Entry, Label
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import largest_first, list_by_weight, ratio, texts
 from tracelens_graph.tables.work import Work
-from tracelens_graph.workloads.ledger import Entry, Label
 
 # The trace's shortest kernel stands for the cost of a launch, unless the trace has no small kernel to show it.
 _LAUNCH_US = (1.0, 5.0)

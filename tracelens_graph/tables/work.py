@@ -6,7 +6,7 @@ from math import nan
 import numpy as np
 
 from tracelens_graph.base.arrays import Floats
-from tracelens_graph.workloads.ledger import Entry
+from tracelens_graph.shapes.ledger import Entry
 
 
 @dataclass(frozen=True)
