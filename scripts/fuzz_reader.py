@@ -14,6 +14,7 @@ import atheris
 with atheris.instrument_imports(include=["tracelens_graph.trace"]):
     from tracelens_graph.base.diagnostics import Diagnostics
     from tracelens_graph.base.errors import TraceError
+    from tracelens_graph.trace.formats.kineto import scanner
     from tracelens_graph.trace.reader import read_trace
 
 ARGS = {"correlation": 1, "grid": [1, 2, 3], "Input Dims": [[2, 3], []], "Input type": ["float", "Scalar"]}
@@ -36,8 +37,9 @@ def check(data: bytes, path: Path) -> None:
     path.write_bytes(data)
     wanted = kernels_by_json(data)
     for chunk_bytes in (1 + sum(data) % 300, 1 << 18):
+        scanner.CHUNK_BYTES = chunk_bytes
         try:
-            trace = read_trace(path, Diagnostics(), chunk_bytes=chunk_bytes)
+            trace = read_trace(path, Diagnostics())
         except TraceError:
             assert not wanted
             return

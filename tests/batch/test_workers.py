@@ -23,10 +23,25 @@ def test_a_killed_worker_and_a_broken_trace_fail_their_own_rows(tmp_path):
     assert "killed by signal 9" in column(summary, "error")[1]
 
 
+def test_calls_that_kill_their_workers_cost_no_other():
+    calls = [partial(os._exit, 3) if number in (1, 4) else partial(abs, -number) for number in range(7)]
+    results = [result.message if isinstance(result, Failure) else result for result in run_all(calls, 2, False)]
+    assert results == [0, "its worker ended with status 3", 2, 3, "its worker ended with status 3", 5, 6]
+
+
+def test_a_killed_command_leaves_no_worker(tmp_path):
+    paths = gemm_traces(tmp_path, "slow", "a")
+    process = start("report", *paths, "-o", tmp_path / "out", "--jobs", 1, env=with_faults(tmp_path))
+    wait_for(lambda: text_of(tmp_path / "slow.json.pid"))
+    process.kill()
+    assert finish(process)[0] == -9  # this waits for all that hold the command's output, its worker too
+
+
 def test_the_calls_that_a_broken_executor_took_with_it_run_again():
     calls = [partial(os._exit, 3), partial(abs, -1), partial(abs, -2)]
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
-        assert run_all(calls, executor, False) == [Failure("its worker ended with status 3"), 1, 2]
+        failure, *others = run_all(calls, executor, False)
+    assert (failure.message, others) == ("its worker ended with status 3", [1, 2])
 
 
 @pytest.mark.parametrize("jobs", [[], ["--jobs", 1]])

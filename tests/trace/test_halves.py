@@ -8,7 +8,7 @@ import pytest
 
 from tests.builders import document, eager, frame
 from tests.trace.reading import read_bytes
-from tracelens_graph.trace import halves, reader
+from tracelens_graph.trace.formats.kineto import halves
 
 EVENTS = [
     event
@@ -30,9 +30,9 @@ FILES = {
 @pytest.fixture
 def whole_reads(monkeypatch):
     """Splits any file, and lists the ones that had to be read again."""
-    found, scan_whole = [], reader._scan_whole
-    monkeypatch.setattr(reader, "_scan_whole", lambda *given: found.append(given) or scan_whole(*given))
-    monkeypatch.setattr(halves, "_pays", lambda *_: True)
+    found, scan_whole = [], halves._scan_again
+    monkeypatch.setattr(halves, "_scan_again", lambda *given: found.append(given) or scan_whole(*given))
+    monkeypatch.setattr(halves, "_is_worth_splitting", lambda *_: True)
     return found
 
 

@@ -9,7 +9,7 @@ import pytest
 from tests.builders import T0, api, document, eager, frame, kernel, op, span
 from tests.trace.reading import names_of, read_bytes
 from tracelens_graph import TraceError
-from tracelens_graph.trace.scanner import MAX_DEPTH
+from tracelens_graph.trace.formats.kineto.scanner import MAX_DEPTH
 
 EVENTS = [event for n in range(1, 300) for event in eager("aten::relu", [[4, 8]], f"käl_{n}", n, 10 * n, 2.5)]
 TEXT = json.dumps(document(EVENTS), ensure_ascii=False, indent=1).encode()

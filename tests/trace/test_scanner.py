@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from unittest.mock import patch
 
 import msgspec
 import pytest
@@ -7,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracelens_graph import TraceError
-from tracelens_graph.trace import scanner
-from tracelens_graph.trace.scanner import Scanner
+from tracelens_graph.trace.formats.kineto import scanner
+from tracelens_graph.trace.formats.kineto.scanner import Scanner
 
 TRICKY = ['}, {"ph": "X"}', "}]", '"traceEvents": [', "\\", '"', "},{", "\n", "é", "\U0001f600", "inf", "1."]
 texts = st.lists(st.sampled_from(TRICKY) | st.text(max_size=8), max_size=4).map("".join)
@@ -27,8 +28,9 @@ styles = st.fixed_dictionaries(
 
 
 def scan(data, block=1 << 20, chunk=1 << 18):
-    found = Scanner(iter([data[at : at + block] for at in range(0, len(data), block)]), Path("t.json"), chunk)
-    return [event for batch in found.batches() for event in batch.events], found
+    with patch.object(scanner, "CHUNK_BYTES", chunk):
+        found = Scanner(iter([data[at : at + block] for at in range(0, len(data), block)]), Path("t.json"))
+    return [event for each in found.chunks() for event in each.events], found
 
 
 def numbered(count):
@@ -139,5 +141,5 @@ def test_an_endless_value_is_refused_at_the_limit(start, monkeypatch):
     monkeypatch.setattr(scanner, "MAX_EVENT_BYTES", 1 << 20)
     blocks = iter([start, *[b"a" * (1 << 16)] * 100])
     with pytest.raises(TraceError, match=r"t\.json.*limit of 1 MiB"):
-        list(Scanner(blocks, Path("t.json")).batches())
+        list(Scanner(blocks, Path("t.json")).chunks())
     assert next(blocks, None) is not None

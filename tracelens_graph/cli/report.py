@@ -15,10 +15,9 @@ from tracelens_graph.render.formats import load_writers
 
 def executor_for(jobs: int | None, scheduler: str | None) -> AbstractContextManager[Any]:
     from tracelens_graph.batch.cluster import connected
-    from tracelens_graph.batch.pool import ProcessPool
 
     if scheduler is None:
-        return ProcessPool(jobs) if jobs else nullcontext()
+        return nullcontext(jobs)
     if jobs:
         raise click.UsageError("--jobs and --scheduler exclude each other")
     return connected(scheduler)

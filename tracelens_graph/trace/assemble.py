@@ -1,6 +1,7 @@
 """Turns collected columns into a Trace whose numbering and order do not depend on the file's."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracelens_graph.base.arrays import Ints, distinct, sort_order
+from tracelens_graph.base.diagnostics import Diagnostics
+from tracelens_graph.base.text import counted
 from tracelens_graph.servers import rank_in_name
-from tracelens_graph.trace.collector import ANNOTATION, API, FRAME, GPU, GPU_CATEGORIES, IGNORED, OP, Collected, Key
+from tracelens_graph.trace.collected import Collected, Table
 from tracelens_graph.trace.columns import ApiCalls, Geometry, GpuEvents, HostOps, Thread, Trace
 from tracelens_graph.trace.metadata import distributed
 from tracelens_graph.trace.op_pool import OpPool
@@ -19,94 +22,92 @@ _RANK_LABEL = re.compile(r"\[([^\]]*\d[^\]]*)\]")  # SGLang's merger writes a pi
 _LAST_NUMBER = re.compile(r"(\d{1,18})\D*$")
 
 
-def assemble(path: Path, metadata: dict[str, Any], collected: Collected) -> tuple[Trace, int]:
-    """Also returns how many GPU events had a negative duration."""
-    rank = distributed(metadata, "rank")
+def assemble(path: Path, collected: Collected, diagnostics: Diagnostics) -> Trace:
+    rank = distributed(collected.metadata, "rank")
     rank = rank_in_name(path.name) if rank is None else rank
     builder = _Builder(collected, rank or 0)
-    gpu, negative = builder.gpu()
+    gpu = builder.gpu(diagnostics)
     ops, op_pool = builder.ops()
-    trace = Trace(
+    return Trace(
         path=path,
-        metadata=metadata,
+        metadata=collected.metadata,
         rank=rank,
         names=builder.names,
         threads=builder.threads,
         geometries=builder.geometries,
         op_pool=op_pool,
-        frames=Spans(**builder.host(FRAME)),
-        annotations=Spans(**builder.host(ANNOTATION)),
+        frames=Spans(**builder.host(Table.FRAME)),
+        annotations=Spans(**builder.host(Table.ANNOTATION)),
         ops=ops,
         api=builder.api(),
         gpu=gpu,
     )
-    return trace, negative
 
 
 class _Builder:
     def __init__(self, collected: Collected, rank: int) -> None:
         self._collected = collected
-        blank = Key("", "", "", 0, 0)
-        listed = zip(collected.keys.listed, collected.keys.tables, strict=True)
-        keys = [blank if table == IGNORED else Key(*key) for key, table in listed] + [blank]
-        self.names, numbers = _sorted_pool([key.name for key in keys] + collected.launched_kernels.listed)
+        keys = collected.pools["key"].listed
+        self.names, numbers = _sorted_pool([key.name for key in keys] + collected.pools["kernel"].listed)
         self._name, self._launched_kernel = np.split(numbers, [len(keys)])
         rows, self._thread = _sorted_pool([(str(key.pid), str(key.tid)) for key in keys])
         ranks = _ranks_of_labels({_label(pid) for pid, _ in rows} - {""})
         self.threads = [Thread(pid, tid, ranks.get(_label(pid), rank)) for pid, tid in rows]
-        self.geometries, self._geometry = _sorted_pool([Geometry(*pair) for pair in collected.geometries.listed])
-        self._gpu_kind = np.array([GPU_CATEGORIES.get(key.cat.lower(), 0) for key in keys], np.int8)
+        self.geometries, self._geometry = _sorted_pool([Geometry(*pair) for pair in collected.pools["geometry"].listed])
+        self._gpu_kind = np.array([key.kind for key in keys], np.int8)
 
-    def host(self, table: int, *details: str) -> dict[str, NDArray[Any]]:
+    def host(self, table: Table, *details: str) -> dict[str, NDArray[Any]]:
         """The columns in nesting order. The first detail settles which of two equally long spans is the outer one."""
-        collected = self._collected.tables[table]
-        key, start, end = collected.pop("key"), collected.pop("start"), collected.pop("duration")
+        pop = partial(self._collected.pop, table)
+        key, start, end = pop("key"), pop("start"), pop("duration")
         np.maximum(end, 0, out=end)
         end += start
         columns = {"name": self._name[key], "thread": self._thread[key], "start": start, "end": end}
-        columns |= {name: collected.pop(name) for name in details}
+        columns |= {name: pop(name) for name in details}
         del key, start, end
         tie_breaks = [columns[name] for name in (*details[:1], "name")]
         order = nesting_order(columns["thread"], columns["start"], columns["end"], *tie_breaks)
         return {name: columns.pop(name)[order] for name in list(columns)}
 
     def ops(self) -> tuple[HostOps, OpPool]:
-        columns = self.host(OP, "serial", "args")
+        columns = self.host(Table.OP, "serial", "args")
         del columns["serial"]
         args = columns.pop("args")
         op, first = distinct(columns["name"], args)
-        texts = self._collected.op_args.listed
+        texts = self._collected.pools["args"].listed
         pairs = zip(columns["name"][first].tolist(), args[first].tolist(), strict=True)
         return HostOps(**columns, op=op), OpPool([(self.names[name], texts[text]) for name, text in pairs])
 
     def api(self) -> ApiCalls:
-        columns = self.host(API, "correlation", "kernel", "geometry", "bytes")
+        columns = self.host(Table.API, "correlation", "kernel", "geometry", "bytes")
         columns["kernel"] = self._launched_kernel[columns["kernel"]]
         columns["geometry"] = self._geometry[columns["geometry"]]
         return ApiCalls(**columns)
 
-    def gpu(self) -> tuple[GpuEvents, int]:
-        collected = self._collected.tables[GPU]
-        key = collected.pop("key")
+    def gpu(self, diagnostics: Diagnostics) -> GpuEvents:
+        pop = partial(self._collected.pop, Table.GPU)
+        key = pop("key")
         thread = self._thread[key]
         details = ("start", "duration", "correlation", "device", "stream", "bytes", "graph", "graph_node")
-        columns = {name: collected.pop(name) for name in details}
+        columns = {name: pop(name) for name in details}
         columns["name"], columns["kind"] = self._name[key], self._gpu_kind[key]
-        columns["geometry"] = self._geometry[collected.pop("geometry")]
+        columns["geometry"] = self._geometry[pop("geometry")]
         columns["rank"] = np.array([known.rank for known in self.threads], np.int32)[thread]
         for name, row_id in (("device", "pid"), ("stream", "tid")):  # a peer copy has no device of its own
             absent = np.flatnonzero(columns[name] < 0)
             of_row = np.array([_last_number(getattr(known, row_id)) for known in self.threads], np.int64)
             columns[name][absent] = of_row[thread[absent]]
-        negative = int((columns["duration"] < 0).sum())
+        if negative := int((columns["duration"] < 0).sum()):
+            message = f"{counted(negative, 'GPU event')} with a negative duration: counted as 0."
+            diagnostics.add("bad_timestamps", message)
         np.maximum(columns["duration"], 0, out=columns["duration"])
         by = ("start", "rank", "device", "stream", "correlation", "graph_node", "duration", "name", "geometry")
         order = sort_order(*(columns[name] for name in by))
-        return GpuEvents(**{name: _compact(columns.pop(name), order) for name in list(columns)}), negative
+        return GpuEvents(**{name: _compact(columns.pop(name), order) for name in list(columns)})
 
 
 def _compact(column: NDArray[Any], order: Ints) -> NDArray[Any]:
-    """The column in that order. One value throughout, as ranks and node ids often are, takes no memory."""
+    """Return the column in that order. A constant one, as ranks and node ids often are, takes no memory."""
     if len(column) and (column == column[0]).all():
         return np.broadcast_to(column[0], len(column))
     return column[order]
@@ -124,7 +125,7 @@ def _label(pid: str) -> str:
 
 
 def _ranks_of_labels(labels: set[str]) -> dict[str, int]:
-    """A label's first number where those differ, else its place among the labels, counting the first number fastest."""
+    """Return each label's rank: its first number if those all differ, else its place when sorted by the last."""
     numbers = {label: [int(digits) for digits in re.findall(r"\d{1,9}", label)] for label in labels}
     if len({found[0] for found in numbers.values()}) == len(labels):
         return {label: found[0] for label, found in numbers.items()}

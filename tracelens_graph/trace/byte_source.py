@@ -1,6 +1,7 @@
-"""A file's text as blocks of UTF-8, whatever it was packed or encoded in."""
+"""A file's content in blocks: unpacked from gzip or zip and, if it is UTF-16 or UTF-32 text, turned into UTF-8."""
 
 import codecs
+import json
 import os
 import zipfile
 import zlib
@@ -14,8 +15,8 @@ from typing import IO
 from isal import isal_zlib
 
 from tracelens_graph.base.errors import TraceError, describe_os_error
-from tracelens_graph.base.user_files import encoding_of
 
+HEAD_BYTES = 1 << 20
 _READ_BYTES = 1 << 18
 _BLOCK_BYTES = 4 << 20
 _GZIP = b"\x1f\x8b"
@@ -24,50 +25,53 @@ _MAX_GZIP_LAYERS = 3  # a download can add a layer to a file that had one
 
 
 def size_of(path: Path) -> int:
-    """0 for a pipe, and for a path that opening it will complain about."""
+    """Return the file's size; 0 for a pipe or a missing file."""
     return os.path.getsize(path) if os.path.isfile(path) else 0
 
 
 class ByteSource:
-    """After `blocks` has ended, `damage` says what stopped the unpacking early, if anything did."""
+    """A context manager that reads a file once, so that it may be a pipe.
+
+    head: The first block, to tell the format by. It has 1 MiB or more, unless the file is shorter.
+    blocks: All blocks, the first included.
+    share_read: How much of the file had been read when the latest block was ready, from 0 to 1. 0 for a pipe.
+    damage: Once `blocks` has ended, what stopped the unpacking early, if anything did.
+    """
 
     def __init__(self, path: Path, advance: Callable[[int], object] = lambda _: None) -> None:
-        self.path = path
-        self.size = size_of(path)
-        self.damage = ""
-        self._read_bytes = 0
-        self._read_by: list[int] = []
-        self._advance = advance
+        self.path, self.share_read, self.damage = path, 0.0, ""
+        self._size, self._read_bytes, self._advance = size_of(path), 0, advance
         self._bad_block: bytes | None = None  # the packed block in which the inflater met an error
 
-    def blocks(self) -> Generator[bytes, None, None]:
-        """Unpacks one block ahead on a second thread: inflating releases the GIL."""
+    def __enter__(self) -> "ByteSource":
+        self._rest = self._read_ahead()
+        self.head = next(self._rest)
+        self.blocks: Iterator[bytes] = chain([self.head], self._rest)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._rest.close()
+
+    def _read_ahead(self) -> Generator[bytes, None, None]:
+        """Yield the blocks, while a second thread unpacks the next one: inflating releases the GIL."""
         try:
             with ExitStack() as stack:
-                source = self._text(stack.enter_context(self.path.open("rb")), stack)
+                blocks = _as_utf8(self._salvaged(stack.enter_context(self.path.open("rb")), stack))
                 worker = stack.enter_context(ThreadPoolExecutor(1))
-                ahead = worker.submit(next, source, None)
+                _, blocks = _peek(blocks, HEAD_BYTES)
+                ahead = worker.submit(next, blocks, None)
                 while (block := ahead.result()) is not None:
-                    ahead = worker.submit(next, source, None)
+                    self.share_read = self._size and self._read_bytes / self._size
+                    ahead = worker.submit(next, blocks, None)
                     yield block
         except OSError as error:
             raise TraceError(describe_os_error(error) if error.filename else f"{self.path}: {error}") from None
 
-    def read_by(self, block: int) -> int:
-        """How much of the file had been read when the block with that number was ready."""
-        return self._read_by[block]
-
-    def _text(self, file: IO[bytes], stack: ExitStack) -> Iterator[bytes | None]:
-        head, blocks = _peek(self._salvaged(file, stack))
-        encoding = encoding_of(head)
-        if encoding != "utf-8":
-            blocks = _without_mark(blocks) if encoding == "utf-8-sig" else _recode(blocks, encoding)
-        for block in blocks:
-            self._read_by.append(self._read_bytes)
-            yield block
-
     def _salvaged(self, file: IO[bytes], stack: ExitStack) -> Iterator[bytes]:
-        """An error discards what the inflater made of that block, so a second pass feeds it byte by byte."""
+        """Yield the unpacked blocks, up to the last good byte of damaged gzip data.
+
+        The inflater drops a whole block's output on an error, so a second pass feeds it that block byte by byte.
+        """
         delivered = 0
         for block in self._unpacked(file, stack):
             delivered += len(block)
@@ -153,17 +157,15 @@ class _Members:
             more = bool(data) or len(block) == _BLOCK_BYTES
 
 
-def _peek(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """Enough bytes to tell the format by, and all the blocks again, with those bytes in the first."""
+def _peek(blocks: Iterator[bytes], size: int = 4) -> tuple[bytes, Iterator[bytes]]:
+    """Return at least the first `size` bytes, if there are that many, and all the blocks again."""
     head = b""
-    while len(head) < 4 and (block := next(blocks, None)) is not None:
+    while len(head) < size and (block := next(blocks, None)) is not None:
         head += block
-    return head[:4], chain([head], blocks)
+    return head, chain([head], blocks)
 
 
-def _without_mark(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    return chain([next(blocks).removeprefix(codecs.BOM_UTF8)], blocks)
-
-
-def _recode(blocks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
-    return (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
+def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    head, blocks = _peek(blocks)
+    encoding = json.detect_encoding(head)
+    return blocks if encoding == "utf-8" else map(str.encode, codecs.iterdecode(blocks, encoding, "replace"))

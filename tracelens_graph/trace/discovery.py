@@ -2,23 +2,22 @@
 
 import re
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import suppress
 from pathlib import Path
 
 from tracelens_graph.base.errors import TraceError, describe_os_error
 from tracelens_graph.trace.byte_source import ByteSource
+from tracelens_graph.trace.formats import all_formats, format_of
 
 VIEW_FORMAT = "tracelens-graph view for Perfetto"  # opens our own export, which is no profile
-_SUFFIXES = (".json", ".gz", ".zip")
-_TRACE_SIGN = re.compile(rb'"traceEvents"\s*:|"deviceProperties"\s*:|\A\s*\[\s*\{[^\]]*?"(?:ph|cat|args)"\s*:')
 _NAMED_AS_TRACE = re.compile(r"\.trace\.json|\.json\.gz$", re.IGNORECASE)
-_SNIFF_BYTES = 1 << 20
 
 
 def traces_in(folder: Path) -> list[Path]:
     """The folder's own traces, in natural order. Capture folders and other JSON are left out."""
+    suffixes = (".gz", ".zip", *(suffix for known in all_formats() for suffix in known.suffixes))
     try:
-        files = [path for path in folder.iterdir() if path.name.lower().endswith(_SUFFIXES) and path.is_file()]
+        files = [path for path in folder.iterdir() if path.name.lower().endswith(suffixes) and path.is_file()]
     except OSError as error:
         raise TraceError(describe_os_error(error)) from None
     return sorted((path for path in files if not path.name.startswith(".") and _may_be_trace(path)), key=natural_key)
@@ -50,13 +49,9 @@ def natural_key(path: Path) -> list[tuple[int, str]]:
 def _may_be_trace(path: Path) -> bool:
     """A broken file counts if it is named like a trace, so that its loss gets reported."""
     head = b""
-    try:
-        with closing(ByteSource(path).blocks()) as blocks:
-            while len(head) < _SNIFF_BYTES and (block := next(blocks, None)) is not None:
-                head += block
-    except TraceError:
-        pass
+    with suppress(TraceError), ByteSource(path) as source:
+        head = source.head
     if VIEW_FORMAT.encode() in head[:100]:
         return False
     is_other_json = head.lstrip().startswith((b"{", b"["))
-    return bool(_TRACE_SIGN.search(head[:_SNIFF_BYTES]) or (_NAMED_AS_TRACE.search(path.name) and not is_other_json))
+    return bool(format_of(head) or (_NAMED_AS_TRACE.search(path.name) and not is_other_json))

@@ -1,4 +1,4 @@
-"""The fields of an event that the analysis reads, and decoders that take what they can of odd ones."""
+"""The fields of an event that the analysis reads, and a decoder that tolerates malformed ones."""
 
 import json
 from decimal import Decimal
@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec import Raw, Struct, field
 
-from tracelens_graph.trace.repair import mend
+from tracelens_graph.trace.formats.kineto.repair import mend
 
 _NULL = Raw(b"null")
 MALFORMED = (msgspec.DecodeError, UnicodeDecodeError)  # a ValidationError is a DecodeError
@@ -48,7 +48,7 @@ class ApiArgs(Struct, gc=False):
 
 
 class OpArgs(Struct, gc=False, omit_defaults=True):
-    """Encoded again without `serial`, this is a key that equal calls share."""
+    """An op's arguments. Equal calls differ only in `serial`, so without it their JSON is stored once."""
 
     serial: int = field(default=0, name="External id")
     dims: Raw = field(default=_NULL, name="Input Dims")

@@ -19,7 +19,7 @@ _DECODER = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
 
 
 def mend(data: bytes) -> Any:
-    """The value that the writer meant. Raises ValueError where there is no telling."""
+    """Return the value of invalid JSON, after repair. Raises ValueError if it cannot be repaired."""
     text = data.decode("utf-8", "replace")
     try:
         return _DECODER.decode(_TOKEN.sub(_mend_token, text))
@@ -38,7 +38,7 @@ def _mend_token(found: re.Match[str]) -> str:
 
 
 def _escape(text: str) -> str:
-    """The inside of a JSON string."""
+    """Return the text, escaped so that it can stand between the quotes of a JSON string."""
     if any(found[1] for found in _SPECIAL.finditer(text)):
         return json.dumps(text)[1:-1]  # one stray backslash shows that none was escaped: C:\new is no line break
     return _SPECIAL.sub(lambda found: found[0] if len(found[0]) > 1 else json.dumps(found[0])[1:-1], text)

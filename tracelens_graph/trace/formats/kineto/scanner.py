@@ -1,4 +1,4 @@
-"""Cuts a trace's JSON into batches of events, without holding more than a few megabytes of it."""
+"""Cuts a trace's JSON into chunks of events, without holding more than a few megabytes of it."""
 
 import json
 import re
@@ -11,8 +11,8 @@ from typing import Any
 import msgspec
 
 from tracelens_graph.base.errors import TraceError
-from tracelens_graph.trace.metadata import explain_foreign, is_top_level, parse_members
-from tracelens_graph.trace.records import MALFORMED, Event, RecordDecoder
+from tracelens_graph.trace.formats.kineto.records import MALFORMED, Event, RecordDecoder
+from tracelens_graph.trace.formats.kineto.top_level import explain_foreign, is_top_level, parse_members
 
 MAX_EVENT_BYTES = 64 << 20  # also for the keys before the events, and for those after them
 MAX_DEPTH = 256  # always read; the parsers give up at a depth that depends on the Python version
@@ -32,21 +32,21 @@ _REPAIR_TRIES = 4
 
 
 @dataclass(frozen=True)
-class Batch:
+class Chunk:
     events: list[Event]
     text: bytes  # a JSON array of the same events, or empty for a repaired one
 
 
 class Scanner:
-    """Once `batches` has ended, the attributes hold the other top-level keys and what went wrong."""
+    """Once `chunks` has ended, the attributes hold the other top-level keys and what went wrong."""
 
-    def __init__(self, blocks: Iterator[bytes], path: Path, chunk_bytes: int = CHUNK_BYTES) -> None:
+    def __init__(self, blocks: Iterator[bytes], path: Path) -> None:
         self.metadata: dict[str, Any] = {}
         self.truncated = False
         self.metadata_repaired = False
         self.skipped = 0  # stretches past repair
         self.skipped_bytes = 0
-        self._blocks, self._path, self._chunk_bytes = blocks, path, chunk_bytes
+        self._blocks, self._path, self._chunk_bytes = blocks, path, CHUNK_BYTES
         self._buffer, self._at, self._exhausted = b"", 0, False
         self._decode_chunk = msgspec.json.Decoder(list[Event], strict=False).decode
         self._single = RecordDecoder(Event)
@@ -55,7 +55,7 @@ class Scanner:
     def repaired(self) -> int:
         return self._single.repaired
 
-    def batches(self) -> Iterator[Batch]:
+    def chunks(self) -> Iterator[Chunk]:
         bare = self._open_array()
         yield from self._events()
         if self._fill(1):
@@ -75,7 +75,7 @@ class Scanner:
         return available
 
     def _skip_filler(self) -> bytes:
-        """The next byte that means something; empty at the end of the file."""
+        """Return the next byte that is no space or comma; empty at the end of the file."""
         while self._fill(1):
             self._at = _FILLER.match(self._buffer, self._at).end()  # type: ignore[union-attr]
             if self._at < len(self._buffer):
@@ -83,7 +83,7 @@ class Scanner:
         return self._buffer[self._at : self._at + 1]
 
     def _growing_views(self, what: str) -> Iterator[bytes]:
-        """Ever longer stretches from the current place, up to the end of the file or the limit."""
+        """Yield ever longer texts from the current place, up to the end of the file or the size limit."""
         size = _SMALL_BYTES
         while True:
             available = self._fill(size + 1)
@@ -129,20 +129,23 @@ class Scanner:
         self.metadata.update(members)
         self.metadata_repaired |= not valid and not self.truncated
 
-    def _events(self) -> Iterator[Batch]:
-        """A cut in the wrong place never decodes, so guess. The window closes in on a fault and reopens after it."""
+    def _events(self) -> Iterator[Chunk]:
+        """Yield the events in chunks, cut at a guess: text that is cut in the wrong place never decodes.
+
+        After a failure the chunks shrink, down to one event that is repaired alone, and then grow again.
+        """
         window = self._chunk_bytes
         while self._skip_filler() not in (b"]", b""):
-            if batch := self._chunk(window):
+            if chunk := self._next_chunk(window):
                 window = min(window * 2, self._chunk_bytes)
             elif window > _SMALL_BYTES:
                 window //= 4
             else:
-                batch = self._one_event()
-            if batch:
-                yield batch
+                chunk = self._one_event()
+            if chunk:
+                yield chunk
 
-    def _chunk(self, window: int) -> Batch | None:
+    def _next_chunk(self, window: int) -> Chunk | None:
         self._fill(window + _SMALL_BYTES)
         cut = _CUT.search(self._buffer, self._at + window // 2, self._at + window + _SMALL_BYTES)
         if not cut:
@@ -153,15 +156,15 @@ class Scanner:
         except MALFORMED:
             return None
         self._at = cut.end() - 1
-        return Batch(events, text)
+        return Chunk(events, text)
 
-    def _one_event(self) -> Batch | None:
+    def _one_event(self) -> Chunk | None:
         length = self._extent()
         if length is None or self._buffer.find(_HOLE, self._at, self._at + length) >= 0:
             return self._repair()
         text = self._buffer[self._at : self._at + length]
         self._at += length
-        return Batch([self._single.one(text)], b"[%b]" % text)
+        return Chunk([self._single.one(text)], b"[%b]" % text)
 
     def _extent(self) -> int | None:
         """The length of the JSON object at the current place; None if there is none."""
@@ -175,7 +178,7 @@ class Scanner:
                     break  # more data would not help
         return None
 
-    def _repair(self) -> Batch | None:
+    def _repair(self) -> Chunk | None:
         self._fill(_REPAIR_BYTES)
         ends = _EVENT_END.finditer(self._buffer, self._at, self._at + _REPAIR_BYTES)
         following = _NEXT_EVENT.search(self._buffer, self._at + 1, self._at + _REPAIR_BYTES)
@@ -188,7 +191,7 @@ class Scanner:
             except ValueError:
                 continue
             self._at = end.end()
-            return Batch([event], b"")
+            return Chunk([event], b"")
         self._skip_damage()
         return None
 

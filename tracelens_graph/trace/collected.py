@@ -1,0 +1,77 @@
+"""What a format's reader fills: a file's events as columns, in any order."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tracelens_graph.base.arrays import Ints, Pool
+from tracelens_graph.trace.columns import KERNEL, NO_CORRELATION
+
+
+class Table(IntEnum):
+    FRAME, ANNOTATION, OP, API, GPU = range(5)
+
+
+class Key(NamedTuple):
+    """What many events share. For a GPU event without `device` and `stream`, `pid` and `tid` stand in."""
+
+    name: str
+    pid: int | str
+    tid: int | str
+    kind: int = KERNEL  # of a GPU event
+
+
+# Each column's default, which also gives its type. Times are nanoseconds, and -1 means unknown.
+_SPAN = {"key": np.int32(0), "start": np.int64(0), "duration": np.int64(0)}
+_LAUNCH = {**_SPAN, "correlation": NO_CORRELATION, "geometry": np.int32(0), "bytes": np.int64(-1)}
+_COLUMNS: dict[Table, dict[str, Any]] = {
+    Table.FRAME: _SPAN,
+    Table.ANNOTATION: _SPAN,
+    Table.OP: {**_SPAN, "serial": np.int64(0), "args": np.int32(0)},  # of two equal spans, the lower serial is outer
+    Table.API: {**_LAUNCH, "kernel": np.int32(0)},
+    Table.GPU: {**_LAUNCH, "device": np.int32(-1), **dict.fromkeys(("stream", "graph", "graph_node"), np.int64(-1))},
+}
+_EMPTY_VALUES = {"key": Key("", 0, 0), "geometry": ((), ()), "kernel": "", "args": b"{}"}
+
+
+class Collected:
+    """The columns grow in place, so that reading needs no second copy of them.
+
+    The columns in `pools` hold numbers that stand for values: a `Key`, a (grid, block) pair, the name of the launched
+    kernel, and an op's arguments as JSON. That JSON and `metadata` use Kineto's keys, such as `Input Dims` and
+    `deviceProperties`.
+    """
+
+    def __init__(self) -> None:
+        self.metadata: dict[str, Any] = {}
+        self.pools: dict[str, Pool[Any]] = {column: Pool() for column in _EMPTY_VALUES}
+        self._data = {table: {name: bytearray() for name in columns} for table, columns in _COLUMNS.items()}
+        for column, value in _EMPTY_VALUES.items():
+            self.numbers(column, [value])
+
+    def numbers(self, column: str, values: Iterable[Any]) -> Ints:
+        """Return the numbers that stand for these values in a pooled column."""
+        return np.fromiter(map(self.pools[column].__getitem__, values), np.int32)
+
+    def append(self, table: Table, **columns: ArrayLike) -> None:
+        """Add rows. A column that is left out gets its default."""
+        rows = np.size(columns["key"])
+        for name, data in self._data[table].items():
+            default = _COLUMNS[table][name]
+            values = columns[name] if name in columns else np.full(rows, default)
+            data += np.ascontiguousarray(values, default.dtype).data
+
+    def pop(self, table: Table, column: str) -> NDArray[Any]:
+        return np.frombuffer(self._data[table].pop(column), _COLUMNS[table][column].dtype)
+
+    def absorb(self, other: "Collected") -> None:
+        """Move the other's rows to the end of these."""
+        self.metadata |= other.metadata
+        renumber = {column: self.numbers(column, pool.listed) for column, pool in other.pools.items()}
+        for table, columns in self._data.items():
+            for name, data in columns.items():
+                values = other.pop(table, name)
+                data += (renumber[name][values] if name in renumber else values).data

@@ -1,0 +1,148 @@
+"""Turns chunks of Kineto's events into columns, and keeps nothing else of them."""
+
+import struct
+from array import array
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tracelens_graph.base.arrays import NONE, Floats, Ints
+from tracelens_graph.trace.collected import Collected, Key, Table
+from tracelens_graph.trace.columns import KERNEL, MEMCPY, MEMSET
+from tracelens_graph.trace.formats.kineto.records import (
+    MALFORMED,
+    ApiArgs,
+    Event,
+    ExactTime,
+    GpuArgs,
+    OpArgs,
+    RecordDecoder,
+)
+from tracelens_graph.trace.formats.kineto.scanner import Chunk
+
+_GPU_KINDS = {"kernel": KERNEL, "gpu_memcpy": MEMCPY, "memcpy": MEMCPY, "gpu_memset": MEMSET, "memset": MEMSET}
+_TABLES = {
+    "python_function": Table.FRAME,
+    "user_annotation": Table.ANNOTATION,
+    **dict.fromkeys(("cpu_op", "operator"), Table.OP),
+    **dict.fromkeys(("cuda_runtime", "cuda_driver", "runtime"), Table.API),
+    **dict.fromkeys(_GPU_KINDS, Table.GPU),
+}
+# The 2021 format has no category for annotations.
+_ANNOTATION_NAMES = ("ProfilerStep#", "execute_context_", "execute_new_", "step[", "tracelens_graph#")
+_EXACT_BELOW_US = 2.0**43  # from here on a float no longer tells nanoseconds apart
+_MAX_US = 4e15  # so that start + duration fits 64 bits
+
+
+class _Headers(dict[tuple[Any, ...], int]):
+    """Numbers each distinct (ph, cat, name, pid, tid), and notes the table and the key of its events."""
+
+    def __init__(self, collected: Collected) -> None:
+        self._keys = collected.pools["key"]
+        self.table, self.key = array("b"), array("i")
+
+    def __missing__(self, header: tuple[Any, ...]) -> int:
+        ph, cat, name, pid, tid = header
+        table = _TABLES.get(cat.lower(), NONE) if ph == "X" else NONE
+        is_mark = name.startswith(_ANNOTATION_NAMES) or (name.startswith("execute_") and "_context_" in name)
+        self.table.append(Table.ANNOTATION if table == Table.OP and is_mark else table)
+        self.key.append(0 if table == NONE else self._keys[Key(name, pid, tid, _GPU_KINDS.get(cat.lower(), KERNEL))])
+        self[header] = number = len(self)
+        return number
+
+
+class Collector:
+    def __init__(self) -> None:
+        self.collected = Collected()
+        self.headers = _Headers(self.collected)
+        self._details = {Table.OP: self._op_details, Table.API: self._api_details, Table.GPU: self._gpu_details}
+        self._op, self._api, self._gpu = RecordDecoder(OpArgs), RecordDecoder(ApiArgs), RecordDecoder(GpuArgs)
+        self._encode = msgspec.json.Encoder().encode
+
+    @property
+    def repaired(self) -> int:
+        return self._op.repaired + self._api.repaired + self._gpu.repaired
+
+    def add(self, chunks: list[Chunk]) -> None:
+        events = [event for chunk in chunks for event in chunk.events] if chunks[1:] else chunks[0].events
+        headers = self.headers
+        header = _integers([headers[event.ph, event.cat, event.name, event.pid, event.tid] for event in events])
+        table_of, key = np.frombuffer(headers.table, np.int8)[header], np.frombuffer(headers.key, np.int32)[header]
+        start, duration = _starts(events, chunks), _nanoseconds(_floats([event.dur for event in events]))
+        for table in Table:
+            if len(rows := np.flatnonzero(table_of == table)):
+                read_details = self._details.get(table)
+                details = read_details([events[row].args for row in rows.tolist()]) if read_details else {}
+                self.collected.append(table, key=key[rows], start=start[rows], duration=duration[rows], **details)
+
+    def _op_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
+        records = self._op.all(texts)
+        serial = _integers([record.serial for record in records])
+        for record in records:
+            record.serial = 0
+        return {"serial": serial, "args": self.collected.numbers("args", map(self._encode, records))}
+
+    def _api_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
+        records = self._api.all(texts)
+        kernel = self.collected.numbers("kernel", [record.kernel for record in records])
+        return {"kernel": kernel, **self._launch_details(records)}
+
+    def _gpu_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
+        records = self._gpu.all(texts)
+        return {
+            "device": _integers([record.device for record in records]),
+            "stream": _integers([record.stream for record in records]),
+            "graph": _integers([record.graph for record in records]),
+            "graph_node": _integers([record.graph_node for record in records]),
+            **self._launch_details(records),
+        }
+
+    def _launch_details(self, records: list[ApiArgs] | list[GpuArgs]) -> dict[str, NDArray[Any]]:
+        geometries = self.collected.pools["geometry"]
+        return {
+            "correlation": _integers([record.correlation for record in records]),
+            "bytes": _integers([record.bytes for record in records]),
+            "geometry": _integers([geometries[record.grid, record.block] for record in records]),
+        }
+
+
+def _integers(values: list[int]) -> Ints:
+    """Return the values as int64. Larger ones wrap around, so that a uint64 column gets an unsigned id whole."""
+    try:
+        return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)  # twice as fast as np.array
+    except struct.error:
+        return np.array([value % 2**64 for value in values], np.uint64).view(np.int64)
+
+
+def _floats(values: list[Any]) -> Floats:
+    """Return the times as floats. An impossible time becomes 0, as the profiler writes one that it could not read."""
+    try:
+        floats = np.frombuffer(struct.pack(f"{len(values)}d", *values), np.float64)
+    except (struct.error, OverflowError):
+        floats = np.array([value if abs(value) < _MAX_US else 0 for value in values], np.float64)
+    return np.where(np.abs(floats) < _MAX_US, floats, 0)
+
+
+def _nanoseconds(times: Floats) -> Ints:
+    whole = np.floor(times)
+    return np.asarray(whole.astype(np.int64) * 1000 + np.rint((times - whole) * 1000).astype(np.int64))
+
+
+def _starts(events: list[Event], chunks: list[Chunk]) -> Ints:
+    written = [event.ts for event in events]
+    times = _floats(written)
+    starts = _nanoseconds(times)
+    if times.max() >= _EXACT_BELOW_US and float in set(map(type, written)):
+        digits = [time for chunk in chunks for time in _written_digits(chunk)]
+        for row in np.flatnonzero(times >= _EXACT_BELOW_US).tolist():
+            starts[row] = round(digits[row] * 1000) if digits[row] else starts[row]
+    return starts
+
+
+def _written_digits(chunk: Chunk) -> list[Any]:
+    try:
+        return [time.ts for time in msgspec.json.decode(chunk.text, type=list[ExactTime], strict=False)]
+    except MALFORMED:
+        return [None] * len(chunk.events)
