@@ -1,6 +1,7 @@
 import pytest
 
-from tracelens_graph.shapes.geometry import tile_in_name
+from tracelens_graph.shapes.geometry import describe_geometry
+from tracelens_graph.trace.columns import Geometry
 
 
 @pytest.mark.parametrize(
@@ -17,4 +18,4 @@ from tracelens_graph.shapes.geometry import tile_in_name
     ],
 )
 def test_tiles_in_names(name, tile):
-    assert tile_in_name(name) == tile
+    assert describe_geometry(name, Geometry((), ())) == tile

@@ -1,23 +1,24 @@
 """Applies the models to a whole trace: once per distinct call, step load and GPU."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from perf_models import Device, Roofline, roofline
-from tracelens_graph import workloads
 from tracelens_graph.architectures.roles import RoleOp
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, pick
 from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.classify import Category
 from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.shapes.waterfall import RECORDED, CallKind, Calls
 from tracelens_graph.trace.ops import OpSite
 from tracelens_graph.trace.steps import Steps
+from tracelens_graph.workloads import Hints, Part, plan
 from tracelens_graph.workloads.call import Call
-from tracelens_graph.workloads.part import Hints, Part
+from tracelens_graph.workloads.reading import assuming, at_step
+from tracelens_graph.workloads.schemas import BUILT_IN, Schemas
 
 _INCOMPLETE = Estimate(missing="some of the call's kernels are lost or unlinked, so its time is not the whole op's")
 _NO_OP = Estimate(missing="no op owns this launch: `tracelens-graph record` gives Python and Triton launchers one")
@@ -69,10 +70,15 @@ def is_synthetic(op: object) -> bool:
 
 
 def build_ledger(
-    calls: Calls, steps: Steps, devices: Sequence[Device | None], device_of_event: Ints, context_length: float | None
+    calls: Calls,
+    steps: Steps,
+    devices: Sequence[Device | None],
+    device_of_event: Ints,
+    context_length: float | None,
+    schemas: Schemas = BUILT_IN,
 ) -> Ledger:
     unlinked = _NO_ROLE if any(any(kind.roles) for kind in calls.kinds) else _NO_LINK
-    parts = [(kind, part) for kind in calls.kinds for part in _parts(kind, context_length, unlinked)]
+    parts = [(kind, part) for kind in calls.kinds for part in _parts(kind, context_length, unlinked, schemas)]
     part_of_event, is_main = _spread(calls, [part for _, part in parts])
 
     # Most work is the same in every step, so all the loads of a phase can stand for one another.
@@ -89,7 +95,7 @@ def build_ledger(
         *(c[examples].tolist() for c in (part_of_event, load, device_of_event)), strict=True
     ):
         (kind, part), device = parts[number], devices[gpu]
-        estimate = _evaluate(part.estimate, loads[own_load])
+        estimate = at_step(part.estimate, loads[own_load])
         limit = roofline(estimate.model, device) if estimate.model and device else None
         entries.append(Entry(labels[number], loads[own_load].phase, kind.site, estimate, device, limit))
     return Ledger(entries, of_event, is_main)
@@ -109,7 +115,7 @@ def _spread(calls: Calls, parts: list[Part]) -> tuple[Ints, Bools]:
     return part_at[at], main_at[at]
 
 
-def _parts(kind: CallKind, context_length: float | None, unlinked: Estimate) -> Sequence[Part]:
+def _parts(kind: CallKind, context_length: float | None, unlinked: Estimate, schemas: Schemas) -> Sequence[Part]:
     role = kind.roles[0]
     parts: Sequence[Part]
     if role and kind.provenances[0] == "model_config":
@@ -117,7 +123,7 @@ def _parts(kind: CallKind, context_length: float | None, unlinked: Estimate) -> 
     elif kind.site:
         window = next((each.sliding_window for each in kind.roles if each and each.sliding_window is not None), None)
         hints = Hints(context_length, window, eager=kind.provenances[0] == "torch_trace")
-        planned = workloads.plan(Call(kind.site, kind.kernels), hints)
+        planned = plan(Call(kind.site, kind.kernels), hints, schemas)
         parts = [piece for part in planned for piece in _with_config(kind, part)]
     else:
         reason = _NO_LAUNCH if kind.parent == "unlaunched" else unlinked if "Graph" in kind.parent else _NO_OP
@@ -128,7 +134,7 @@ def _parts(kind: CallKind, context_length: float | None, unlinked: Estimate) -> 
 def _main_first(kind: CallKind, positions: Iterable[int], role: RoleOp) -> tuple[int, ...]:
     def rank(position: int) -> tuple[bool, bool, bool]:
         kernel = kind.kernels[position]
-        return kernel.category == "memory", kernel.helper, kernel.category != role.category
+        return kernel.category == Category.MEMORY, kernel.helper, kernel.category != role.category
 
     return tuple(sorted(positions, key=rank))
 
@@ -140,21 +146,11 @@ def _with_config(kind: CallKind, part: Part) -> list[Part]:
     pieces, rest = [], part.positions
     for role in filter(None, dict.fromkeys(kind.roles[at] for at in part.positions)):
         own = [at for at in part.positions if kind.roles[at] is role]
-        is_whole = sum(kind.kernels[at].category != "memory" for at in own) == role.kernels
+        is_whole = sum(kind.kernels[at].category != Category.MEMORY for at in own) == role.kernels
         if is_whole and (callable(role.estimate) or role.estimate.model):
-            estimate = partial(_by_config, role) if callable(role.estimate) else _by_config(role, StepLoad())
-            pieces.append(Part(_main_first(kind, own, role), part.category, estimate))
+            pieces.append(Part(_main_first(kind, own, role), part.category, assuming(role.estimate, _BY_CONFIG)))
             rest = tuple(at for at in rest if at not in own)
     return [*pieces, replace(part, positions=rest)] if rest else pieces
-
-
-def _by_config(role: RoleOp, load: StepLoad) -> Estimate:
-    estimate = _evaluate(role.estimate, load)
-    return replace(estimate, assumptions=(_BY_CONFIG, *estimate.assumptions)) if estimate.model else estimate
-
-
-def _evaluate(estimate: Estimate | Callable[[StepLoad], Estimate], load: StepLoad) -> Estimate:
-    return estimate(load) if callable(estimate) else estimate
 
 
 def _label(kind: CallKind, part: Part) -> Label:

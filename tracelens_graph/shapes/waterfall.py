@@ -6,9 +6,8 @@ import numpy as np
 
 from tracelens_graph.architectures.roles import RoleOp, Roles
 from tracelens_graph.base.arrays import NONE, Ints, distinct, mix, pick, run_starts, sort_order
-from tracelens_graph.classify import Classifier
+from tracelens_graph.classify import Category, Classifier, name_facts
 from tracelens_graph.graphs.linked import Replays
-from tracelens_graph.shapes.geometry import tile_in_name
 from tracelens_graph.shapes.origins import Origins, find_origins
 from tracelens_graph.trace.columns import KERNEL, Trace
 from tracelens_graph.trace.ops import OpSite
@@ -86,7 +85,7 @@ def _describe(events: list[int], trace: Trace, origins: Origins, roles: Roles, c
         name, origin = trace.names[gpu.name[event]], origins.origins[origins.origin[event]]
         role = roles.ops[roles.of_event[event]] if roles.of_event[event] != NONE else None
         known = classifier.classify(name)
-        category = known.category if gpu.kind[event] == KERNEL or known.rule else "memory"
+        category = known.category if gpu.kind[event] == KERNEL or known.rule else Category.MEMORY
         size = int(gpu.bytes[event])
         kernels.append(Kernel(name, category, known.helper, size if size >= 0 else None))
         has_grid = bool(trace.geometries[gpu.geometry[event]].grid)
@@ -103,4 +102,4 @@ def _fallback(name: str, role: RoleOp | None, has_grid: bool) -> str:
         return "model_config"
     if has_grid:
         return "launch_grid"
-    return "tile_name" if tile_in_name(name) else "unresolved"
+    return "tile_name" if name_facts(name).tile else "unresolved"

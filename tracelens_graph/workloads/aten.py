@@ -15,7 +15,7 @@ _SOFTMAX_FLOPS = 5
 
 
 def read_pointwise(operands: Operands) -> Estimate:
-    """Operands broadcast to one shape. A tensor after the first `arity` arguments is the output."""
+    """One pass over operands that broadcast to one shape. A tensor after the first `arity` arguments is the output."""
     arity = int(operands.roles.get("arity", len(operands.inputs)))
     listed = [value for value in operands.inputs[:arity] if isinstance(value, Tensor)]
     require(listed and all(tensor.numel for tensor in listed), "an operand is empty")
@@ -35,7 +35,7 @@ def read_pointwise(operands: Operands) -> Estimate:
 
 
 def read_fill(operands: Operands) -> Estimate:
-    """Writes only. An empty output is resized by a nested op."""
+    """A write with no read. If the output is empty, a nested resize gives its size."""
     outs = [value for value in operands.inputs if isinstance(value, Tensor)]
     require(outs)
     elements = outs[0].numel or prod(_nested_size(operands, "aten::resize_") or (0,))
@@ -110,7 +110,7 @@ def read_gather(operands: Operands) -> Estimate:
 
 
 def read_indexing(operands: Operands) -> Estimate:
-    """The indices are not recorded, but ATen first views the table in the shape of the result."""
+    """A gather or scatter whose indices are not recorded. ATen's nested view of the table gives its size."""
     values = operands.optional("values")
     size = _nested_size(operands, "aten::as_strided") or (values.dims if values and values.rank else None)
     if not size:
@@ -134,7 +134,7 @@ def read_foreach(operands: Operands) -> Estimate:
 
 
 def read_optimizer(operands: Operands) -> Estimate:
-    """Lists of weights, of gradients, and of each state; unused states are empty, and step counts are scalars."""
+    """An optimizer step over lists of weights, gradients and states. Lists unlike the weights' are no states."""
     lists = [value for value in operands.inputs if isinstance(value, tuple)]
     elements = _list_elements(lists[0] if lists else None)
     states = sum(each == lists[0] for each in lists[2:])
@@ -173,7 +173,7 @@ def _broadcast(shapes: list[Dims]) -> Dims:
 
 
 def _promoted(tensors: list[Tensor]) -> DType:
-    """Floats win over integers, and then tensors with axes over those without."""
+    """The result's dtype: floats win over integers, and then tensors with axes over those without."""
     return max(tensors, key=lambda t: (t.is_float, t.dtype != DType.BOOL, t.rank > 0, t.dtype.bits)).dtype
 
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from perf_models import Attention, AttentionLengths, DType, KvCacheWrite, Mla
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.workloads.attention_steps import Batch, by_step
+from tracelens_graph.classify import Category
+from tracelens_graph.workloads.attention_steps import CallRequests, by_step
 from tracelens_graph.workloads.cues import says
 from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require, tensors_of
 from tracelens_graph.workloads.reading import Reading, Slot
@@ -17,7 +18,7 @@ _DECODE = r"decode|paged_attention|fwd_grouped_kernel|(^|_)(pa|xqa|mmha)_"
 
 
 def read_dense(operands: Operands) -> Estimate:
-    """Q, K and V of four axes, in the order that `axes` gives."""
+    """Attention over Q, K and V of four axes, in the order that `axes` gives."""
     q, k, v = (operands.tensor(role, 4) for role in "qkv")
     _check_not_sparse(operands)
     heads, sequence = operands.roles["axes"].index("h"), operands.roles["axes"].index("s")
@@ -39,7 +40,7 @@ def read_dense(operands: Operands) -> Estimate:
 
 
 def read_packed(operands: Operands) -> Reading:
-    """Q, K and V of all requests, end to end."""
+    """Attention over the Q, K and V of all requests, packed end to end."""
     q, k, v = (operands.tensor(role, 3) for role in "qkv")
     require(k.dims[:2] == v.dims[:2] and q.width == k.width and not operands.optional("table"))
     require(operands.tensor("indptr", 1).is_index)
@@ -49,7 +50,7 @@ def read_packed(operands: Operands) -> Reading:
 
 
 def read_paged(operands: Operands) -> Reading:
-    """K and V are pools, whose size says nothing of the lengths."""
+    """Attention over paged K and V pools, whose size says nothing of the lengths."""
     q, k = operands.tensor("q", 3, 4), operands.tensor("k", 3, 4, 5)
     v = operands.tensor("v", 3, 4, 5)
     is_split = k.rank == 5 and v.rank == 4  # K is [pages, heads, D / x, page, x] and V is [pages, heads, D, page]
@@ -63,19 +64,19 @@ def read_paged(operands: Operands) -> Reading:
 
 
 def read_hidden_cache(operands: Operands) -> Reading:
-    """K and V are the step's new tokens; the cache shows at most in nested ops."""
+    """Attention over a cache that is no operand. K and V are the step's new tokens."""
     q, k, v = (operands.tensor(role, 3) for role in "qkv")
     require(q.dims[0] == k.dims[0] and k.dims[:2] == v.dims[:2] and q.width == k.width)
     batch, assumptions = _batch(operands, q)
     cache, of_cache = _hidden_dtype(operands, k, k.width)
     model = replace(_attention(operands, _UNSET, q.dims[1], k.dims[1], v.width), kv=cache)
     write = KvCacheWrite(tokens=k.dims[0], width=k.dims[1] * (k.width + v.width), x=k.dtype, cache=cache)
-    sides = {("KVCache", Slot.BEFORE): Estimate(write, of_cache)}
+    sides = {(Category.KV_CACHE, Slot.BEFORE): Estimate(write, of_cache)}
     return Reading(by_step(model, batch, assumptions + of_cache), sides=sides)
 
 
 def read_mla(operands: Operands) -> Reading:
-    """The pool has one row per token, or the latent and the rotary part of it apart."""
+    """MLA over a pool with one row per token, or over two pools for its latent and its rotary part."""
     q, pool = operands.tensor("q", 3, 4), operands.tensor("k", 2, 3, 4)
     q_pe, k_pe, out = operands.optional("q_pe"), operands.optional("k_pe"), operands.optional("out")
     batch, assumptions = _batch(operands, q)
@@ -84,18 +85,18 @@ def read_mla(operands: Operands) -> Reading:
     require(row == pool.width + (k_pe.width if k_pe else 0) and row / 2 < latent <= row and batch.queries <= pool.rows)
     require(q.dims[-2] <= MOST_HEADS and all(t.dims[:2] == q.dims[:2] for t in (q_pe, out) if t))
     model = _mla(q, latent, row - latent, _values(pool), out)
-    return Reading(by_step(model, replace(batch, window=0), assumptions), "MLA")
+    return Reading(by_step(model, replace(batch, window=0), assumptions), Category.MLA)
 
 
 def read_mla_hidden_cache(operands: Operands) -> Reading:
-    """Q before the weights are absorbed, and the new tokens' latents. The op's own MLA kernels decode."""
+    """MLA decode over a cache that is no operand, from Q before absorption and the new tokens' latents."""
     q, latent, k_pe = operands.tensor("q", 3), operands.tensor("k", 2), operands.tensor("k_pe", 3)
     require(q.dims[0] == latent.dims[0] == k_pe.dims[0] and is_latent_of(latent, k_pe))
     batch, assumptions = _batch(operands, q)
     cache, of_cache = _hidden_dtype(operands, latent, latent.width + k_pe.width)
-    prefills = any(kernel.category == "SDPA_fwd" and not kernel.helper for kernel in operands.call.kernels)
+    prefills = any(kernel.category == Category.SDPA_FWD and not kernel.helper for kernel in operands.call.kernels)
     batch = replace(batch, window=0, group="decode", shares_mixed_steps=prefills)
-    return Reading(by_step(_mla(q, latent.width, k_pe.width, cache, None), batch, assumptions + of_cache), "MLA")
+    return Reading(by_step(_mla(q, latent.width, k_pe.width, cache, None), batch, assumptions + of_cache), Category.MLA)
 
 
 def is_latent_of(latent: Tensor, k_pe: Tensor) -> bool:
@@ -158,7 +159,7 @@ def _pool_heads(operands: Operands, pool: Tensor, heads: int) -> int:
 
 
 def _stated_window(operands: Operands) -> int | None:
-    """Kernels take the number of keys to the left of the query, and -1 for all."""
+    """The window in keys, 0 for none. Kernels take the keys to the left of the query, and -1 for all."""
     left = operands.integer("window")
     return None if left is None else max(left + 1, 0)
 
@@ -170,7 +171,7 @@ def _check_not_sparse(operands: Operands) -> None:
         raise Unfit("sparse attention reads keys that the trace does not count")
 
 
-def _batch(operands: Operands, q: Tensor) -> tuple[Batch, tuple[str, ...]]:
+def _batch(operands: Operands, q: Tensor) -> tuple[CallRequests, tuple[str, ...]]:
     _check_not_sparse(operands)
     hints, queries = operands.hints, q.rows // q.dims[-2]
     causal, window = operands.integer("causal"), _stated_window(operands)
@@ -180,7 +181,7 @@ def _batch(operands: Operands, q: Tensor) -> tuple[Batch, tuple[str, ...]]:
     if requests is None and (q.rank == 4 or (indices and causal == 0) or says(operands.call, _DECODE)):
         requests = q.dims[0]
     requests = min(requests, queries) if requests else None  # a graph's buffers serve its largest batch
-    batch = Batch(
+    batch = CallRequests(
         queries=queries,
         requests=requests,
         # A graph's indices are a buffer for the longest context.

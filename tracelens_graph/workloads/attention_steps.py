@@ -15,7 +15,7 @@ _NO_REQUESTS = "the trace does not say how many requests the queries are: profil
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batch:
+class CallRequests:
     """What a call's shapes say of its requests."""
 
     queries: int  # with any padding
@@ -29,7 +29,9 @@ class Batch:
     shares_mixed_steps: bool = False  # another op or kernel may take the prefill or the decode requests
 
 
-def by_step(model: Attention | Mla, batch: Batch, assumptions: tuple[str, ...] = ()) -> Callable[[StepLoad], Estimate]:
+def by_step(
+    model: Attention | Mla, batch: CallRequests, assumptions: tuple[str, ...] = ()
+) -> Callable[[StepLoad], Estimate]:
     """The model, with each step's lengths in place of its own."""
 
     def estimate(load: StepLoad) -> Estimate:
@@ -44,8 +46,8 @@ def by_step(model: Attention | Mla, batch: Batch, assumptions: tuple[str, ...] =
     return estimate
 
 
-def _own_requests(batch: Batch, load: StepLoad) -> StepLoad | None:
-    """Some backends give a mixed step's prefill and decode requests to separate calls. None where none fit."""
+def _own_requests(batch: CallRequests, load: StepLoad) -> StepLoad | None:
+    """The requests that this call serves, or None if unknown. Some backends split a mixed step between calls."""
     groups = groups_of(load)
     if len(groups) == 2:
         prefill, decode = groups
@@ -60,7 +62,7 @@ def _own_requests(batch: Batch, load: StepLoad) -> StepLoad | None:
     return load if sum(group.sq or 0 for group in groups) <= batch.queries else None
 
 
-def _lengths(batch: Batch, load: StepLoad | None) -> _Found | None:
+def _lengths(batch: CallRequests, load: StepLoad | None) -> _Found | None:
     def of(load: StepLoad, context_length: float | None = None) -> _Found | None:
         return step_lengths(load, context_length=context_length, window=batch.window, causal=batch.causal)
 

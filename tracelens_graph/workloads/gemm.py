@@ -1,10 +1,9 @@
 """Dense products: two operands that share K, and around them an output, a bias and scales."""
 
-from itertools import permutations
-
 from perf_models import DType, Gemm
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.workloads.operands import Operands, Roles, Tensor, require, total_bytes
+from tracelens_graph.classify import Category
+from tracelens_graph.workloads.operands import Operands, Tensor, require, total_bytes
 from tracelens_graph.workloads.reading import Reading, Slot
 from tracelens_graph.workloads.weights import Matrix, arithmetic, matrices_for, quantising
 
@@ -36,32 +35,8 @@ def read_gemm(operands: Operands) -> Reading:
         scale_bytes=operands.roles.get("scale_bytes", total_bytes(scales)),
         compute=types.compute,
     )
-    sides = {("GroupQuant", Slot.BEFORE): quantising(x.rows, k, x.dtype, types)}
+    sides = {(Category.QUANT, Slot.BEFORE): quantising(x.rows, k, x.dtype, types)}
     return Reading(Estimate(model, types.assumptions), sides=sides)
-
-
-def find_gemm(operands: Operands) -> list[Roles]:
-    products = sum(kernel.category == "GEMM" and not kernel.helper for kernel in operands.call.kernels)
-    require(products < 2, "the op launches several products, and its shapes do not say which is which")
-    found: list[tuple[tuple[bool, ...], Roles]] = []
-    for x, weight in permutations([tensor for tensor in operands.tensors if tensor.rank >= 2], 2):
-        is_row_major = x.strides is None or x.strides[-1] == 1 or x.width == 1
-        if weight.rank <= 3 and is_row_major and not x.is_index and (x.is_float or not weight.is_float):
-            for matrix in matrices_for(operands, x, weight):
-                found.append((_oddity(operands, x, weight, matrix), {"x": x, "w": weight, "form": matrix.form}))
-    ordered = [roles for _, roles in sorted(found, key=lambda each: each[0])]
-    # Where two quantised tensors share K, the wider ones are their scales and their result.
-    return [roles for roles in ordered if roles["x"].is_narrow and roles["x"].type == roles["w"].type] or ordered
-
-
-def _oddity(operands: Operands, x: Tensor, weight: Tensor, matrix: Matrix) -> tuple[bool, ...]:
-    """Orders readings of equal work, which differ in what they call M, N and K."""
-    is_transposed = weight.strides is not None and weight.strides[-1] != 1
-    has_row_scales = any(t.rank == 2 and t.dims[0] == x.rows and t not in (x, weight) for t in operands.tensors)
-    # In (A, B, C), C @ B.T has the shape of A. The input is the one that stands just before the weight.
-    before = operands.tensors[: operands.tensors.index(weight)][-1:]
-    is_output = any(t is not x and (t.type, t.rows, t.width) == (x.type, x.rows, matrix.n) for t in before)
-    return is_output, (matrix.form == "kn") != is_transposed, not has_row_scales, x.rows > matrix.n
 
 
 def _matrix(operands: Operands, x: Tensor, weight: Tensor) -> Matrix:

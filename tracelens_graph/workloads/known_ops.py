@@ -1,20 +1,13 @@
-"""The table of known layouts: which argument of an op is what.
+"""The ops whose schema is known. A row is a reader, the ops' names, and the roles of their arguments.
 
-A row is a reader, the ops' names and their roles. A name without a namespace matches any; `*` is a wildcard.
-Roles go by position: `_` skips an argument, `role@7` jumps to one, and `key=value` is a constant.
-A reader checks ranks and dtypes and sorts out scales, biases and outputs itself, so a row names little,
-and one whose order has drifted falls through to the op's next row and then to the operands' structure.
+A name without a namespace matches any, and `*` is a wildcard. Roles go by position: `_` skips an argument, and
+`role@7` jumps to one. `role:a|b` takes the argument named a or b (the recorder names them), and `role=value` is a
+constant. A reader checks ranks and dtypes, and sorts out scales, biases and outputs itself. If a row does not fit,
+the op's next row is tried, and then `inference`.
 """
 
-from tracelens_graph.workloads import aten
-from tracelens_graph.workloads.attention import (
-    read_dense,
-    read_hidden_cache,
-    read_mla,
-    read_mla_hidden_cache,
-    read_packed,
-    read_paged,
-)
+from tracelens_graph.classify import Category
+from tracelens_graph.workloads import aten, attention
 from tracelens_graph.workloads.conv import read_conv, read_old_conv_gradient, read_pooling
 from tracelens_graph.workloads.gemm import read_gemm
 from tracelens_graph.workloads.moe import read_grouped_gemm, read_moe
@@ -36,46 +29,47 @@ _COMPARISONS = "eq ne lt le gt ge isnan isinf logical_not logical_and logical_or
 _REDUCTIONS = "sum nansum mean prod amax amin max min all any var std var_mean logsumexp count_nonzero"
 _FILLS = "fill_ zero_ arange linspace normal_ uniform_ random_ bernoulli_ exponential_"
 _FLASH = "q k v indptr causal@8 window@11 table@15"
-_FLASH_BACKWARD = "_ q k v out _ indptr causal@11 window@15 backward=1"
+_BACKWARD, _CUDNN = "backward=1 _ q k v", "mask@8 causal@14 axes=bhsd"
+_FLASH_BACKWARD = f"{_BACKWARD} out _ indptr causal@11 window@15"
 
 ATEN: Table = {
-    "GEMM": [
+    Category.GEMM: [
         (read_gemm, "mm bmm mv dot", "x w form=kn"),
         (read_gemm, "addmm baddbmm addmv _addmm_activation", "bias x w beta form=kn"),
         (read_gemm, "_int_mm", "x w form=kn out_dtype=3"),
         (read_gemm, "_scaled_mm", "x w out_dtype@6 form=kn"),
         (read_gemm, "_weight_int8pack_mm", "x w form=nk"),
     ],
-    "MoE_unfused": [(read_grouped_gemm, "_grouped_mm _scaled_grouped_mm", "x w form=kn")],
-    "SDPA_fwd": [
-        (read_dense, "_flash_attention_forward", f"{_FLASH} axes=bshd"),
-        (read_packed, "_flash_attention_forward", _FLASH),
-        (read_dense, "_efficient_attention_forward", "q k v mask table causal@9 axes=bshd"),
-        (read_dense, "_cudnn_attention_forward", "q k v mask causal@10 axes=bhsd"),
-        (read_dense, "_scaled_dot_product_flash_attention", "q k v _ causal axes=bhsd"),
-        (read_dense, "_scaled_dot_product_efficient_attention", "q k v mask causal@6 axes=bhsd"),
-        (read_dense, "_scaled_dot_product_cudnn_attention", "q k v mask causal@6 axes=bhsd"),
-        (read_dense, "scaled_dot_product_attention", "q k v mask _ causal axes=bhsd"),
+    Category.MOE_UNFUSED: [(read_grouped_gemm, "_grouped_mm _scaled_grouped_mm", "x w form=kn")],
+    Category.SDPA_FWD: [
+        (attention.read_dense, "_flash_attention_forward", f"{_FLASH} axes=bshd"),
+        (attention.read_packed, "_flash_attention_forward", _FLASH),
+        (attention.read_dense, "_efficient_attention_forward", "q k v mask table causal@9 axes=bshd"),
+        (attention.read_dense, "_cudnn_attention_forward", "q k v mask causal@10 axes=bhsd"),
+        (attention.read_dense, "_scaled_dot_product_flash_attention", "q k v _ causal axes=bhsd"),
+        (attention.read_dense, "_scaled_dot_product_efficient_attention", "q k v mask causal@6 axes=bhsd"),
+        (attention.read_dense, "_scaled_dot_product_cudnn_attention", "q k v mask causal@6 axes=bhsd"),
+        (attention.read_dense, "scaled_dot_product_attention", "q k v mask _ causal axes=bhsd"),
     ],
-    "SDPA_bwd": [
-        (read_dense, "_flash_attention_backward", f"{_FLASH_BACKWARD} axes=bshd"),
-        (read_packed, "_flash_attention_backward", _FLASH_BACKWARD),
-        (read_dense, "_efficient_attention_backward", "_ q k v mask out table causal@14 axes=bshd backward=1"),
-        (read_dense, "_cudnn_attention_backward", "_ q k v out mask@8 causal@14 axes=bhsd backward=1"),
-        (read_dense, "_scaled_dot_product_cudnn_attention_backward", "_ q k v mask@8 causal@14 axes=bhsd backward=1"),
-        (read_dense, "_scaled_dot_product_flash_attention_backward", "_ q k v causal@11 axes=bhsd backward=1"),
+    Category.SDPA_BWD: [
+        (attention.read_dense, "_flash_attention_backward", f"{_FLASH_BACKWARD} axes=bshd"),
+        (attention.read_packed, "_flash_attention_backward", _FLASH_BACKWARD),
+        (attention.read_dense, "_efficient_attention_backward", f"{_BACKWARD} mask out table causal@14 axes=bshd"),
+        (attention.read_dense, "_cudnn_attention_backward", f"{_BACKWARD} out {_CUDNN}"),
+        (attention.read_dense, "_scaled_dot_product_cudnn_attention_backward", f"{_BACKWARD} {_CUDNN}"),
+        (attention.read_dense, "_scaled_dot_product_flash_attention_backward", f"{_BACKWARD} causal@11 axes=bhsd"),
     ],
-    "RMSNorm": [
+    Category.RMS_NORM: [
         (read_norm, "_fused_rms_norm", "x shape"),
         (read_norm, "_fused_rms_norm_backward", "_ x shape backward=1"),
     ],
-    "Norm": [
+    Category.NORM: [
         (read_norm, "native_layer_norm", "x shape centered=1"),
         (read_norm, "native_layer_norm_backward", "_ x shape centered=1 backward=1"),
         (read_norm, "*_batch_norm *_batch_norm_legit* native_group_norm", "x centered=1 per_channel=1"),
         (read_norm, "*_batch_norm_backward native_group_norm_backward", "x centered=1 per_channel=1 backward=1"),
     ],
-    "Conv": [
+    Category.CONV: [
         (read_conv, "cudnn_convolution", "x w padding stride dilation"),
         (read_conv, "miopen_convolution miopen_depthwise_convolution", "x w _ padding stride dilation"),
         (read_conv, "cudnn_convolution_transpose", "x w padding output_padding stride dilation groups transposed=1"),
@@ -85,7 +79,7 @@ ATEN: Table = {
         (read_conv, "convolution_backward", "gradient x w transposed@7 _ groups wanted"),
         (read_old_conv_gradient, "cudnn_convolution_backward_* miopen_convolution_backward_*", ""),
     ],
-    "elementwise": [
+    Category.ELEMENTWISE: [
         (aten.read_pointwise, _UNARY, "arity=1"),
         (aten.read_pointwise, f"{_BINARY} mse_loss", "arity=2"),
         (aten.read_pointwise, "where clamp addcmul addcdiv lerp mse_loss_backward", "arity=3"),
@@ -93,7 +87,7 @@ ATEN: Table = {
         (aten.read_fill, _FILLS, ""),
         (aten.read_resize, "upsample_*d _upsample_*d _upsample_*aa", "x size"),
     ],
-    "reduce": [
+    Category.REDUCE: [
         (aten.read_reduction, _REDUCTIONS, "x dim"),
         (aten.read_reduction, "norm linalg_vector_norm", "x _ dim"),
         (aten.read_reduction, "argmax argmin", "x dim gives_index=1"),
@@ -107,8 +101,8 @@ ATEN: Table = {
         (aten.read_resize, "_adaptive_avg_pool2d _adaptive_avg_pool3d", "x size"),
         (aten.read_gather, "nll_loss_forward", "table index"),
     ],
-    "memory": [(aten.read_copy, "copy_", "out x"), (aten.read_concatenation, "cat _cat", "")],
-    "index": [
+    Category.MEMORY: [(aten.read_copy, "copy_", "out x"), (aten.read_concatenation, "cat _cat", "")],
+    Category.INDEX: [
         (aten.read_select, "index_select", "table dim index"),
         (aten.read_select, "embedding", "table index"),
         (aten.read_select, "index_copy_ index_copy index_fill_", "table dim index values"),
@@ -118,7 +112,7 @@ ATEN: Table = {
         (aten.read_indexing, "index", "table"),
         (aten.read_indexing, "_index_put_impl_ index_put_", "table _ values accumulates"),
     ],
-    "optimizer": [
+    Category.OPTIMIZER: [
         (aten.read_optimizer, "_fused_adam_ _fused_adamw_ _fused_sgd_ _fused_adagrad_", ""),
         (aten.read_foreach, "_foreach_*", ""),
     ],
@@ -129,7 +123,7 @@ _FA2 = "q k v out indptr table@8 causal@15 window axes=bshd"
 _FA3 = "q k v out@6 indptr table@14 causal@24 window axes=bshd"
 
 SERVING: Table = {
-    "GEMM": [
+    Category.GEMM: [
         (read_gemm, "rocm_unquantized_gemm w8a8_triton_block_scaled_mm_func", "x w form=nk"),
         (read_gemm, "*gemm_a16w16* *gemm_a8w8* *gemm_a4w4*", "x w form=nk"),
         (read_gemm, "fp8_scaled_mm int8_scaled_mm fp8_blockwise_scaled_mm", "x w form=kn"),
@@ -141,7 +135,7 @@ SERVING: Table = {
         (read_gemm, "gptq_gemm", "x w form=kn"),
         (read_gemm, "marlin_gemm gptq_marlin_gemm", "x _ w form=marlin"),
     ],
-    "MoE_unfused": [
+    Category.MOE_UNFUSED: [
         (read_moe, "fused_experts inplace_fused_experts outplace_fused_experts", "x w1 w2"),
         (read_moe, "aiter::fused_moe_ rocm_aiter_fused_moe", "x w1 w2"),
         (read_moe, "fmoe fmoe_g1u1 fmoe_fp8_blockscale_g1u1", "_ x w1 w2 top_k@8"),
@@ -150,31 +144,31 @@ SERVING: Table = {
         (read_grouped_gemm, "moe_cktile2stages_gemm1_ck moe_cktile2stages_gemm2_ck", "x w top_k@6 form=nk"),
         (read_grouped_gemm, "moe_wna16_marlin_gemm", "x _ w form=marlin"),
     ],
-    "MoE_aux": [(read_routing, "moe_fused_gate topk_softmax moe_align_block_size moe_sum moe_sorting_fwd", "")],
-    "SDPA_fwd": [
-        (read_hidden_cache, "unified_attention_with_output unified_attention", "q k v out"),
-        (read_paged, "*paged_attention_ragged", "out _ q k v indptr"),
-        (read_paged, "mha_batch_prefill", _AITER_VARLEN),
-        (read_packed, "mha_varlen_fwd fmha_v3_varlen_fwd", _AITER_VARLEN),
-        (read_packed, "_vllm_fa2_C::varlen_fwd", _FA2),
-        (read_paged, "_vllm_fa2_C::varlen_fwd", _FA2),
-        (read_packed, "_vllm_fa3_C::fwd sgl_kernel::fwd", _FA3),
-        (read_paged, "_vllm_fa3_C::fwd sgl_kernel::fwd", _FA3),
-        (read_paged, "_rocm_C::paged_attention", "out q@4 k v table@9"),
-        (read_packed, "ragged_run", "q@3 k v indptr _ out _ causal _ window"),
+    Category.MOE_AUX: [(read_routing, "moe_fused_gate topk_softmax moe_align_block_size moe_sum moe_sorting_fwd", "")],
+    Category.SDPA_FWD: [
+        (attention.read_hidden_cache, "unified_attention_with_output unified_attention", "q k v out"),
+        (attention.read_paged, "*paged_attention_ragged", "out _ q k v indptr"),
+        (attention.read_paged, "mha_batch_prefill", _AITER_VARLEN),
+        (attention.read_packed, "mha_varlen_fwd fmha_v3_varlen_fwd", _AITER_VARLEN),
+        (attention.read_packed, "_vllm_fa2_C::varlen_fwd", _FA2),
+        (attention.read_paged, "_vllm_fa2_C::varlen_fwd", _FA2),
+        (attention.read_packed, "_vllm_fa3_C::fwd sgl_kernel::fwd", _FA3),
+        (attention.read_paged, "_vllm_fa3_C::fwd sgl_kernel::fwd", _FA3),
+        (attention.read_paged, "_rocm_C::paged_attention", "out q@4 k v table@9"),
+        (attention.read_packed, "ragged_run", "q@3 k v indptr _ out _ causal _ window"),
     ],
-    "MLA": [
-        (read_mla, "mla_decode_fwd rocm_aiter_mla_decode_fwd", "q k out indptr"),
-        (read_mla, "mla_decode_stage1_asm_fwd", "q k indptr out@16"),
-        (read_mla, "fwd_kvcache_mla fwd_kvcache_mla_fp8", "q k latent"),
-        (read_mla, "fwd_kvcache_mla", "q k _ latent"),
-        (read_mla, "cutlass_mla_decode", "out q q_pe k _ table"),
-        (read_mla, "sm100_cutlass_mla_decode", "out _ q q_pe k _ table"),
-        (read_mla, "batch_mla_attention*::run", "q@3 q_pe k k_pe indices out _ causal"),
-        (read_mla, "_vllm_fa3_C::fwd sgl_kernel::fwd", "q_pe k_pe k q@5 out indptr causal@24"),
-        (read_mla_hidden_cache, "unified_mla_attention_with_output unified_mla_attention", "q k k_pe"),
+    Category.MLA: [
+        (attention.read_mla, "mla_decode_fwd rocm_aiter_mla_decode_fwd", "q k out indptr"),
+        (attention.read_mla, "mla_decode_stage1_asm_fwd", "q k indptr out@16"),
+        (attention.read_mla, "fwd_kvcache_mla fwd_kvcache_mla_fp8", "q k latent"),
+        (attention.read_mla, "fwd_kvcache_mla", "q k _ latent"),
+        (attention.read_mla, "cutlass_mla_decode", "out q q_pe k _ table"),
+        (attention.read_mla, "sm100_cutlass_mla_decode", "out _ q q_pe k _ table"),
+        (attention.read_mla, "batch_mla_attention*::run", "q@3 q_pe k k_pe indices out _ causal"),
+        (attention.read_mla, "_vllm_fa3_C::fwd sgl_kernel::fwd", "q_pe k_pe k q@5 out indptr causal@24"),
+        (attention.read_mla_hidden_cache, "unified_mla_attention_with_output unified_mla_attention", "q k k_pe"),
     ],
-    "RMSNorm": [
+    Category.RMS_NORM: [
         (read_norm, "_C::rms_norm rmsnorm gemma_rmsnorm rmsnorm_quant rms_norm_static_fp8_quant", "_ x"),
         (read_norm, "aiter::rms_norm rmsnorm2d_fwd rocm_aiter_rms_norm", "x"),
         (read_norm, "fused_add_rms_norm fused_add_rmsnorm gemma_fused_add_rmsnorm", "x residual"),
@@ -184,24 +178,24 @@ SERVING: Table = {
         (read_norm, "rocm_aiter_rmsnorm_fp8_group_quant", "x quantises=1"),
         (read_norm, "rocm_aiter_rmsnorm_with_add_fp8_group_quant", "x residual quantises=1"),
     ],
-    "Norm": [(read_norm, "_groupnorm_run", "x centered=1 per_channel=1")],
-    "GroupQuant": [
+    Category.NORM: [(read_norm, "_groupnorm_run", "x centered=1 per_channel=1")],
+    Category.QUANT: [
         (read_quantize, "per_token_group_fp8_quant *per_token_group_quant_8bit* sgl_per_token_quant_fp8", "x"),
         (read_quantize, "per_group_quant_hip rocm_aiter_group_fp8_quant", "x"),
         (read_quantize, "*_scaled_fp8_quant *_scaled_int8_quant *::dynamic_per_*_scaled_quant", "_ x"),
     ],
-    "RoPE": [
+    Category.ROPE: [
         (read_rope, "rotary_embedding", "index q k head table"),
         (read_rope, "apply_rope_pos_ids_cos_sin_cache", "q k table@4 index"),
     ],
-    "KVCache": [
+    Category.KV_CACHE: [
         (read_cache_write, "store_cache reshape_and_cache reshape_and_cache_flash", "k v pool _ index"),
         (read_cache_write, "concat_and_cache_mla", "k v pool index"),
     ],
-    "elementwise": [
+    Category.ELEMENTWISE: [
         (read_gated_activation, "silu_and_mul gelu_and_mul gelu_tanh_and_mul mul_and_silu swigluoai_and_mul", "out x"),
         (read_inductor, "triton_poi_*", ""),
     ],
-    "reduce": [(read_inductor, "triton_red_* triton_per_* triton_spl_*", "reduces=1")],
-    "Communication": [(read_collective, "record_param_comms c10d::* nccl:*", "")],
+    Category.REDUCE: [(read_inductor, "triton_red_* triton_per_* triton_spl_*", "reduces=1")],
+    Category.COMMUNICATION: [(read_collective, "record_param_comms c10d::* nccl:*", "")],
 }

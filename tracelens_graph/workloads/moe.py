@@ -5,18 +5,19 @@ from typing import Literal
 
 from perf_models import Elementwise, GroupedGemm, Moe, Reduction
 from tracelens_graph.base.estimate import Estimate, routed_estimate
+from tracelens_graph.classify import Category, Trait, categories_with
 from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require, total_bytes
 from tracelens_graph.workloads.reading import Reading, Slot
 from tracelens_graph.workloads.routing import routing, tokens_and_top_k
 from tracelens_graph.workloads.weights import Arithmetic, arithmetic, logical_width, matrices, matrices_for, quantising
 
 _NO_TOP_K = "the number of experts per token is in no recorded shape: pass the model's config.json with --model-config"
-_PRODUCTS = ("MoE_fused", "MoE_unfused", "GEMM")
+_PRODUCTS = categories_with(Trait.PRODUCT)
 _ID_BYTES = 4
 
 
 def read_moe(operands: Operands) -> Reading:
-    """An op that lists the weights of both products, and computes both or one."""
+    """The work of an op that lists the weights of both products, and computes both or one."""
     x, up, down = operands.tensor("x", 2, 3), operands.tensor("w1", 3), operands.tensor("w2", 3)
     gate = operands.optional("w3")
     weights = [up, down, *([gate] if gate else [])]
@@ -49,13 +50,13 @@ def read_moe(operands: Operands) -> Reading:
         return Reading(routed_estimate(model, *assumptions))
     if products > 1:
         return _in_stages(model, assumptions, x, types)
-    is_known = any(kernel.category == "MoE_fused" for kernel in operands.call.kernels)
+    is_known = any(kernel.category == Category.MOE_FUSED for kernel in operands.call.kernels)
     assumptions += () if is_known else ("one kernel is taken to compute both of the experts' products",)
-    return Reading(routed_estimate(model, *assumptions), "MoE_fused", sides=_sides(model, x, types))
+    return Reading(routed_estimate(model, *assumptions), Category.MOE_FUSED, sides=_sides(model, x, types))
 
 
 def read_grouped_gemm(operands: Operands) -> Estimate:
-    """An op that lists one product's weights."""
+    """The work of an op that lists the weights of one product."""
     x, weight = operands.tensor("x", 2, 3), operands.tensor("w", 3)
     require(expert_weights(operands.tensors) == [weight] or x.dims[0] == weight.dims[0])
     fitting = matrices_for(operands, x, weight)
@@ -85,7 +86,7 @@ def read_grouped_gemm(operands: Operands) -> Estimate:
 
 
 def expert_weights(tensors: list[Tensor]) -> list[Tensor]:
-    """The 3-D tensors with the most to each index of their first axis. Scales are far smaller."""
+    """The experts' weights: the 3-D tensors with the most bytes per expert. Their scales are far smaller."""
     stacks = [tensor for tensor in tensors if tensor.rank == 3 and tensor.dims[0] > 1]
     if not stacks:
         return []
@@ -127,11 +128,11 @@ def _activates_apart(operands: Operands) -> bool:
     """Whether a kernel or an op of its own applies the activation."""
     call = operands.call
     nested = any("and_mul" in op.name for op in call.site.nested)
-    return nested or any(kernel.category == "elementwise" for kernel in call.kernels)
+    return nested or any(kernel.category == Category.ELEMENTWISE for kernel in call.kernels)
 
 
 def _in_stages(model: Moe, assumptions: tuple[str, ...], x: Tensor, types: Arithmetic) -> Reading:
-    """Two kernels pass the intermediate activations through memory, whatever else they fuse."""
+    """The work of two kernels, up and down, which pass the intermediate activations through memory."""
     third = model.scale_bytes / (3 if model.gated else 2)
     up = replace(model, stage="up", scale_bytes=model.scale_bytes - third)
     down = replace(model, stage="down", scale_bytes=third, fused=False)
@@ -150,10 +151,10 @@ def _sides(model: Moe, x: Tensor, types: Arithmetic) -> dict[tuple[str, Slot], E
     sorting = Elementwise(elements=rows, operand_bytes=2 * rows * _ID_BYTES)
     total = Reduction(elements=rows * model.hidden, outputs=model.tokens * model.hidden, x=types.out, out=types.out)
     return {
-        ("MoE_aux", Slot.BEFORE): Estimate(sorting, (*derived, "only the sorted ids are counted")),
-        ("GroupQuant", Slot.BEFORE): quantising(model.tokens, model.hidden, x.dtype, types),
-        ("elementwise", Slot.BETWEEN): Estimate(activation, derived),
-        ("GroupQuant", Slot.BETWEEN): quantising(rows, model.intermediate, types.out, types),
-        ("MoE_aux", Slot.AFTER): Estimate(total, derived),
-        ("reduce", Slot.AFTER): Estimate(total, derived),
+        (Category.MOE_AUX, Slot.BEFORE): Estimate(sorting, (*derived, "only the sorted ids are counted")),
+        (Category.QUANT, Slot.BEFORE): quantising(model.tokens, model.hidden, x.dtype, types),
+        (Category.ELEMENTWISE, Slot.BETWEEN): Estimate(activation, derived),
+        (Category.QUANT, Slot.BETWEEN): quantising(rows, model.intermediate, types.out, types),
+        (Category.MOE_AUX, Slot.AFTER): Estimate(total, derived),
+        (Category.REDUCE, Slot.AFTER): Estimate(total, derived),
     }

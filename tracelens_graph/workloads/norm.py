@@ -1,18 +1,14 @@
 """Norms and quantisation: tensors of one shape, a weight as wide as a row, and perhaps a narrow output with scales."""
 
-from collections.abc import Iterator
 from math import prod
 
 from perf_models import DType, Norm, Quantize
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.workloads.cues import kernels_say, says
-from tracelens_graph.workloads.operands import Operands, Roles, Tensor, require, total_bytes
+from tracelens_graph.workloads.cues import fp4_format
+from tracelens_graph.workloads.operands import Operands, Tensor, require, total_bytes
 
 _GROUP_SIZES = (16, 32, 64, 128, 256)
 _SCALE_BYTES = 4
-_RESIDUAL = r"(^|_|fused|with)add|residual|(^|_)res_"
-# A kernel for all variants is named after all of them, and its first switch turns the addition on.
-_ADDITION_OFF = r"add\w*quant\w*<(?:(?!true|false).)*false"
 
 
 def read_norm(operands: Operands) -> Estimate:
@@ -20,7 +16,7 @@ def read_norm(operands: Operands) -> Estimate:
     require(x.is_float and x.rank)
     width, others = _row_width(operands, x), [tensor for tensor in operands.tensors if tensor is not x]
     alike = [tensor for tensor in others if tensor.numel == x.numel and tensor.is_float and tensor.rank > 1]
-    narrow = _narrow_output(x, others)
+    narrow = narrow_output(x, others)
     small = [tensor for tensor in others if tensor not in alike and tensor is not narrow]
     require(all(tensor.numel <= max(width, x.numel // 8) for tensor in small))
     residual = operands.optional("residual")
@@ -45,30 +41,10 @@ def read_norm(operands: Operands) -> Estimate:
     return Estimate(model, assumptions)
 
 
-def find_norm(operands: Operands) -> Iterator[Roles]:
-    call = operands.call
-    x = _input(operands)
-    alike = [t for t in operands.tensors if t is not x and t.numel == x.numel and t.is_float and t.rank > 1]
-    is_listed = _narrow_output(x, operands.tensors) is not None
-    quantises = (
-        not is_listed and len(alike) < 2 and says(call, "(fp8|int8|fp4|group|block).*quant|quant.*(fp8|int8|fp4)")
-    )
-    is_backward = says(call, "bwd|backward|grad")
-    # A second tensor is the output, unless there is a narrow one or the name speaks of an addition.
-    adds = len(alike) > 1 or is_listed or quantises or (says(call, _RESIDUAL) and not kernels_say(call, _ADDITION_OFF))
-    yield {
-        "x": x,
-        "residual": alike[0] if alike and adds and not is_backward else None,
-        "quantises": quantises,
-        "backward": is_backward,
-        "centered": all(kernel.category != "RMSNorm" for kernel in call.kernels) and not says(call, "rms"),
-    }
-
-
 def read_quantize(operands: Operands) -> Estimate:
     x = operands.tensor("x")
     others = [tensor for tensor in operands.tensors if tensor is not x]
-    narrow = _narrow_output(x, others)
+    narrow = narrow_output(x, others)
     scales = [tensor for tensor in others if tensor is not narrow]
     require(x.is_float and x.rank and all(tensor.numel * 2 <= x.numel or tensor.numel == 1 for tensor in scales))
     require(all(tensor.bytes * 8 <= x.bytes or tensor.numel <= x.rows or tensor.is_narrow for tensor in scales))
@@ -76,17 +52,6 @@ def read_quantize(operands: Operands) -> Estimate:
     require(x.rank < 3 or not any(tensor.is_index for tensor in scales), "masked rows are data")
     out, scale_bytes, assumptions = _quantised(operands, x, narrow, scales)
     return Estimate(Quantize(rows=x.rows, width=x.width, x=x.dtype, out=out, scale_bytes=scale_bytes), assumptions)
-
-
-def find_quantize(operands: Operands) -> Iterator[Roles]:
-    require(not says(operands.call, "dequant|cast_back"))
-    yield {"x": _input(operands)}
-
-
-def _input(operands: Operands) -> Tensor:
-    floats = [tensor for tensor in operands.tensors if tensor.is_float and tensor.rank]
-    require(floats)
-    return max(floats, key=lambda tensor: (tensor.numel, tensor.rank, -tensor.dtype.bits))
 
 
 def _row_width(operands: Operands, x: Tensor) -> int:
@@ -98,7 +63,7 @@ def _row_width(operands: Operands, x: Tensor) -> int:
     return width
 
 
-def _narrow_output(x: Tensor, tensors: list[Tensor]) -> Tensor | None:
+def narrow_output(x: Tensor, tensors: list[Tensor]) -> Tensor | None:
     for tensor in tensors:
         is_packed = tensor.numel * 2 == x.numel and tensor.dtype == DType.UINT8
         if tensor.is_narrow and (tensor.numel == x.numel or is_packed):
@@ -112,8 +77,8 @@ def _quantised(
     """The output's dtype, the bytes of its scales, and what that assumes."""
     if narrow:
         return narrow.dtype if narrow.numel == x.numel else DType.FP4, total_bytes(scales), ()
-    if says(operands.call, "fp4"):
-        dtype = DType.MXFP4 if says(operands.call, "mxfp4") else DType.NVFP4
+    if fp4_format(operands.call):
+        dtype = DType.MXFP4 if fp4_format(operands.call) == DType.MXFP4 else DType.NVFP4
         return dtype, 0, (f"the output is not recorded; {dtype} assumed",)
     groups = [size for size in operands.integers if size in _GROUP_SIZES and x.width % size == 0]
     count = x.numel // groups[0] if groups else x.rows

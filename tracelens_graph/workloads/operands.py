@@ -8,8 +8,7 @@ from typing import Any
 
 from perf_models import DType
 from tracelens_graph.trace.ops import Arg, Dims, Op
-from tracelens_graph.workloads.call import Call
-from tracelens_graph.workloads.part import Hints
+from tracelens_graph.workloads.call import Call, Hints
 
 Roles = Mapping[str, Any]  # a Tensor, a scalar's value, a list's dims, or a constant of the layout
 

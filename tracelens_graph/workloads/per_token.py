@@ -1,10 +1,8 @@
 """RoPE and KV-cache writes: tensors with a row per token, beside a table or pool that is far longer."""
 
-from collections.abc import Iterator
-
 from perf_models import DType, KvCacheWrite, Rope
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.workloads.operands import Operands, Roles, Tensor, require
+from tracelens_graph.workloads.operands import Operands, require
 
 
 def read_rope(operands: Operands) -> Estimate:
@@ -16,17 +14,6 @@ def read_rope(operands: Operands) -> Estimate:
     heads, remainder = divmod(q.numel + (k.numel if k else 0), tokens * head)
     require(not remainder and 0 < table.width <= head)
     return Estimate(Rope(tokens=tokens, heads=heads, rotary_dim=table.width, x=q.dtype, table=table.dtype))
-
-
-def find_rope(operands: Operands) -> Iterator[Roles]:
-    index, rows, tables = _by_tokens(operands)
-    require(len(tables) == 1)
-    # Outputs repeat the shapes of Q and K.
-    q, *others = rows
-    shapes = {tensor.dims: tensor for tensor in others if tensor.dims != q.dims}
-    k = next(iter(shapes.values()), others[0] if others else None)
-    heads = [size for size in operands.integers if size >= tables[0].width and q.width % size == 0]
-    yield {"index": index, "q": q, "k": k, "table": tables[0], "head": heads[0] if len(heads) == 1 else None}
 
 
 def read_cache_write(operands: Operands) -> Estimate:
@@ -41,19 +28,3 @@ def read_cache_write(operands: Operands) -> Estimate:
     width = sum(tensor.numel // k.dims[0] for tensor in new)
     cache = DType.FP8 if pool.dtype == DType.UINT8 else pool.dtype
     return Estimate(KvCacheWrite(tokens=index.numel, width=width, x=k.dtype, cache=cache))
-
-
-def find_cache_write(operands: Operands) -> Iterator[Roles]:
-    index, rows, pools = _by_tokens(operands)
-    require(len(rows) <= 2 and pools)
-    yield {"index": index, "pool": pools[0], **dict(zip("kv", rows, strict=False))}
-
-
-def _by_tokens(operands: Operands) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-    """The positions or slots, the tensors with a row for each, and the other ones; the largest first."""
-    indices = [tensor for tensor in operands.tensors if tensor.is_index and tensor.rank]
-    require(len({tensor.width for tensor in indices}) == 1)
-    data = sorted((t for t in operands.tensors if t.rank > 1 and not t.is_index), key=lambda tensor: -tensor.numel)
-    rows = [tensor for tensor in data if tensor.dims[0] == indices[0].width]
-    require(rows)
-    return indices[0], rows, [tensor for tensor in data if tensor not in rows]

@@ -1,4 +1,4 @@
-"""Parts a call's kernels into rows, each with its category and the work that it does."""
+"""Splits a call's kernels into rows, each with its category and the work that it does."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.workloads.attention_structure import merges_latents
-from tracelens_graph.workloads.call import Call, Kernel
-from tracelens_graph.workloads.cues import op_category
-from tracelens_graph.workloads.layouts import layouts_of
+from tracelens_graph.classify import Category, Trait, categories_with, name_facts
+from tracelens_graph.workloads.call import Call, Hints, Kernel
+from tracelens_graph.workloads.inference import STRUCTURES
+from tracelens_graph.workloads.inference.attention import merges_latents
 from tracelens_graph.workloads.operands import Operands, Unfit
-from tracelens_graph.workloads.part import Hints, Part
-from tracelens_graph.workloads.reading import Reading, Slot, read_with
-from tracelens_graph.workloads.structure import STRUCTURES
+from tracelens_graph.workloads.reading import Reading, Slot, Work, read_with
+from tracelens_graph.workloads.schemas import BUILT_IN, Schemas
 from tracelens_graph.workloads.transfers import by_own_size, is_driver_call, is_memset, leaves_device
 
 _NO_SHAPES = "the op has no recorded shapes: profile with record_shapes=True"
@@ -22,18 +21,27 @@ _LATER_STAGE = "a helper of another op's kernel, with which the work is counted"
 
 # An op of the first category may compute its work with kernels whose names say only the others.
 _VAGUER = {
-    "MoE_unfused": ("MoE_fused", "GEMM"),
-    "MoE_fused": ("GEMM",),
-    "MLA": ("SDPA_fwd",),
-    "SDPA_fwd": ("MLA",),
-    "SDPA_bwd": ("SDPA_fwd",),
-    "Conv": ("GEMM",),
-    "RMSNorm": ("Norm",),
+    Category.MOE_UNFUSED: (Category.MOE_FUSED, Category.GEMM),
+    Category.MOE_FUSED: (Category.GEMM,),
+    Category.MLA: (Category.SDPA_FWD,),
+    Category.SDPA_FWD: (Category.MLA,),
+    Category.SDPA_BWD: (Category.SDPA_FWD,),
+    Category.CONV: (Category.GEMM,),
+    Category.RMS_NORM: (Category.NORM,),
 }
-_KEPT = ("MoE_fused", "MLA")  # these names say more than any op
+_KEPT = (Category.MOE_FUSED, Category.MLA)  # these names say more than any op
 # The ops of these categories also launch kernels for other jobs, such as routing, quantising and staging.
-_COMPOSITE = ("GEMM", "MoE_unfused", "MoE_fused", "SDPA_fwd", "SDPA_bwd", "MLA", "LinearAttention", "Communication")
+_COMPOSITE = categories_with(Trait.PRODUCT | Trait.ATTENTION) | {Category.COMMUNICATION}
 _UNREAD = Reading(Estimate())
+
+
+@dataclass(frozen=True)
+class Part:
+    """Kernels of one call that share a row of the ops table, and the work that they do together."""
+
+    positions: tuple[int, ...]  # in `Call.kernels`; the main kernel comes first
+    category: str
+    estimate: Work
 
 
 @dataclass(frozen=True)
@@ -49,13 +57,13 @@ class _Claim:
 _Attempt = tuple[_Claim, Callable[[], Reading]]
 
 
-def plan(call: Call, hints: Hints) -> tuple[Part, ...]:
-    """Each kernel is in exactly one part, and no work in two."""
-    call = _as_mla_helpers(_named_by_op(call), hints)
+def plan(call: Call, hints: Hints, schemas: Schemas = BUILT_IN) -> tuple[Part, ...]:
+    """The call's rows. Each kernel is in exactly one, and no work is counted twice."""
+    call = _as_mla_helpers(_named_by_op(call, schemas), hints)
     local = [i for i, kernel in enumerate(call.kernels) if not leaves_device(kernel)]
     workers = [i for i in local if not is_memset(call.kernels[i])]
     candidates = [i for i in workers if not call.kernels[i].helper] or workers or local
-    claim = _claim(Operands.of(call, hints), candidates) if candidates else None
+    claim = _claim(Operands.of(call, hints), candidates, schemas) if candidates else None
     parts = _claimed_parts(call, claim) if claim else []
     taken = {position for part in parts for position in part.positions}
     if claim and claim.takes_all:
@@ -67,30 +75,32 @@ def plan(call: Call, hints: Hints) -> tuple[Part, ...]:
     return _with_helpers(call, parts)
 
 
-def _named_by_op(call: Call) -> Call:
-    """Where no rule knows a kernel and no layout its op, the rules may know the words of the op's name."""
+def _named_by_op(call: Call, schemas: Schemas) -> Call:
+    """The call, with its unknown kernels in the category that the rules give to an unknown op's own name."""
     named, name = {kernel.category for kernel in call.kernels}, call.site.op.name
-    if "other" not in named or "::" not in name or layouts_of(name):
+    if Category.OTHER not in named or "::" not in name or schemas.of(name):
         return call
-    category = op_category(name)
-    inside = {op_category(op.name) for op in call.site.nested if op.has_tensors}
+    ops = [call.site.op, *(op for op in call.site.nested if op.has_tensors)]
+    category, *inside = (name_facts(op.name.rpartition("::")[2]).category for op in ops)
     if category in named or category in inside or named.intersection(_COMPOSITE):
         return call
-    kernels = [replace(k, category=category) if k.category == "other" else k for k in call.kernels]
+    kernels = [replace(k, category=category) if k.category == Category.OTHER else k for k in call.kernels]
     return replace(call, kernels=tuple(kernels))
 
 
 def _as_mla_helpers(call: Call, hints: Hints) -> Call:
-    """A helper goes with its main kernel, also where each Triton launch is an op of its own."""
-    if all(k.helper and k.category == "SDPA_fwd" for k in call.kernels) and merges_latents(Operands.of(call, hints)):
-        return replace(call, kernels=tuple(replace(kernel, category="MLA") for kernel in call.kernels))
+    """The call, in the MLA category if it is MLA's merge stage launched as an op of its own."""
+    if all(k.helper and k.category == Category.SDPA_FWD for k in call.kernels) and merges_latents(
+        Operands.of(call, hints)
+    ):
+        return replace(call, kernels=tuple(replace(kernel, category=Category.MLA) for kernel in call.kernels))
     return call
 
 
-def _claim(operands: Operands, candidates: list[int]) -> _Claim | None:
-    """The first reading that fits; with none, what the op's name says and why there is no model."""
+def _claim(operands: Operands, candidates: list[int], schemas: Schemas) -> _Claim | None:
+    """The first reading that fits, known schemas before inferred ones. If none fits, the claim says why."""
     op = operands.call.site.op
-    attempts = [*_by_layout(operands, candidates), *_by_structure(operands, candidates)]
+    attempts = [*_by_schema(operands, candidates, schemas), *_by_inference(operands, candidates, schemas)]
     reasons = []
     for claim, read in attempts if op.has_tensors or op.attributes else ():
         try:
@@ -105,46 +115,40 @@ def _claim(operands: Operands, candidates: list[int]) -> _Claim | None:
     return replace(claim, reading=Reading(copied or Estimate(missing=missing)))
 
 
-def _by_layout(operands: Operands, candidates: list[int]) -> Iterator[_Attempt]:
+def _by_schema(operands: Operands, candidates: list[int], schemas: Schemas) -> Iterator[_Attempt]:
     call, name = operands.call, operands.call.site.op.name
-    is_leaf = name.startswith(("aten::", "triton_"))
-    for layout in layouts_of(name):
-        mains = _of_category(call, candidates, layout.category)
+    for schema in schemas.of(name):
+        is_leaf = name.startswith(("aten::", "triton_")) or schema.category == Category.OTHER
+        mains = _of_category(call, candidates, schema.category)
         # A wrapper's kernels of other names prepare for the op inside it.
-        if not mains and not any(layout.category in _categories(op.name) for op in call.site.nested):
+        if not mains and not any(schema.category in schemas.categories(op.name) for op in call.site.nested):
             named = {i: call.kernels[i].category for i in candidates}
-            never = "memory" if layout.category in (*_COMPOSITE, "Conv") else None  # a copy computes no product
-            mains = [i for i, own in named.items() if own == "other" or (is_leaf and own != never)]
+            never = (
+                Category.MEMORY if schema.category in (*_COMPOSITE, Category.CONV) else None
+            )  # a copy computes no product
+            mains = [i for i, own in named.items() if own == Category.OTHER or (is_leaf and own != never)]
         if mains:
-            claim = _Claim(mains, layout.category, takes_all=is_leaf or layout.category not in _COMPOSITE)
-            yield claim, partial(read_with, layout.reader, layout.bind(operands))
+            claim = _Claim(mains, schema.category, takes_all=is_leaf or schema.category not in _COMPOSITE)
+            yield claim, partial(read_with, schema.reader, schema.bind(operands))
 
 
-def _by_structure(operands: Operands, candidates: list[int]) -> Iterator[_Attempt]:
+def _by_inference(operands: Operands, candidates: list[int], schemas: Schemas) -> Iterator[_Attempt]:
     call, name = operands.call, operands.call.site.op.name
     kernels = [call.kernels[i] for i in candidates]
     named = {kernel.category for kernel in kernels}
-    category = next((category for category in STRUCTURES if category in named), "other")
-    if name.startswith("triton_") and layouts_of(name):
+    category = next((category for category in STRUCTURES if category in named), Category.OTHER)
+    if name.startswith("triton_") and schemas.of(name):
         return  # its loop's size is the only guide to what it touches
     if any(kernel.helper or is_driver_call(kernel) for kernel in kernels if kernel.category == category):
         return
     # Where an op does several small jobs, or one several times, its shapes are not those of any one kernel.
     is_one_job = len(named) == 1 and len({kernel.name for kernel in kernels}) == len(kernels)
-    if category not in _COMPOSITE and not (is_one_job and _is_innermost(call)):
+    is_wrapper = any(schemas.categories(op.name) & _COMPOSITE for op in (call.site.op, *call.site.nested))
+    if category not in _COMPOSITE and (is_wrapper or not is_one_job):
         return
     for structure in STRUCTURES[category]:
-        yield _Claim(_of_category(call, candidates, category), structure.category), partial(structure.read, operands)
-
-
-def _categories(op_name: str) -> set[str]:
-    return {layout.category for layout in layouts_of(op_name)}
-
-
-def _is_innermost(call: Call) -> bool:
-    """Whether the op is no wrapper of a product or of attention, whose operands its own would be."""
-    names = {call.site.op.name, *(op.name for op in call.site.nested)}
-    return not any(_categories(name).intersection(_COMPOSITE) for name in names)
+        claim = _Claim(_of_category(call, candidates, category), structure.category or category)
+        yield claim, partial(structure.read, operands)
 
 
 def _of_category(call: Call, candidates: list[int], category: str) -> list[int]:
@@ -158,7 +162,7 @@ def _of_category(call: Call, candidates: list[int], category: str) -> list[int]:
 def _claimed_parts(call: Call, claim: _Claim) -> list[Part]:
     reading, named = claim.reading, call.kernels[claim.mains[0]].category
     category = reading.category or claim.category
-    if named in _KEPT or named not in ("other", *_VAGUER.get(category, ())):
+    if named in _KEPT or named not in (Category.OTHER, *_VAGUER.get(category, ())):
         category = named
     if len({call.kernels[i].name for i in claim.mains}) == len(claim.mains) == len(reading.stages):
         return [Part((i,), category, stage) for i, stage in zip(claim.mains, reading.stages, strict=True)]
@@ -197,13 +201,13 @@ def _why_not(call: Call, kernel: Kernel, claim: _Claim | None) -> str:
         return _NO_SHAPES
     if kernel.helper:
         return _LATER_STAGE
-    if kernel.category == "other":
+    if kernel.category == Category.OTHER:
         return "neither the kernel nor its op is known: give the kernel a category with --rules"
     return _SIDE_KERNEL if claim or STRUCTURES.get(kernel.category) else f"no model reads this {kernel.category} op"
 
 
 def _with_helpers(call: Call, parts: list[Part]) -> tuple[Part, ...]:
-    """A helper joins the nearest part of its own category, and a memset the kernel that follows it."""
+    """The parts, with each helper in the nearest one of its category, and each memset in the next one."""
     owners = {i: index for index, part in enumerate(parts) for i in part.positions}
     hosts = sorted(i for i in owners if not leaves_device(call.kernels[i]))
     joined: dict[int, list[int]] = defaultdict(list)

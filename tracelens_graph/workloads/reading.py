@@ -1,12 +1,15 @@
 """What a reader makes of a call's operands."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import Enum
 
+from perf_models import Model
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.workloads.operands import Operands, Roles, Unfit
-from tracelens_graph.workloads.part import Work
+from tracelens_graph.servers.step_load import StepLoad
+from tracelens_graph.workloads.operands import Operands, Unfit
+
+Work = Estimate | Callable[[StepLoad], Estimate]  # a function where the work depends on the step
 
 
 class Slot(Enum):
@@ -21,12 +24,22 @@ class Slot(Enum):
 class Reading:
     estimate: Work  # of all main kernels together
     category: str = ""  # where the operands say more than the names
-    stages: tuple[Estimate, ...] = ()  # the same work, kernel by kernel
-    sides: Mapping[tuple[str, Slot], Estimate] = field(default_factory=dict)  # by the side kernels' category
+    stages: tuple[Work, ...] = ()  # the same work, kernel by kernel
+    sides: Mapping[tuple[str, Slot], Work] = field(default_factory=dict)  # by the side kernels' category
 
 
-Reader = Callable[[Operands], Reading | Estimate]  # raises Unfit
-Finder = Callable[[Operands], Iterable[Roles]]  # the roles that the operands may have, the likeliest first
+Reader = Callable[[Operands], Reading | Work | Model]  # raises Unfit
+
+
+def at_step(work: Work, load: StepLoad) -> Estimate:
+    return work(load) if callable(work) else work
+
+
+def assuming(work: Work, assumption: str) -> Work:
+    """The same work, with this assumption first wherever there is a model."""
+    if callable(work):
+        return lambda load: at_step(assuming(work(load), assumption), load)
+    return replace(work, assumptions=(assumption, *work.assumptions)) if work.model and assumption else work
 
 
 def read_with(reader: Reader, operands: Operands) -> Reading:
@@ -34,4 +47,4 @@ def read_with(reader: Reader, operands: Operands) -> Reading:
         result = reader(operands)
     except (ValueError, OverflowError):  # a model refuses its sizes
         raise Unfit from None
-    return result if isinstance(result, Reading) else Reading(result)
+    return result if isinstance(result, Reading) else Reading(Estimate(result) if isinstance(result, Model) else result)

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.classify import Category
 from tracelens_graph.trace.ops import Op, OpSite
 from tracelens_graph.workloads import aten, attention, gemm, moe, norm, per_token, streaming
-from tracelens_graph.workloads.call import Call, Kernel
+from tracelens_graph.workloads.call import Call, Hints, Kernel
 from tracelens_graph.workloads.operands import Operands, Unfit
-from tracelens_graph.workloads.part import Hints, Work
-from tracelens_graph.workloads.reading import Reader, read_with
+from tracelens_graph.workloads.reading import Reader, Work, read_with
 
 # An op's reader, and the roles that are the same in every call.
 _OPS: dict[str, tuple[Reader, dict[str, Any]]] = {
@@ -36,7 +36,7 @@ def work_of(op: str, kernels: Iterable[str], hints: Hints, /, **roles: Any) -> W
     The kernels' names give only what no operand can, such as TF32 arithmetic.
     """
     reader, constants = _OPS[op]
-    call = Call(OpSite(Op(op)), tuple(Kernel(name, "other") for name in kernels))
+    call = Call(OpSite(Op(op)), tuple(Kernel(name, Category.OTHER) for name in kernels))
     try:
         return read_with(reader, Operands(call, hints, tuple(roles.values()), constants | roles)).estimate
     except Unfit as unfit:

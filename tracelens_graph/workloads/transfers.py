@@ -4,23 +4,12 @@ import re
 
 from perf_models import Collective, Copy, DType, Transfer
 from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.classify import Category, name_facts
 from tracelens_graph.workloads.call import Kernel
 from tracelens_graph.workloads.operands import Operands, Unfit, dtype_named, require
 
-_KINDS = {
-    "reduce_scatter": "reduce_?scatter",
-    "all_reduce": "all_?reduce|cross_device_reduce|custom_ar",
-    "all_gather": "all_?gather",
-    "all_to_all": "all_?to_?all",
-    "broadcast": "broadcast",
-    "send_recv": "send|recv",
-    "gather": "^gather",
-    "scatter": "^scatter",
-    "reduce": "^reduce",
-}
 # The names in a collective's `dtype` attribute that are not C++ types with `c10::` or in lower case.
 _ATTRIBUTE_DTYPES = {"Byte": DType.UINT8, "Char": DType.INT8}
-_RANKS_IN_NAME = re.compile(r"cross_device_reduce\w*<[^,<>]+, (\d+)")
 _OFF_DEVICE = re.compile(r"Memcpy.*(HtoD|DtoH|HtoH|PtoP|HtoA|AtoH|Host)|Copy(HostToDevice|DeviceToHost)")
 
 
@@ -34,7 +23,7 @@ def is_driver_call(kernel: Kernel) -> bool:
 
 
 def leaves_device(kernel: Kernel) -> bool:
-    return kernel.category == "memory" and _OFF_DEVICE.match(kernel.name) is not None
+    return kernel.category == Category.MEMORY and _OFF_DEVICE.match(kernel.name) is not None
 
 
 def by_own_size(kernels: list[Kernel]) -> Estimate | None:
@@ -51,9 +40,13 @@ def by_own_size(kernels: list[Kernel]) -> Estimate | None:
 def read_collective(operands: Operands) -> Estimate:
     call, op = operands.call, operands.call.site.op
     names = [op.attribute("Collective name") or "", *(each.name for each in (op, *call.site.ancestors[:1]))]
-    kind = _kind(names + [kernel.name for kernel in call.kernels if kernel.category == "Communication"])
-    in_name = next(filter(None, (_RANKS_IN_NAME.search(kernel.name) for kernel in call.kernels)), None)
-    ranks = _count(op.attribute("Group size")) or (int(in_name[1]) if in_name else None)
+    facts = [
+        name_facts(name) for name in (*names, *(k.name for k in call.kernels if k.category == Category.COMMUNICATION))
+    ]
+    kind = next((each.collective for each in facts if each.collective), None)
+    if kind is None:
+        raise Unfit("the trace does not say which collective this is")
+    ranks = _count(op.attribute("Group size")) or next((each.ranks for each in facts if each.ranks), None)
     stated = _stated_bytes(operands)
     if stated:
         return Estimate(Collective(kind=kind, message_bytes=stated, ranks=ranks))
@@ -62,14 +55,6 @@ def read_collective(operands: Operands) -> Estimate:
     require(len(data) >= sides, "the trace does not record the message's size")
     model = Collective(kind=kind, message_bytes=max(tensor.bytes for tensor in data[:sides]), ranks=ranks)
     return Estimate(model, ("the message's size is that of the op's leading tensor",))
-
-
-def _kind(names: list[str]) -> str:
-    for name in names:
-        for kind, pattern in _KINDS.items():
-            if re.search(pattern, name.lower()):
-                return kind
-    raise Unfit("the trace does not say which collective this is")
 
 
 def _stated_bytes(operands: Operands) -> float:

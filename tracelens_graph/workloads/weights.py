@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from perf_models import DType, Quantize
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.workloads.cues import fp32_arithmetic, kernels_say, says
+from tracelens_graph.classify import Category
+from tracelens_graph.workloads.cues import fp4_format, fp32_arithmetic
 from tracelens_graph.workloads.operands import Operands, Tensor, require
 
-_FP4 = r"fp4|e2m1|a4w4|f4gemm"
 _MARLIN_TILE = 16
 
 
@@ -39,7 +39,7 @@ def matrices(weight: Tensor) -> Iterator[Matrix]:
 
 
 def matrices_for(operands: Operands, x: Tensor, weight: Tensor) -> list[Matrix]:
-    """Those that x can be multiplied with. Where packing leaves N open, a scale or the output must show it."""
+    """The matrices in `weight` that x can be multiplied with. If packing hides N, another operand must show it."""
     width, form = logical_width(operands, x), operands.roles.get("form")
     fitting = [matrix for matrix in matrices(weight) if matrix.k == width and form in (None, matrix.form)]
     others = [tensor for tensor in operands.tensors if tensor not in (x, weight)]
@@ -61,7 +61,9 @@ def arithmetic(
     if x.is_float and weights.bits < 16 and not x.is_stated:
         if _quantises(operands):
             eight_bits = DType.INT8 if weights in (DType.INT8, DType.INT4) else DType.FP8
-            is_fp4 = weights.precision == "fp4" and not kernels_say(operands.call, "fp8|e4m3|a8w4")
+            is_fp4 = weights.precision == "fp4" and all(
+                k.facts.precision.activation_bits != 8 for k in operands.call.kernels
+            )
             a = DType.FP4 if is_fp4 else eight_bits
             assumptions += (f"the op quantises its activations; {a} assumed",)
         elif weights.bits >= 8:
@@ -74,7 +76,7 @@ def arithmetic(
 
 
 def quantising(rows: float, width: int, source: DType, types: Arithmetic) -> Estimate:
-    """A side kernel that narrows the activations before a product."""
+    """The work of a side kernel that quantises the activations before a product."""
     if types.x.bits >= source.bits:
         return Estimate(missing="the op's shapes do not show what this kernel quantises")
     return Estimate(Quantize(rows=round(rows), width=width, x=source, out=types.x), ("its scales are not counted",))
@@ -85,12 +87,12 @@ def _is_packed(operands: Operands, x: Tensor) -> bool:
         return x.is_fp4
     # Only 4-bit formats keep activations in bytes beside scales of one byte.
     byte_scales = sum(tensor.is_narrow for tensor in operands.tensors) >= 4
-    return byte_scales or says(operands.call, _FP4) or kernels_say(operands.call, _FP4)
+    return byte_scales or fp4_format(operands.call) is not None
 
 
 def _quantises(operands: Operands) -> bool:
     call = operands.call
-    return any(k.category == "GroupQuant" for k in call.kernels) or any("quant" in op.name for op in call.site.nested)
+    return any(k.category == Category.QUANT for k in call.kernels) or any("quant" in op.name for op in call.site.nested)
 
 
 def _weights_dtype(
@@ -101,7 +103,7 @@ def _weights_dtype(
         return DType.INT8 if weight.dtype in (DType.INT32, DType.UINT8) else weight.dtype, ()
     if scales:
         return DType.FP4 if weight.is_fp4 or any(scale.is_narrow for scale in scales) else DType.INT4, ()
-    if weight.is_fp4 or kernels_say(operands.call, _FP4):
-        dtype = DType.NVFP4 if kernels_say(operands.call, "nvfp4|ue4m3") else DType.MXFP4
+    if weight.is_fp4 or fp4_format(operands.call):
+        dtype = DType.NVFP4 if fp4_format(operands.call) == DType.NVFP4 else DType.MXFP4
         return dtype, (f"the weights' scales are not recorded; those of {dtype} assumed",)
     return DType.INT4, ("4-bit weights, whose scales are not recorded",)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from perf_models import DType
 from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.classify import Category
 from tracelens_graph.trace.ops import Dims
 from tracelens_graph.workloads import attention
 from tracelens_graph.workloads.cues import kernels_say, says
@@ -28,7 +29,7 @@ def read_by_structure(operands: Operands) -> Reading | Estimate:
         v = next((tensor for tensor in operands.tensors if tensor.rank == 4 and tensor.numel == k.numel), v)
     out = max((tensor for tensor in queries if tensor.is_float), key=lambda tensor: tensor.dtype.bits, default=None)
     roles = {"q": q, "k": k, "v": v, "out": out, **_requests(operands, q), **_mask(operands)}
-    roles["backward"] = any(kernel.category == "SDPA_bwd" for kernel in operands.call.kernels)
+    roles["backward"] = any(kernel.category == Category.SDPA_BWD for kernel in operands.call.kernels)
     if q.width >= _LEAST_LATENT and keys is not queries and _is_latent(keys):
         return attention.read_mla(operands.bound({**roles, **_latent(operands, queries, q, v)}))
     if q.rank == k.rank == 4 and q.dims[0] == k.dims[0]:
@@ -48,7 +49,7 @@ def merges_latents(operands: Operands) -> bool:
 
 
 def _queries_and_keys(operands: Operands) -> tuple[list[Tensor], list[Tensor]]:
-    """Tensors that agree in all axes but the last belong together: Q with the output, and K with V."""
+    """Q with the output, and K with V: the two groups of tensors that agree in all axes but the last."""
     tensors = [t for t in operands.tensors if t.rank >= 3 and not t.is_index and t.width >= _LEAST_HEAD_DIM]
     if any(tensor.dtype != DType.FP32 for tensor in tensors):
         tensors = [tensor for tensor in tensors if tensor.dtype != DType.FP32]  # scales and partial results
@@ -67,7 +68,7 @@ def _queries_and_keys(operands: Operands) -> tuple[list[Tensor], list[Tensor]]:
 
 
 def _keys(groups: list[list[Tensor]]) -> list[Tensor]:
-    """A pool is the largest operand; over the same tokens or batch, K and V are the longer, or have fewer heads."""
+    """The group of K and V: a pool if there is one, else the longer group, or that with fewer heads."""
     if len({(group[0].rank, group[0].dims[0]) for group in groups}) > 1:
         return max(groups, key=lambda group: group[0].dims[0] if group[0].rank == 3 else group[0].rows)
     require(len(groups) == 2)
@@ -83,7 +84,7 @@ def _keys(groups: list[list[Tensor]]) -> list[Tensor]:
 
 
 def _is_latent(keys: list[Tensor]) -> bool:
-    """One row per token serves all heads, as the key and, without its rotary part, as the value."""
+    """Whether the pool is MLA's: one row per token, which all heads read as both key and value."""
     pool = keys[0]
     has_one_head = pool.rank == 3 or 1 in pool.dims[1:-1]
     return has_one_head and (len(keys) == 1 or len({tensor.width for tensor in keys}) == 2)
@@ -100,7 +101,7 @@ def _latent(operands: Operands, queries: list[Tensor], q: Tensor, v: Tensor) -> 
 
 
 def _requests(operands: Operands, q: Tensor) -> Roles:
-    """A block table has a row per request, and offsets have one entry more."""
+    """The operand that counts the requests: a block table with a row for each, or offsets with one entry more."""
     indices = [tensor for tensor in operands.tensors if tensor.is_index]
     tables = [tensor for tensor in indices if tensor.rank == 2 and tensor.dims[0] <= q.dims[0]]
     if len(tables) == 1:
@@ -112,7 +113,7 @@ def _requests(operands: Operands, q: Tensor) -> Roles:
 
 
 def _mask(operands: Operands) -> Roles:
-    """What the names of the inputs say. The role `window` counts the keys to the left of the query."""
+    """The mask's roles, from the arguments' names. `window` counts the keys to the left of the query."""
     keys, left = operands.named("sliding_window"), operands.named("sliding_window_size", "window_left")
     window = (keys - 1 if keys > 0 else -1) if type(keys) is int else left
     return {"window": window, "causal": operands.named("causal", "is_causal")}

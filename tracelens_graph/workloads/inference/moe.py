@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from itertools import permutations
 
 from perf_models import DType
-from tracelens_graph.workloads.cues import kernels_say, says
+from tracelens_graph.workloads.cues import says
 from tracelens_graph.workloads.moe import count_products, expert_weights
 from tracelens_graph.workloads.operands import Operands, Roles, Tensor, require, tensors_of
 from tracelens_graph.workloads.routing import router_width, tokens_and_top_k
 
 _NO_WEIGHTS = "the experts' weights are in no recorded shape: pass the model's config.json with --model-config"
-_PACKED = "gptq|awq|wna16|marlin|int4|fp4|e2m1|w4a"
 
 
 def find_moe(operands: Operands) -> Iterator[Roles]:
@@ -18,7 +17,7 @@ def find_moe(operands: Operands) -> Iterator[Roles]:
 
 
 def find_moe_nearby(operands: Operands) -> Iterator[Roles]:
-    """Some ops take only activations. Their weights show in the views that they make, or in the ops beside them."""
+    """Roles for an op that takes only activations, with the weights that nested or neighbouring ops list."""
     site = operands.call.site
     weights = expert_weights(tensors_of(site.nested))
     if len(weights) < 2 and count_products(operands) > 1:
@@ -28,10 +27,12 @@ def find_moe_nearby(operands: Operands) -> Iterator[Roles]:
 
 
 def find_moe_by_activation(operands: Operands) -> Iterator[Roles]:
-    """With no weight in sight, the router's logits give the experts, and a nested gated activation their width."""
+    """Roles where no op lists the weights: the logits give the experts, and a nested activation their width."""
     call = operands.call
     rows = [tensor for tensor in operands.tensors if tensor.rank == 2 and tensor.is_float]
-    require(rows and count_products(operands) == 2 and not kernels_say(call, _PACKED))
+    formats = [kernel.facts.precision for kernel in call.kernels]
+    is_packed = any(each.packed or (each.narrow and each.narrow.bits < 8) for each in formats)
+    require(rows and count_products(operands) == 2 and not is_packed)
     x = max(rows, key=lambda tensor: tensor.width)
     experts = router_width(rows, x.rows, 0) or 0
     _, top_k = tokens_and_top_k(operands, x, experts) or (0, 0)
@@ -79,6 +80,6 @@ def _rows(operands: Operands, weights: list[Tensor]) -> list[Tensor]:
 
 
 def _activations(operands: Operands, weights: list[Tensor]) -> list[Tensor]:
-    """What may be the input. Beside a quantised one, a wider tensor is the output."""
+    """The tensors that may be the input. If one is quantised, the wider ones are outputs."""
     rows = _rows(operands, weights)
     return [tensor for tensor in rows if tensor.is_narrow] or rows
