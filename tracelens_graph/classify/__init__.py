@@ -1,19 +1,22 @@
 """What a kernel's name says: its category, role, precision, tile and grid law."""
 
-from tracelens_graph.classify.categories import CATEGORIES, Category, Trait, categories_with
+from tracelens_graph.classify.categories import CATEGORIES, COLOURS, Category, Trait, categories_with
 from tracelens_graph.classify.classifier import Classifier, classify_kernel
 from tracelens_graph.classify.facts import NameFacts, name_facts
 from tracelens_graph.classify.mangling import demangle
 from tracelens_graph.classify.names import KernelName, function_name, parse_name
 from tracelens_graph.classify.roles import Role
+from tracelens_graph.classify.tiles import GridLaw
 
 Classification = NameFacts
 
 __all__ = [
     "CATEGORIES",
+    "COLOURS",
     "Category",
     "Classification",
     "Classifier",
+    "GridLaw",
     "KernelName",
     "NameFacts",
     "Role",

@@ -1,6 +1,7 @@
 """The built-in categories, each with its colour in plots and the traits that later stages ask about."""
 
 from enum import Flag, auto
+from functools import cache
 
 
 class Trait(Flag):
@@ -55,6 +56,7 @@ class Category:
 CATEGORIES = tuple(_TRAITS)
 
 
+@cache
 def categories_with(traits: Trait) -> frozenset[str]:
     """The built-in categories that have any of these traits."""
     return frozenset(name for name, own in _TRAITS.items() if own & traits)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
+from tracelens_graph.classify import Category, Trait, categories_with
 from tracelens_graph.shapes.ledger import is_synthetic
 
-_WITH_POOL = frozenset({"SDPA_fwd", "MLA", "LinearAttention", "KVCache", "RoPE", "index"})
-_MANY_JOBS = frozenset({"elementwise", "reduce", "memory", "index", "MoE_aux", "sampling", "Communication", "other"})
+_WITH_POOL, _MANY_JOBS = categories_with(Trait.POOL), categories_with(Trait.MIXED)
 _POOL_FACTOR = 8
 
 
@@ -85,7 +85,7 @@ _STAGES = (
     _Stage("op", lambda cell: not cell.is_synthetic and cell.op, _some_lack_shapes),
     _Stage(
         "category_and_launches",
-        lambda cell: cell.category != "other" and (cell.category, round(cell.kernel_launches, 6)),
+        lambda cell: cell.category != Category.OTHER and (cell.category, round(cell.kernel_launches, 6)),
         lambda cells: _some_lack_shapes(cells) and _equal_launches(cells),
     ),
 )

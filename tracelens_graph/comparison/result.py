@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.text import first_few
+from tracelens_graph.classify import Category
 from tracelens_graph.comparison.doubts import doubts
 from tracelens_graph.comparison.footing import find_footing
 from tracelens_graph.comparison.notes import Note
@@ -93,7 +94,7 @@ def _row(matched_by: str, group: list[Cell]) -> tuple[object, ...]:
     has_one_shape = len(shapes) == 1 or matched_by in ("shape", "op_and_shape_except_cache")
     return (
         _listed(cell.op for cell in named),
-        next((cell.category for cell in named + group if cell.category != "other"), "other"),
+        next((cell.category for cell in named + group if cell.category != Category.OTHER), Category.OTHER),
         next(cell.input_dims for cell in named if cell.input_dims) if has_one_shape else None,
         *(_listed(cell.kernel for cell in side) for side in sides),
         matched_by,

@@ -6,6 +6,7 @@ from enum import Enum
 from itertools import zip_longest
 from math import prod
 
+from tracelens_graph.classify import GridLaw, Trait, categories_with, name_facts
 from tracelens_graph.graphs.aligning.kinship import aten_name
 from tracelens_graph.trace.ops import Op
 
@@ -24,8 +25,7 @@ _POINTWISE = re.compile(
     "copy|fill|add|sub|rsub|mul|div|floor_divide|pow|neg|abs|exp|log|sin|cos|sqrt|rsqrt|reciprocal|tanh|sigmoid|silu|"
     "gelu|clamp|clamp_min|where|masked_fill|eq|ne|lt|le|gt|ge|addcmul|maximum|minimum|gelu_backward|silu_backward"
 )
-_PERSISTENT = 56  # blocks; from here on a GEMM may loop over its tiles
-_ROW_WISE = frozenset({"RMSNorm", "Norm", "RoPE", "KVCache", "elementwise", "reduce", "index", "sampling"})
+_ROW_WISE = categories_with(Trait.ROW_WISE)
 
 
 def _ceil(size: int, step: int) -> int:
@@ -92,20 +92,13 @@ def _inductor(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
     return _exactly(_ceil(elements, int(tiling[1])), grid)
 
 
-def _tiled_gemm(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
-    """One block per tile of the output, in whole clusters, times the splits of K."""
+def _tiled_gemm(op: Op, law: GridLaw, grid: Grid) -> Verdict:
     shapes = _shapes(op)[aten_name(op.name) in ("addmm", "baddbmm") :]
     if aten_name(op.name) not in ("mm", "addmm", "bmm", "baddbmm") or len(shapes) < 2 or min(map(len, shapes[:2])) < 2:
         return Verdict.SILENT
-    (*batch, rows, _), columns, blocks = shapes[0], shapes[1][-1], prod(grid)
-    tile_m, tile_n, cluster_m, cluster_n = map(int, name.groups())
-    for m, n in ((columns, rows), (rows, columns)):  # cuBLAS sees the transpose, unless the output is one itself
-        tiles = prod(batch) * cluster_m * _ceil(m, tile_m * cluster_m) * cluster_n * _ceil(n, tile_n * cluster_n)
-        if tiles == blocks or ("splitK" in name.string and tiles and blocks % tiles == 0):
-            return Verdict.ALLOWED
-        if blocks >= _PERSISTENT and (tiles > blocks or "splitK" in name.string):
-            return Verdict.SILENT
-    return Verdict.BROKEN
+    (*batch, rows, _), columns = shapes[0], shapes[1][-1]
+    fits = law.fits(grid, rows, columns, batch=prod(batch))
+    return Verdict.SILENT if fits is None else Verdict.ALLOWED if fits else Verdict.BROKEN
 
 
 _SIZE = r"([1-9]\d{0,3})"
@@ -116,11 +109,12 @@ _LAWS: dict[re.Pattern[str], Callable[[Op, re.Match[str], Grid], Verdict]] = {
     re.compile(r"void at::native::sbtopk::gatherTopK<"): _top_k,
     re.compile(r"void at::native::vectorized_gather_kernel<"): _gather,
     re.compile(r"triton_(poi|per|red)_fused"): _inductor,
-    re.compile(rf"nvjet_(?:sm90_)?[a-z]+_{_SIZE}x{_SIZE}_\d+x\d+_{_SIZE}x{_SIZE}_[hv]_(?!.*2cta)"): _tiled_gemm,
 }
 
 
 def judge_grid(op: Op, kernel: str, grid: Grid) -> Verdict:
+    if (tiled := name_facts(kernel).grid_law) and tiled.cluster:  # older GPUs' grids were not checked against ops
+        return _tiled_gemm(op, tiled, grid)
     for names, law in _LAWS.items():
         if name := names.match(kernel):
             return law(op, name, grid)

@@ -11,8 +11,9 @@ import msgspec
 from tracelens_graph.base.atomic import write_text
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.text import printable, shorten
+from tracelens_graph.classify import COLOURS
 from tracelens_graph.render import summary, views
-from tracelens_graph.render.plots.figure import COLOURS, Figure
+from tracelens_graph.render.plots.figure import Figure
 from tracelens_graph.render.plots.roofline import roofline_figures
 from tracelens_graph.render.plots.timeline import MOST_GPUS, timeline_figures
 from tracelens_graph.render.tiles import LEAST_MODELLED_PERCENT, tiles

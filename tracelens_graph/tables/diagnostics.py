@@ -9,6 +9,7 @@ import pandas as pd
 from tracelens_graph.base.arrays import sums
 from tracelens_graph.base.diagnostics import Diagnostic
 from tracelens_graph.base.text import counted, shorten
+from tracelens_graph.classify import Category
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import texts
 from tracelens_graph.tables.gaps import STALL_NS
@@ -34,7 +35,7 @@ def _share(percent: float) -> str:
 
 
 def _missing_rooflines(analysis: Analysis, ops: pd.DataFrame) -> Iterator[Diagnostic]:
-    unexplained = ops[(ops.why_no_roofline != "") & (ops.category != "Communication")]
+    unexplained = ops[(ops.why_no_roofline != "") & (ops.category != Category.COMMUNICATION)]
     shares = unexplained.groupby("why_no_roofline").time_percent.sum().sort_values(ascending=False, kind="stable")
     for reason, percent in shares.items():
         if percent >= _LEAST_PERCENT or "context_length" in str(reason):

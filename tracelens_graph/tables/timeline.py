@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import Ints, groups
+from tracelens_graph.classify import Category
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.gaps import PLACES, Gaps
 from tracelens_graph.trace.columns import KERNEL
@@ -18,7 +19,7 @@ _TIMES = (
 def timeline_table(analysis: Analysis, gaps: Gaps) -> pd.DataFrame:
     """With only some steps chosen, the span is theirs alone: their busy time and the gaps after their events."""
     gpu, chosen = analysis.trace.gpu, np.flatnonzero(analysis.selection.in_steps)
-    is_communication, is_stall = analysis.in_category("Communication"), gaps.is_stall
+    is_communication, is_stall = analysis.in_category(Category.COMMUNICATION), gaps.is_stall
     is_compute = (gpu.kind == KERNEL) & ~is_communication
     rows = []
     for number, at in groups(analysis.timing.gpu_of_event[chosen]):

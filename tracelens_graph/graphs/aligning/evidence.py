@@ -5,7 +5,7 @@ from functools import cache, partial
 from math import inf
 from typing import NamedTuple
 
-from tracelens_graph.classify import Classifier
+from tracelens_graph.classify import Classifier, Trait, categories_with
 from tracelens_graph.graphs.aligning.kinship import Kinship, aten_name, kinship
 from tracelens_graph.graphs.captures.captured import Launch
 from tracelens_graph.graphs.grid_laws import Verdict, has_block_per_row, judge_grid
@@ -89,7 +89,7 @@ class Evidence:
             return Pairing(related, related, proves_size=True, suggests_size=True)
         category = self._classifier.classify(name).category
         habit = None if aten_name(owner) or _COMPILED.match(owner) else has_block_per_row(op, category, grid)
-        doubt = habit is False and category in ("RMSNorm", "Norm")
+        doubt = habit is False and category in categories_with(Trait.NORM)
         return Pairing(related + _NO_BLOCK_PER_ROW * (habit is False), related, False, bool(habit), doubt)
 
 

@@ -4,7 +4,7 @@ import re
 from enum import IntEnum
 from functools import cache
 
-from tracelens_graph.classify import Classifier
+from tracelens_graph.classify import Classifier, Trait, categories_with
 
 
 class Kinship(IntEnum):
@@ -17,10 +17,10 @@ class Kinship(IntEnum):
     FOREIGN = 9
 
 
-_PRODUCTS = frozenset({"GEMM", "MoE_fused", "MoE_unfused", "MoE_aux"})
-_ATTENTION = frozenset({"SDPA_fwd", "SDPA_bwd", "MLA", "LinearAttention"})
-_FAMILIES = (_PRODUCTS, _ATTENTION, frozenset({"RMSNorm", "Norm"}))
-_HEAVY = _PRODUCTS | _ATTENTION | {"Conv", "Communication"}
+_PRODUCTS = categories_with(Trait.PRODUCT | Trait.EXPERTS)
+_ATTENTION = categories_with(Trait.ATTENTION)
+_FAMILIES = (_PRODUCTS, _ATTENTION, categories_with(Trait.NORM))
+_HEAVY = categories_with(Trait.HEAVY)
 # ATen ops that call a library: the categories of its kernels, and how odd any other is.
 _LIBRARY_OPS = {
     re.compile(r"(?:add|b|badd)?b?mm|addmv|addmm_activation|int_mm|scaled_mm\w*|(?:scaled_)?grouped_mm\w*"): (

@@ -7,8 +7,9 @@ import pandas as pd
 
 from perf_models import Device
 from tracelens_graph.base.text import counted
+from tracelens_graph.classify import COLOURS
 from tracelens_graph.render import views
-from tracelens_graph.render.plots.figure import COLOURS, GREY, Figure, Series, axis, hover, plain, rounded
+from tracelens_graph.render.plots.figure import GREY, Figure, Series, axis, hover, plain, rounded
 from tracelens_graph.render.summary import duration, percent
 from tracelens_graph.tables.tables import Tables
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Floats, Ints, groups, sums
-from tracelens_graph.classify import CATEGORIES
-from tracelens_graph.render.plots.figure import COLOURS, GREY, Figure, Series, axis, rounded
+from tracelens_graph.classify import CATEGORIES, COLOURS
+from tracelens_graph.render.plots.figure import GREY, Figure, Series, axis, rounded
 from tracelens_graph.render.summary import duration
 from tracelens_graph.tables.tables import Tables
 

@@ -6,12 +6,13 @@ import numpy as np
 
 from tracelens_graph.base.arrays import Floats, Ints, distinct, pick, range_hashes, run_starts, sums
 from tracelens_graph.base.text import first_few, shorten
+from tracelens_graph.classify import Trait, categories_with
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.findings.finding import Finding
 from tracelens_graph.tables.ops import OpRows
 from tracelens_graph.trace.columns import KERNEL
 
-_FUSIBLE = ("elementwise", "memory", "RMSNorm", "Norm", "RoPE", "KVCache", "GroupQuant", "reduce", "index", "MoE_aux")
+_FUSIBLE = categories_with(Trait.FUSIBLE)
 _LEAST_KERNELS = 2
 _LEAST_REPEATS = 3
 _MAX_FINDINGS = 20

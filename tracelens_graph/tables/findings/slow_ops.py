@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracelens_graph.base.arrays import Floats
+from tracelens_graph.classify import Category
 from tracelens_graph.tables.columns import ratio
 from tracelens_graph.tables.findings.finding import Finding
 from tracelens_graph.tables.ops import OpRows
@@ -17,15 +18,17 @@ _NEAR_ROOF = 0.7
 _EXPERTS = "tune the expert kernels' tile sizes for this token count, or try another MoE back end"
 _ATTENTION = "try more KV splits for a small batch, a larger page size, or another attention back end"
 _REMEDIES = {
-    (
-        "GEMM",
-        "memory",
-    ): "tune the kernel choice for this skinny shape (split-K, a smaller tile), or try another library",
-    ("GEMM", "compute"): "tune the tile size for this shape, and check that M, N and K are multiples of it",
-    ("Conv", "compute"): "try channels-last tensors and the library's autotuning",
-    **{(name, bound): _EXPERTS for name in ("MoE_fused", "MoE_unfused") for bound in ("memory", "compute")},
-    **{(name, "memory"): _ATTENTION for name in ("SDPA_fwd", "MLA")},
-    ("memory", "memory"): "avoid the copy by keeping the layout and dtype that its consumer needs",
+    "memory": {
+        Category.GEMM: "tune the kernel choice for this skinny shape (split-K, a smaller tile), or try another library",
+        **dict.fromkeys((Category.MOE_FUSED, Category.MOE_UNFUSED), _EXPERTS),
+        **dict.fromkeys((Category.SDPA_FWD, Category.MLA), _ATTENTION),
+        Category.MEMORY: "avoid the copy by keeping the layout and dtype that its consumer needs",
+    },
+    "compute": {
+        Category.GEMM: "tune the tile size for this shape, and check that M, N and K are multiples of it",
+        Category.CONV: "try channels-last tensors and the library's autotuning",
+        **dict.fromkeys((Category.MOE_FUSED, Category.MOE_UNFUSED), _EXPERTS),
+    },
 }
 _GENERAL = {
     "memory": "check for strided or unvectorised access and low occupancy, or fuse it with a neighbour",
@@ -47,8 +50,8 @@ def slow_ops(rows: OpRows, claimed_us: Floats) -> Iterator[Finding]:
 
 def unmodelled_ops(rows: OpRows) -> Iterator[Finding]:
     ops = rows.table
-    large = ops.roofline_time_us.isna() & (ops.time_percent >= _LARGE_PERCENT) & (ops.category != "Communication")
-    for op in ops[large].head(_MAX_UNMODELLED).itertuples():
+    large = ops.roofline_time_us.isna() & (ops.time_percent >= _LARGE_PERCENT)
+    for op in ops[large & (ops.category != Category.COMMUNICATION)].head(_MAX_UNMODELLED).itertuples():
         yield _finding(
             op,
             "no_roofline",
@@ -72,4 +75,4 @@ def _advice(op: Any) -> str:
     reached = f"Reaches {rate}, {op.roofline_time_fraction:.0%} of the {roof} roof"
     if op.roofline_time_fraction >= _NEAR_ROOF:
         return f"{reached}: tuning wins little, and more needs {_AT_ROOF[op.bound]}."
-    return f"{reached}: {_REMEDIES.get((op.category, op.bound), _GENERAL[op.bound])}."
+    return f"{reached}: {_REMEDIES[op.bound].get(op.category, _GENERAL[op.bound])}."

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from tracelens_graph.classify import Category
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.findings.finding import Finding
 from tracelens_graph.tables.gaps import INSIDE_REPLAYS, PLACES, Gaps
@@ -47,4 +48,4 @@ def exposed_communication(analysis: Analysis, timeline: pd.DataFrame) -> Iterato
         if not analysis.idle_is_reliable:
             advice = "Some events are lost or mistimed, so the trace does not show how much of this is really exposed."
         recoverable = exposed if analysis.idle_is_reliable else np.nan
-        yield Finding("communication", "exposed communication", advice, exposed, recoverable, "Communication")
+        yield Finding("communication", "exposed communication", advice, exposed, recoverable, Category.COMMUNICATION)

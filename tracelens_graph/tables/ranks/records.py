@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Ints, Pool, distinct, pick
-from tracelens_graph.classify import function_name
+from tracelens_graph.classify import Category, function_name
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.columns import KERNEL
@@ -61,7 +61,9 @@ def _record(analysis: Analysis, row: dict[Any, Any], shares_file: bool) -> RankR
     own = analysis.selection.in_steps & gpu.timed & (gpu.rank == row["rank"]) & (gpu.device == row["device"])
     origin = int(gpu.start[own].min())
     end = gpu.start + gpu.duration - origin
-    events = np.flatnonzero(own & (gpu.kind == KERNEL) & (gpu.duration > 0) & analysis.in_category("Communication"))
+    events = np.flatnonzero(
+        own & (gpu.kind == KERNEL) & (gpu.duration > 0) & analysis.in_category(Category.COMMUNICATION)
+    )
     events = events[np.argsort(end[events], kind="stable")]
     kinds, kind = _kinds(analysis, events)
     base = trace.metadata.get("baseTimeNanoseconds")
