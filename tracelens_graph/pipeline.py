@@ -17,6 +17,7 @@ from tracelens_graph.shapes.ledger import build_ledger
 from tracelens_graph.shapes.waterfall import resolve_calls
 from tracelens_graph.sources import SourceIndex
 from tracelens_graph.sources.files import folders_of
+from tracelens_graph.steps import find_steps
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.selection import Narrowing
 from tracelens_graph.tables.tables import Tables
@@ -24,7 +25,6 @@ from tracelens_graph.trace.device import load_device
 from tracelens_graph.trace.discovery import single_trace
 from tracelens_graph.trace.gpus import identify_gpus
 from tracelens_graph.trace.reader import read_trace
-from tracelens_graph.trace.steps import find_steps
 from tracelens_graph.trace.timing import measure_timing
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Pipeline:
         with stage("reading"):
             trace = read_trace(single_trace(path), diagnostics, progress=progress)
         with stage("timing"):
-            timing, steps = measure_timing(trace, diagnostics), find_steps(trace)
+            timing, steps = measure_timing(trace, diagnostics), find_steps(trace, classifier)
             devices = identify_gpus(trace, timing, self.device, diagnostics)
             selection = self.narrowing.select(trace, steps, classifier, diagnostics)
         with stage("linking"):

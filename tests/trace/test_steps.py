@@ -4,15 +4,16 @@ import pytest
 
 from tests.builders import annotation, api, document, kernel, span
 from tests.trace.reading import read_bytes
+from tracelens_graph.classify import Classifier
 from tracelens_graph.servers import read_step_mark
 from tracelens_graph.servers.step_load import Lengths, StepLoad
-from tracelens_graph.trace.steps import find_steps
+from tracelens_graph.steps import find_steps
 
 DECODE = "execute_4_context_0(sq0sk0sqsq0sqsk0)_generation_4(sq4sk400sqsq4sqsk400)"
 
 
 def steps_of(folder, events):
-    return find_steps(read_bytes(folder, json.dumps(document(events)).encode())[0])
+    return find_steps(read_bytes(folder, json.dumps(document(events)).encode())[0], Classifier())
 
 
 @pytest.mark.parametrize(

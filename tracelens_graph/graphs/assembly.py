@@ -139,9 +139,7 @@ def _size(graph: _Graph, replays: int) -> int:
 def _finish(graph: _Graph, keys: list[_Key], found: FoundReplays) -> ReplayedGraph:
     nodes = tuple(Node(*found.tokens[graph.tokens[key]][:2], graph.links.get(key)) for key in keys)
     captured = graph.captured
-    return ReplayedGraph(
-        nodes, captured.name if captured else None, captured.label.size if captured and captured.label else None
-    )
+    return ReplayedGraph(nodes, captured.name, captured.tokens) if captured else ReplayedGraph(nodes)
 
 
 class _NodeReader:

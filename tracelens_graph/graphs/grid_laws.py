@@ -86,10 +86,21 @@ def _inductor(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
     """The number of elements is among the scalar arguments, and the block among the tuned constants."""
     tiling = re.fullmatch(r"XBLOCK=([1-9]\d*)(?:,R\d?_?BLOCK=\d+)*", op.attribute("kernel_kwargs") or "")
     scalars = [arg.value for arg in op.args if not arg.is_tensor]
+    if tiling and _is_combined(scalars, int(tiling[1]), grid):
+        return Verdict.EXACT
     reduced = int(name[1] != "poi")  # a reduction's length comes last
     if not tiling or len(scalars) <= reduced or not isinstance(elements := scalars[-1 - reduced], int):
         return Verdict.SILENT
-    return _exactly(_ceil(elements, int(tiling[1])), grid)
+    verdict = _exactly(_ceil(elements, int(tiling[1])), grid)
+    # A combined kernel has no op in its name, and is not passed the sizes that are constant.
+    may_be_combined = re.fullmatch(r"_\d+", name.string[name.end() :])
+    return Verdict.SILENT if verdict is Verdict.BROKEN and may_be_combined else verdict
+
+
+def _is_combined(scalars: list[object], block: int, grid: Grid) -> bool:
+    """Whether the grid is that of several kernels in one launch, each with its number of elements as an argument."""
+    sizes = [size for size in scalars if isinstance(size, int)]
+    return len(sizes) > 1 and sum(_ceil(size, block) for size in sizes) == prod(grid) > len(sizes)
 
 
 def _tiled_gemm(op: Op, law: GridLaw, grid: Grid) -> Verdict:

@@ -30,7 +30,7 @@ class Node:
 class ReplayedGraph:
     nodes: tuple[Node, ...]  # all that its replays show: in capture order if linked, else in a whole replay's
     capture: str | None = None  # the captured graph that it was matched to, as a user would find it
-    tokens: int | None = None  # the padded batch that the capture's annotation gives
+    tokens: int | None = None  # the padded batch that it was captured with
 
 
 @dataclass(frozen=True)

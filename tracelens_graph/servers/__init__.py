@@ -3,21 +3,25 @@
 import pkgutil
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib import import_module
 
 from tracelens_graph.servers import vllm
 from tracelens_graph.servers.server import Server
 from tracelens_graph.servers.step_load import StepLoad
 
+__all__ = ["CAPTURE_FOLDERS", "SERVERS", "Server", "rank_in_name", "read_step_mark", "server_of"]
+
 _MODULES = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
 SERVERS: tuple[Server, ...] = tuple(module.SERVER for module in _MODULES if hasattr(module, "SERVER"))
 CAPTURE_FOLDERS = tuple(dict.fromkeys(folder for server in SERVERS for folder in server.capture_folders))
+_UNKNOWN = replace(vllm.SERVER, capture_advice="", by_compute_major={})
 
 
 def server_of(event_names: Iterable[str]) -> Server:
     """The server that wrote a trace with these event names. vLLM's habits stand in where no name tells."""
     found = (server for name in event_names for server in SERVERS if name.startswith(server.name_prefixes))
-    return next(found, vllm.SERVER)
+    return next(found, _UNKNOWN)
 
 
 def read_step_mark(annotation: str) -> StepLoad | None:

@@ -21,6 +21,10 @@ _PHASES = {
 _PREFILL_SIZES: Ladder = ((32, 4), (256, 16), (512, 32), (1024, 64), (4096, 256), (None, 512))
 _DECODE_SIZES: Ladder = ((2, 1), (16, 4), (256, 8), (512, 16), (None, 32))
 _SPECULATIVE_SIZES: Ladder = ((8, 1), (32, 2), (64, 4), (256, 8), (None, 16))
+_CAPTURE_ADVICE = (
+    "SGLang writes a capture with --enable-profile-cuda-graph and SGLANG_ENABLE_CUDA_GRAPH_CAPTURE_TRACE=1. Its "
+    "pipeline stages write under one name, so only the last one written is kept."
+)
 
 
 def _read_step(name: str) -> StepLoad | None:
@@ -37,13 +41,21 @@ def _read_step(name: str) -> StepLoad | None:
         decoding = (generation["sq"] or 0) if context["sq"] else requests
         prefill = Lengths(requests - decoding, **context) if context["sq"] and requests > decoding else None
         decode = Lengths(decoding, **generation) if decoding else None
-        return replace(StepLoad.of(prefill, decode), phase=phase)
+        return replace(StepLoad.of(prefill, _with_queries(decode) if phase == "verify" else decode), phase=phase)
     if phase == "decode":
         return StepLoad(phase, requests, tokens or requests, decode=Lengths(requests, tokens or requests))
     if phase == "prefill":
         return StepLoad(phase, requests, tokens, prefill=Lengths(requests, tokens))
     speculative = phase in ("draft", "verify") and tokens
     return StepLoad(phase, requests, tokens, decode=Lengths(requests, tokens) if speculative else None)
+
+
+def _with_queries(group: Lengths | None) -> Lengths | None:
+    """A verify step's KV lengths are written without the tokens that it verifies. Adds them."""
+    if group is None or group.sk is None:
+        return group
+    sqsk = None if group.sqsk is None else group.sqsk + (group.sqsq or 0)
+    return replace(group, sk=group.sk + (group.sq or 0), sqsk=sqsk)
 
 
 def _padded_tokens(phase: str, tokens: int, requests: int) -> int:
@@ -57,6 +69,9 @@ SERVER = Server(
     name="SGLang",
     read_step=_read_step,
     name_prefixes=("step[", "sglang::"),
+    draft_spans={"draft": "before", "draft_extend": "after"},
+    token_kernels="ArgMaxOps|cunn_SoftMaxForward",  # ATen's, over a verify step's logits
+    capture_advice=_CAPTURE_ADVICE,
     capture_folders=("capture_traces", "graph_capture_profile"),
     rank_pattern="TP-",
     padded_tokens=_padded_tokens,

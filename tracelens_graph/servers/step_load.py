@@ -29,6 +29,11 @@ class StepLoad:
     prefill: Lengths | None = None  # also None when the step has no such requests
     decode: Lengths | None = None
 
+    @property
+    def queries(self) -> int | None:
+        """The tokens that the model computes. In a draft step, those of its first pass, which `tokens` leaves out."""
+        return self.tokens or sum(group.sq or 0 for group in (self.prefill, self.decode) if group) or None
+
     @classmethod
     def of(cls, prefill: Lengths | None, decode: Lengths | None) -> "StepLoad":
         """The load of these groups of requests. Decoding requests with several tokens each make a verify step."""

@@ -1,6 +1,7 @@
 """vLLM."""
 
 import re
+from dataclasses import replace
 
 from tracelens_graph.servers.server import Ladder, Server, next_size, round_up, tokens_per_request
 from tracelens_graph.servers.step_load import NUMBER, Lengths, StepLoad
@@ -9,6 +10,14 @@ _STEP = re.compile(rf"execute_(?:\d+_)?context_{NUMBER}\(([^)]*)\)_generation_{N
 _SUMS = re.compile(rf"(sqsq|sqsk|sq|sk){NUMBER}")
 _OLD_STEP = re.compile(rf"execute_new_{NUMBER}_cached_{NUMBER}")
 _GRAPH_SIZES: Ladder = ((2, 1), (8, 4), (256, 8), (None, 16))
+# On SM 10.x, release 0.35 has its own sizes for prefill, in tokens, and for decode, in requests.
+_SM10_PREFILL_SIZES: Ladder = ((2, 1), (4, 4), *((64 << n, 8 << n) for n in range(5)), (7680, 256), (None, 512))
+_SM10_DECODE_SIZES: Ladder = ((6, 1), (16, 2), (48, 4), (128, 8), (352, 16), (None, 32))
+_CAPTURE_ADVICE = (
+    "vLLM's capture_torch_profiler works only with its V1 model runner, on each host's first GPU. The V2 model runner "
+    "writes no capture at all: it is the default for dense models in 0.26, and from 0.34 the option has no effect. "
+    "The recorder works with both."
+)
 
 
 def _read_step(name: str) -> StepLoad | None:
@@ -36,12 +45,29 @@ def _padded_tokens(phase: str, tokens: int, requests: int) -> int:
     return round_up(next_size(tokens - each + 1, _GRAPH_SIZES), each)
 
 
-SERVER = Server(
+def _padded_tokens_on_sm10(phase: str, tokens: int, requests: int) -> int:
+    each = tokens_per_request(phase, tokens, requests)
+    if phase in ("prefill", "mixed") or tokens != each * requests:
+        return next_size(tokens, _SM10_PREFILL_SIZES)
+    return each * next_size(requests, _SM10_DECODE_SIZES)
+
+
+_SERVER = Server(
     name="vLLM",
     read_step=_read_step,
     name_prefixes=("execute_", "vllm::"),
+    draft_spans={"gpu_model_runner: draft": "after"},  # of the V1 runner, with VLLM_CUSTOM_SCOPES_FOR_PROFILING=1
+    token_kernels="reshape_and_cache_(?:flash_)?kernel|concat_and_cache_mla_kernel",
+    capture_advice=_CAPTURE_ADVICE,
     capture_folders=("capture_traces",),
     rank_pattern="rank[-_]?",
     padded_tokens=_padded_tokens,
     padded_requests=lambda requests: next_size(requests, _GRAPH_SIZES),
 )
+_ON_SM10 = replace(
+    _SERVER,
+    name="vLLM 0.35",
+    padded_tokens=_padded_tokens_on_sm10,
+    padded_requests=lambda requests: next_size(requests, _SM10_DECODE_SIZES),
+)
+SERVER = replace(_SERVER, by_compute_major={10: _ON_SM10})

@@ -8,16 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, groups, pick
+from tracelens_graph.classify import Role, name_facts
 from tracelens_graph.graphs.api_calls import BEGIN_CAPTURE, END_CAPTURE, WAIT, has_gpu_events
-from tracelens_graph.graphs.captures.labels import (
-    CAPTURE_LABEL,
-    MARK,
-    Label,
-    annotations_over,
-    label_in_name,
-    parse_label,
-)
+from tracelens_graph.graphs.captures.labels import CAPTURE_LABEL, Label, annotations_over, parse_label
 from tracelens_graph.graphs.linked import NodeLink
+from tracelens_graph.servers.recorder import GRAPH_MARK
 from tracelens_graph.trace.columns import KERNEL, MEMSET, Geometry, Trace
 from tracelens_graph.trace.ops import Op
 from tracelens_graph.trace.owners import find_owners
@@ -70,15 +65,19 @@ class Program:
         return tuple(self.launches[launch].op for launch in self.order)
 
     @cached_property
-    def rows(self) -> int | None:
-        """The batch that the shapes suggest: the commonest leading dimension."""
-        leading = Counter(
-            dims[0]
-            for launch in self.launches
-            if launch.op
-            for dims in [arg.dims for arg in launch.op.args if len(arg.dims) > 1][:1]
-        )
-        return leading.most_common(1)[0][0] if leading else None
+    def tokens(self) -> int | None:
+        """The batch that the shapes show: the rows that most GEMMs have in an operand, as their weights differ.
+
+        A graph without GEMMs gives the commonest rows of its ops' first operands.
+        """
+        in_gemms, first_in_op = Counter[int](), Counter[int]()
+        for launch, nodes in self.counts.items():
+            if op := self.launches[launch].op:
+                shapes = [arg.dims for arg in op.args if len(arg.dims) > 1]
+                first_in_op.update({dims[0]: nodes for dims in shapes[:1]})
+                if name_facts(op.name.rpartition("::")[2]).role is Role.GEMM:
+                    in_gemms.update({dims[0]: nodes for dims in shapes if len(dims) == 2})
+        return max(in_gemms or first_in_op, key=lambda rows: (in_gemms[rows], first_in_op[rows]), default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +90,13 @@ class CapturedGraph:
     mark: str | None
     series: tuple[str, int] | None  # shared by the graphs under one annotation: the pieces of one forward pass
     in_trace: bool = False  # the trace of the replays holds it
+
+    @property
+    def tokens(self) -> int | None:
+        """The padded batch in tokens: the annotation's where that counts tokens, else what the shapes show."""
+        if self.label and (self.label.counts_tokens or self.label.mode == "DECODE"):
+            return self.label.size
+        return self.program.tokens
 
 
 class Windows(NamedTuple):
@@ -155,7 +161,7 @@ def captured_graphs(trace: Trace, roles: Ints, windows: Windows) -> list[Capture
     nodes = [calls[is_node[calls]] for calls in windows.calls]
     reader = _LaunchReader(trace, roles, nodes, _warm_up_rows(trace, roles, ran, nodes))
     names = trace.annotations.name
-    marks = pick(names, annotations_over(trace, MARK, windows.spans)).tolist()
+    marks = pick(names, annotations_over(trace, GRAPH_MARK, windows.spans)).tolist()
     labelled = annotations_over(trace, CAPTURE_LABEL, windows.spans)
     is_merged = len({thread.rank for thread in trace.threads}) > 1
     graphs = []
@@ -167,7 +173,7 @@ def captured_graphs(trace: Trace, roles: Ints, windows: Windows) -> list[Capture
         program, links = reader.graph(number, frozenset(waits.tolist()))
         place = f" #{number + 1}" * (len(nodes) > 1) + f" ({annotation})" * bool(annotation)
         rank = trace.threads[windows.spans.thread[number]].rank if is_merged else trace.rank
-        label = parse_label(annotation) or label_in_name(trace.path)
+        label = parse_label(annotation)
         series = (str(trace.path), row) if annotation else None
         token = None if mark == NONE else trace.names[mark]
         graphs.append(CapturedGraph(trace.path.name + place, program, links, rank, label, token, series))

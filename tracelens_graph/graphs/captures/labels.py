@@ -1,7 +1,6 @@
-"""What annotations and file names say about a graph: its batch size, and the recorder's mark."""
+"""What annotations say about a graph: its batch size, and the recorder's mark."""
 
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +9,8 @@ from tracelens_graph.base.arrays import NONE, Ints, groups
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.spans import Spans
 
-MARK = "tracelens_graph#"
 CAPTURE_LABEL = "capture_"
 _LABEL = re.compile(r"capture_(\d{1,9})(?:_(.*))?$")
-_FILE_LABEL = re.compile(r"(?<![a-z])bs_?(\d{1,9})(?!\d)")
 _MODES_IN_REQUESTS = re.compile("DECODE|VERIFY|DRAFT|IDLE")
 
 
@@ -22,6 +19,7 @@ class Label(NamedTuple):
 
     size: int
     mode: str = ""  # the rest of the annotation: "FULL", "draft_PIECEWISE", "DECODE"
+    is_from_shapes: bool = False  # no annotation gave it
 
     @property
     def counts_tokens(self) -> bool:
@@ -37,11 +35,6 @@ class Label(NamedTuple):
 def parse_label(annotation: str) -> Label | None:
     found = _LABEL.match(annotation)
     return Label(int(found[1]), found[2] or "") if found else None
-
-
-def label_in_name(path: Path) -> Label | None:
-    found = _FILE_LABEL.search(path.name)
-    return Label(int(found[1]), "DECODE") if found else None
 
 
 def annotations_over(trace: Trace, prefix: str, spans: Spans) -> Ints:

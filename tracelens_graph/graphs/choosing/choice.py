@@ -132,8 +132,8 @@ def _slack(program: Program, form: Form) -> Slack:
 def _variants(graphs: list[CapturedGraph]) -> list[Variant]:
     members = defaultdict(list)
     for graph in graphs:
-        rows = graph.program.rows
-        members[graph.program, graph.label or (Label(rows) if rows else None)].append(graph)
+        tokens = graph.program.tokens
+        members[graph.program, graph.label or (Label(tokens, is_from_shapes=True) if tokens else None)].append(graph)
     return [Variant(program, label, found) for (program, label), found in members.items()]
 
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, pick
 from tracelens_graph.graphs.captures.captured import CapturedGraph, Program
-from tracelens_graph.graphs.captures.labels import MARK, annotations_over
+from tracelens_graph.graphs.captures.labels import annotations_over
 from tracelens_graph.graphs.choosing.choice import Choice, Chooser, Option, Outcome, Variant
 from tracelens_graph.graphs.choosing.padding import Padding, StepHint
 from tracelens_graph.graphs.replays.folding import Form
+from tracelens_graph.servers.recorder import GRAPH_MARK
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.steps import Steps
 
@@ -41,12 +42,10 @@ def hints_of(trace: Trace, steps: Steps, launch: Ints, first_event: Ints) -> Hin
     numbers, examples = distinct(pick(steps.load, step), inside)
     batches: Pool[StepHint] = Pool()
     loads = [(steps.load_of(int(step[example])), bool(inside[example])) for example in examples.tolist()]
-    batch = [
-        batches[StepHint(load.tokens or load.requests, load.requests, load.phase, within)] for load, within in loads
-    ]
+    batch = [batches[StepHint(steps.server, at.queries, at.requests, at.phase, within)] for at, within in loads]
     mark = np.full(len(launch), NONE, np.int32)
     launched = np.flatnonzero(launch != NONE)
-    mark[launched] = pick(trace.annotations.name, annotations_over(trace, MARK, trace.api.take(launch[launched])))
+    mark[launched] = pick(trace.annotations.name, annotations_over(trace, GRAPH_MARK, trace.api.take(launch[launched])))
     return Hints(trace.gpu.rank[first_event], np.array(batch, np.int32)[numbers], mark, batches.listed)
 
 

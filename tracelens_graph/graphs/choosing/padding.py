@@ -1,34 +1,46 @@
-"""Whether a step's batch would have replayed a captured graph."""
+"""How likely a step's batch is to have replayed a graph of a given size."""
 
 from bisect import bisect_left
+from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
 from tracelens_graph.graphs.captures.labels import Label
+from tracelens_graph.servers import Server
 
-# The sizes that vLLM and SGLang both capture unless told otherwise, and the coarsest set in common use.
-_DEFAULT_SIZES = (1, 2, 4, *range(8, 256, 8), *range(256, 513, 16))
-_POWERS_OF_TWO = tuple(1 << power for power in range(20))
+_POWERS_OF_TWO = [1 << power for power in range(20)]  # the coarsest set of graph sizes in common use
 
 
 class StepHint(NamedTuple):
-    """What the annotation of a replay's step says."""
+    """What is known about the step that launched a replay."""
 
+    server: Server
     tokens: int | None = None
     requests: int | None = None
     phase: str = "unknown"
-    inside: bool = True  # False for a launch after the annotation has ended, such as a drafter's
+    inside: bool = True  # False for a launch after the annotation has ended, which may be another model's
 
     def needs(self, label: Label) -> set[int]:
-        """The batches that a graph of this kind may have had to hold."""
-        known = [self.tokens, self.requests]
-        if self.inside and not label.is_auxiliary:
-            known = known[:1] if label.counts_tokens else known[1:]
-        return {size for size in known if size}
+        """The batches, in the label's unit, that such a graph may have had to hold. Empty where that is unknown."""
+        if not label.counts_tokens:
+            return {self.requests} if self.requests else set()
+        # A draft pass has some tokens for each request, and so has a verify step whose annotation lacks them.
+        if (self.phase == "verify" and not self.tokens) or (self.phase == "draft" and label.is_from_shapes):
+            return set()
+        is_own = self.inside and self.phase != "draft" and not label.is_auxiliary
+        return {size for size in ([self.tokens or self.requests] if is_own else [self.tokens, self.requests]) if size}
 
     def is_of_phase(self, label: Label) -> bool:
-        """SGLang names a speculative step and its graphs alike."""
+        """Whether the label names this step's speculative phase."""
         return self.phase in ("draft", "verify") and self.phase in label.mode.lower()
+
+    def default_sizes(self, need: int, label: Label) -> Iterator[int]:
+        """The sizes from `need` upwards that the server captures by default, without end."""
+        is_per_request = self.phase == "verify" and label.counts_tokens and self.requests and need % self.requests == 0
+        each = need // (self.requests or 1) if is_per_request else 1
+        while True:
+            yield (size := self.server.padded_tokens(self.phase, need, need // each))
+            need = size + each
 
 
 class Padding(IntEnum):
@@ -42,21 +54,24 @@ class Padding(IntEnum):
     TOO_SMALL = 5
 
 
-def padding(batch: StepHint, label: Label | None, captured: list[int]) -> Padding:
-    """`captured` are the sorted sizes of the graphs of that kind."""
-    needs = batch.needs(label) if label else ()
-    return min((_padding(need, label.size, captured) for need in needs if label), default=Padding.UNKNOWN)
+def padding(step: StepHint, label: Label | None, captured: list[int]) -> Padding:
+    """How a graph with this label suits the step. `captured` are the sorted sizes of the graphs of its kind."""
+    if label and (needs := step.needs(label)):
+        return min(_padding(step, need, label, captured) for need in needs)
+    fewest = (step.requests or 0) * (2 if step.phase == "verify" else 1)  # a verify step adds a draft token or more
+    return Padding.TOO_SMALL if label and label.size < fewest else Padding.UNKNOWN
 
 
-def _padding(need: int, size: int, captured: list[int]) -> Padding:
+def _padding(step: StepHint, need: int, label: Label, captured: list[int]) -> Padding:
+    size = label.size
     if need > size:
         return Padding.TOO_SMALL
 
-    def between(sizes: tuple[int, ...] | list[int]) -> set[int]:
+    def between(sizes: list[int]) -> set[int]:
         return set(sizes[bisect_left(sizes, need) : bisect_left(sizes, size)])
 
     smaller = between(captured)
-    by_default = need == size or (size <= _DEFAULT_SIZES[-1] and between(_DEFAULT_SIZES) <= smaller)
+    by_default = next(default for default in step.default_sizes(need, label) if default not in smaller) >= size
     if not (by_default or (captured[0] < size and between(_POWERS_OF_TWO) <= smaller)):
         return Padding.UNLIKELY
     return Padding.SKIPPING if smaller else Padding.EXPECTED if by_default else Padding.PLAUSIBLE

@@ -1,0 +1,120 @@
+"""Turns one rank's annotations into steps that follow one another. Several annotations may mark the same step."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from tracelens_graph.base.arrays import Ints
+from tracelens_graph.servers import Server, read_step_mark
+from tracelens_graph.servers.recorder import STEP_MARK
+from tracelens_graph.servers.step_load import SUMS, StepLoad
+from tracelens_graph.trace.columns import Trace
+
+GpuTime = Callable[[int, int], int]  # of the launches between two instants
+
+
+class Mark(NamedTuple):
+    start: int
+    end: int
+    name: str
+    load: StepLoad
+    precedes_target: bool = False  # a draft step that works on the next step's requests, not on the previous one's
+
+    @property
+    def is_draft(self) -> bool:
+        return self.load.phase == "draft"
+
+    @property
+    def is_recorders(self) -> bool:
+        return self.name.startswith(STEP_MARK)
+
+
+def marked_steps(trace: Trace, rows: Ints, server: Server, gpu_time: GpuTime) -> list[Mark]:
+    """The steps that these rows of `trace.annotations` mark, in order of time."""
+    spans = trace.annotations.take(rows)
+    names = {number: trace.names[number] for number in np.unique(spans.name).tolist()}
+    loads = _loads_by_name(trace, names, server)
+    spans = spans.take(np.flatnonzero(np.isin(spans.name, list(loads))))
+    spans = spans.take(np.lexsort((-spans.end, spans.start)))
+    marks = [
+        Mark(start, end, names[name], loads[name], server.draft_spans.get(names[name]) == "before")
+        for start, end, name in zip(spans.start.tolist(), spans.end.tolist(), spans.name.tolist(), strict=True)
+    ]
+    return [step for nest in _nests(marks) for step in _steps_of_nest(nest, gpu_time)]
+
+
+def _loads_by_name(trace: Trace, names: dict[int, str], server: Server) -> dict[int, StepLoad]:
+    """The load of each annotation that marks a step. The profiler's marks count only where no server wrote any."""
+    if loads := {number: load for number, name in names.items() if (load := read_step_mark(name))}:
+        return loads | {number: StepLoad("draft") for number, name in names.items() if name in server.draft_spans}
+    load = StepLoad("train" if len(trace.name_numbers("autograd::engine::", "Optimizer.step#")) else "unknown")
+    return {number: load for number, name in names.items() if name.startswith("ProfilerStep#")}
+
+
+def _nests(marks: list[Mark]) -> list[list[Mark]]:
+    """Groups each outermost mark with those inside it. The recorder's mark need only overlap the server's."""
+    nests: list[list[Mark]] = []
+    for mark in marks:
+        outer = nests[-1][0] if nests else None
+        if outer and mark.start < outer.end and (mark.end <= outer.end or mark.is_recorders != outer.is_recorders):
+            nests[-1][0] = outer._replace(end=max(outer.end, mark.end))
+            nests[-1].append(mark)
+        else:
+            nests.append([mark])
+    return nests
+
+
+def _steps_of_nest(nest: list[Mark], gpu_time: GpuTime) -> list[Mark]:
+    """A nest is one step of the target model, with the draft steps that are marked inside it."""
+    outer, *inner = nest
+    if not inner:
+        return nest
+    if outer.is_draft:
+        return [_merged(nest)]
+    parts = [step for own in _nests(inner) for step in _steps_of_nest(own, gpu_time)]
+    drafts, targets = [part for part in parts if part.is_draft], [part for part in parts if not part.is_draft]
+    if outer.load == StepLoad() and targets:  # the outer mark says nothing, and may hold several steps
+        steps = parts
+    elif not drafts:
+        steps = [_merged([outer, *targets])]
+    else:
+        steps = _around_drafts(outer, targets, drafts, gpu_time)
+    return [steps[0]._replace(start=outer.start), *steps[1:]]
+
+
+def _around_drafts(outer: Mark, targets: list[Mark], drafts: list[Mark], gpu_time: GpuTime) -> list[Mark]:
+    """Places the target's step in the gap between drafts that holds its own mark, or else the most GPU time."""
+    starts, ends = [outer.start, *(draft.end for draft in drafts)], [*(draft.start for draft in drafts), outer.end]
+    weights = [
+        (any(start <= target.start <= end for target in targets), gpu_time(start, end))
+        for start, end in zip(starts, ends, strict=True)
+    ]
+    if max(weights) == (False, 0) and not outer.is_recorders:  # the server marked a draft model's pass as its own
+        return [_merged([*drafts, outer])]
+    at = weights.index(max(weights))
+    target = _merged([outer, *targets])._replace(start=starts[at], end=ends[at])
+    return [*(draft._replace(precedes_target=True) for draft in drafts[:at]), target, *drafts[at:]]
+
+
+def _merged(marks: list[Mark]) -> Mark:
+    """The first mark, with what all of them say about the step."""
+    return marks[0]._replace(
+        load=reduce(_merged_load, (mark.load for mark in marks)),
+        precedes_target=any(mark.precedes_target for mark in marks),
+    )
+
+
+def _merged_load(first: StepLoad, second: StepLoad) -> StepLoad:
+    """The lengths of the load that says more, and the more telling phase."""
+    best, other = sorted((first, second), key=_detail, reverse=True)
+    phases = (best.phase, other.phase)
+    telling = next((phase for phase in ("draft", "verify") if phase in phases), phases[best.phase == "unknown"])
+    return replace(best, phase=telling)
+
+
+def _detail(load: StepLoad) -> int:
+    sums = [getattr(group, name) for group in (load.prefill, load.decode) if group for name in SUMS]
+    return sum(value is not None for value in (load.requests, load.tokens, *sums))
