@@ -21,7 +21,7 @@ from tracelens_graph.steps import find_steps
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.selection import Narrowing
 from tracelens_graph.tables.tables import Tables
-from tracelens_graph.trace.device import load_device
+from tracelens_graph.trace.device_option import load_device
 from tracelens_graph.trace.discovery import single_trace
 from tracelens_graph.trace.gpus import identify_gpus
 from tracelens_graph.trace.reader import read_trace

@@ -8,15 +8,15 @@ from pathlib import Path
 import pandas as pd
 
 from tracelens_graph.base.arrays import NONE
-from tracelens_graph.base.progress import stage
 from tracelens_graph.render import summary
-from tracelens_graph.render.formats import load_writers
+from tracelens_graph.render.folder import write_report
+from tracelens_graph.render.formats import Formats
 from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.tree import PerfTree
 
 
 class _Table:
-    """Each report hands out a copy of its own, so that a caller's edits reach no other table or file."""
+    """A table as an attribute of a report. It is a copy, so that a caller's edits reach no other table or file."""
 
     def __init__(self, doc: str) -> None:
         self.__doc__ = doc
@@ -61,10 +61,7 @@ class Report:
         self, folder: str | os.PathLike[str], *, formats: str | Iterable[str] = ("csv",), events: bool = False
     ) -> list[Path]:
         """Writes the report into the folder and returns the files. `events` adds the events table."""
-        writers = load_writers(formats)
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        with stage("writing"):
-            return [path for write in writers for path in write(self._tables, Path(folder), events=events)]
+        return write_report(self._tables, Path(folder), Formats(formats, events), sweep=False)
 
     def __repr__(self) -> str:
         return f"<Report of {summary.headline(self._tables)!r}>"

@@ -10,11 +10,16 @@ from tracelens_graph.base.text import printable
 from tracelens_graph.base.user_files import check_version, read_mapping
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("text", ['name = "é"\r\nsize = 2\r\n', '{"name": "é",\r\n"size": 2}'])
 def test_settings_are_read_as_people_save_them(tmp_path, text, encoding):
     (tmp_path / "settings.txt").write_bytes(text.encode(encoding))
     assert read_mapping(tmp_path / "settings.txt") == {"name": "é", "size": 2}
+
+
+def test_a_comment_in_another_encoding_does_no_harm(tmp_path):
+    (tmp_path / "settings.toml").write_bytes("# mesuré\r\nsize = 2\r\n".encode("cp1252"))
+    assert read_mapping(tmp_path / "settings.toml") == {"size": 2}
 
 
 @pytest.mark.parametrize(

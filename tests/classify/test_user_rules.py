@@ -65,9 +65,9 @@ def test_files(tmp_path, file_name, content):
         ("GEMM = 3", "'GEMM' has 3, expected a pattern"),
         ('GEMM = [""]', "'GEMM' has '', expected a pattern"),
         ("version = 2", "'version' is 2"),
-        ('[[rules]]\ncategory = "GEMM"\nregex = "a"', "rule 1: unknown key 'regex'"),
-        ('[[rules]]\npattern = "a"', "rule 1: expected a 'category'"),
-        ('[[rules]]\ncategory = "GEMM"\npattern = "a"\nhelper = "no"', "'helper' is 'no'"),
+        ('[[rules]]\ncategory = "GEMM"\nregex = "a"', "rule 1: Object contains unknown field `regex`"),
+        ('[[rules]]\npattern = "a"', "rule 1: Object missing required field `category`"),
+        ('[[rules]]\ncategory = "GEMM"\npattern = "a"\nhelper = "no"', "Expected `bool`, got `str` - at `helper`"),
         ("GEMM = [", "not valid TOML"),
     ],
 )

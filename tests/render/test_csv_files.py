@@ -7,7 +7,7 @@ from tests.reports import mm, relu, report_of
 
 
 def files(folder):
-    return {path.name for path in folder.iterdir()}
+    return {path.name for path in folder.glob("[!.]*")}
 
 
 def test_a_category_s_file_has_its_model_s_parameters(tmp_path):
@@ -45,6 +45,13 @@ def test_a_second_run_removes_its_stale_files_and_no_others(tmp_path):
     before = files(out)
     report_of(tmp_path, relu(8, 2, 20, 1)).write(out)
     assert before - files(out) == {"gemm_ops.csv", "events.csv"}
+
+
+def test_another_report_s_files_in_other_formats_stay(tmp_path):
+    report_of(tmp_path, mm(8, 8, 8, 1, 10, 5)).write(tmp_path / "out")
+    before = files(tmp_path / "out")
+    report_of(tmp_path, relu(8, 2, 20, 1)).write(tmp_path / "out", formats="md")
+    assert files(tmp_path / "out") == before | {"report.md"}
 
 
 def test_a_caller_s_edits_reach_no_file(tmp_path):

@@ -12,7 +12,7 @@ SOURCE = "// café\n\n__global__ void rows(float* x) { f(); }\n"
 
 def test_different_definitions_are_ambiguous(index_of):
     index = index_of({f"{n}.cu": SOURCE + f"// {n}" for n in range(7)})
-    note = "ambiguous: src/0.cu:3, src/1.cu:3, src/2.cu:3, src/3.cu:3, src/4.cu:3 and 2 more"
+    note = "ambiguous: src/0.cu:3, src/1.cu:3, src/2.cu:3, src/3.cu:3, src/4.cu:3, and 2 more"
     assert index.locate("rows(float*)") == Location(None, note)
 
 

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracelens_graph import TraceError
-from tracelens_graph.trace.device import detect_device, load_device
+from tracelens_graph.trace.device import detect_device
+from tracelens_graph.trace.device_option import load_device
 
 
 def gpu(name, version, units, gib, **more):
@@ -143,16 +144,16 @@ def test_a_file_can_change_a_device_of_the_table(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("peak_tflops = {bf16 = 1}", "'bandwidth_gb_per_s' is missing"),
-        ("base = 'H200'\nbandwith = 1", "unknown key 'bandwith'"),
+        ("peak_tflops = {bf16 = 1}", "missing required field `bandwidth_gb_per_s`"),
+        ("base = 'H200'\nbandwith = 1", "unknown field `bandwith`; the keys are name, bandwidth_gb_per_s"),
         ("base = 'H201'", "unknown device"),
         ("base = 'H200'\nversion = 2", "'version'"),
-        ("base = 'H200'\nbandwidth_gb_per_s = 4.8e12", "'bandwidth_gb_per_s' must be"),
-        ("base = 'H200'\npeak_tflops = 900", "'peak_tflops' must be"),
-        ("base = 'H200'\npeak_tflops = {bf17 = 1}", "'peak_tflops.bf17'"),
-        ("base = 'H200'\npeak_tflops = {bf16 = 'fast'}", "'peak_tflops.bf16' must be"),
-        ("base = 'H200'\npeak_tflops = {bf16 = nan}", "'peak_tflops.bf16' must be"),
-        ("base = 'H200'\nattainable = {bf16 = 80}", "'attainable.bf16' must be"),
+        ("base = 'H200'\nbandwidth_gb_per_s = 4.8e12", "<= 1000000.0 - at `bandwidth_gb_per_s`"),
+        ("base = 'H200'\npeak_tflops = 900", "got `int` - at `peak_tflops`"),
+        ("base = 'H200'\npeak_tflops = {bf17 = 1}", "peak_tflops.bf17: "),
+        ("base = 'H200'\npeak_tflops = {bf16 = 'fast'}", "peak_tflops.bf16: Expected `float`, got `str`"),
+        ("base = 'H200'\npeak_tflops = {bf16 = nan}", "peak_tflops.bf16: Expected `float` >="),
+        ("base = 'H200'\nattainable = {bf16 = 80}", "attainable.bf16: Expected `float` <= 1.0"),
     ],
 )
 def test_a_bad_file_is_named_with_its_key(tmp_path, text, cause):

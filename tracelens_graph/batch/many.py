@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from tracelens_graph.base import ownership
 from tracelens_graph.base.errors import TraceError
-from tracelens_graph.batch import ownership
-from tracelens_graph.batch.files import write_ranks, write_report
 from tracelens_graph.batch.names import folder_names
 from tracelens_graph.batch.running import Failure, for_workers, run_all
 from tracelens_graph.batch.summary import describe, summary_table
 from tracelens_graph.options import Options, PathLike
 from tracelens_graph.pipeline import Pipeline
 from tracelens_graph.render.csv_files import write_table
-from tracelens_graph.render.formats import load_writers
+from tracelens_graph.render.folder import write_ranks, write_report
+from tracelens_graph.render.formats import Formats
 from tracelens_graph.tables.ranks import JobTables, RankRecord, find_jobs, job_tables, rank_records
 from tracelens_graph.trace.discovery import expand
 
@@ -55,7 +55,7 @@ def analyze_many(
     options: as for `analyze`.
     """
     traces = find_traces([paths] if isinstance(paths, str | os.PathLike) else paths)
-    summary = run_batch(traces, Path(out), executor, formats, events, progress, options).summary
+    summary = run_batch(traces, Path(out), executor, Formats(formats, events), progress, options).summary
     if assuming := sum("assumed" in codes.split() for codes in summary.diagnostics.dropna()):
         message = f"{assuming} of {len(summary)} reports rest on assumptions, listed in their diagnostics."
         warnings.warn(message, stacklevel=2)
@@ -63,7 +63,7 @@ def analyze_many(
 
 
 def find_traces(paths: Iterable[PathLike]) -> list[Path]:
-    """Each trace once. A folder without any stays in the list, to fail like a broken file."""
+    """Return each trace once. A folder without traces stays in the list, so that it gets a failed row."""
     found: dict[str, Path] = {}
     for path in map(Path, paths):
         try:
@@ -76,23 +76,15 @@ def find_traces(paths: Iterable[PathLike]) -> list[Path]:
 
 
 def run_batch(
-    traces: list[Path],
-    out: Path,
-    executor: Any,
-    formats: str | Iterable[str],
-    events: bool,
-    progress: bool | None,
-    options: Options,
+    traces: list[Path], out: Path, executor: Any, formats: Formats, progress: bool | None, options: Options
 ) -> BatchResult:
     if not traces:
         raise TraceError("paths: no trace was given")
-    formats = formats if isinstance(formats, str) else tuple(formats)
-    load_writers(formats)
     options, names = for_workers(options), folder_names(traces)
     with ownership.writing(out, keep=traces):
         pass  # an earlier summary must not stand beside new reports, should this run be cut off
     calls = [
-        partial(_report, trace.absolute(), out.absolute() / name, formats, events, options)
+        partial(_report, trace.absolute(), out.absolute() / name, formats, options)
         for trace, name in zip(traces, names, strict=True)
     ]
     results = run_all(calls, executor, progress)
@@ -107,11 +99,9 @@ def run_batch(
     return BatchResult(summary, tables, sum(record.world_size != 1 for record in records) - sum(map(len, jobs)))
 
 
-def _report(
-    trace: Path, folder: Path, formats: str | Iterable[str], events: bool, options: Options
-) -> tuple[dict[str, Any], list[RankRecord]]:
-    """Runs on a worker, and returns only what is small."""
-    report = Pipeline(options).run(trace, progress=False)
-    result = describe(report._tables), rank_records(report._tables)  # first, so that a failed row has no files
-    write_report(report, folder, formats, events)
+def _report(trace: Path, folder: Path, formats: Formats, options: Options) -> tuple[dict[str, Any], list[RankRecord]]:
+    """Write one report, and return its row of the summary and its ranks. This runs on a worker."""
+    tables = Pipeline(options).run(trace, progress=False)._tables
+    result = describe(tables), rank_records(tables)  # first, so that a failed row has no files
+    write_report(tables, folder, formats)
     return result

@@ -7,8 +7,10 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from tracelens_graph.base.errors import TraceError
-from tracelens_graph.base.user_files import check_version, fold_keys, read_mapping
+from tracelens_graph.base.user_files import check_version, fold_keys, read_mapping, validated
 from tracelens_graph.classify.categories import CATEGORIES
 
 RuleSource = Mapping[str, Any] | str | os.PathLike[str]
@@ -16,7 +18,13 @@ RuleSource = Mapping[str, Any] | str | os.PathLike[str]
 _VERSION = 1
 _BY_FOLDED_NAME = {category.lower().replace("_", ""): category for category in CATEGORIES}
 _GLOB = re.compile(r"[\w:?]*\*[\w:?*]*")
-_ENTRY_KEYS = ("category", "pattern", "patterns", "helper")
+
+
+class _Entry(Struct, forbid_unknown_fields=True):
+    category: str
+    pattern: Any = None
+    patterns: Any = None
+    helper: bool = False
 
 
 class UserRule(NamedTuple):
@@ -64,15 +72,10 @@ def _is_pattern_first(key: object, value: object) -> bool:
 
 
 def _read_entry(entry: object, source: str) -> Iterator[UserRule]:
-    fields = fold_keys(entry, source) if isinstance(entry, Mapping) else {}
-    if unknown := [key for key in fields if key not in _ENTRY_KEYS]:
-        raise TraceError(f"{source}: unknown key {unknown[0]!r}; the keys are {', '.join(_ENTRY_KEYS)}")
-    if "category" not in fields or ("pattern" in fields) == ("patterns" in fields):
-        raise TraceError(f"{source}: expected a 'category', and either 'pattern' or 'patterns'")
-    helper = fields.get("helper", False)
-    if not isinstance(helper, bool):
-        raise TraceError(f"{source}: 'helper' is {helper!r}, expected true or false")
-    return _rules(fields["category"], fields.get("pattern", fields.get("patterns")), source, helper)
+    rule: _Entry = validated(fold_keys(entry, source) if isinstance(entry, Mapping) else entry, _Entry, source)
+    if (rule.pattern is None) == (rule.patterns is None):
+        raise TraceError(f"{source}: expected either 'pattern' or 'patterns'")
+    return _rules(rule.category, rule.patterns if rule.pattern is None else rule.pattern, source, rule.helper)
 
 
 def _rules(label: object, patterns: object, source: str, helper: bool = False) -> Iterator[UserRule]:

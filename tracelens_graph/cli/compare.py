@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracelens_graph.base.errors import TraceError
-from tracelens_graph.cli.options import analysis_options, report_options, side_options
-from tracelens_graph.cli.report import executor_for
+from tracelens_graph.cli.options import analysis_options, executor_for, report_options, side_options
 from tracelens_graph.options import SIDES, Options
-from tracelens_graph.render.formats import load_writers
+from tracelens_graph.render.formats import Formats
 
 if TYPE_CHECKING:
     from tracelens_graph.comparison.result import Comparison
@@ -34,39 +33,28 @@ def _percentage(context: click.Context, option: click.Parameter, text: str | Non
 @click.option("--fail-above", metavar="PERCENT", callback=_percentage, help="Exit with 1 if kernel time grew by more.")
 @side_options
 @report_options
-def compare(
-    before: Path,
-    after: Path,
-    fail_above: float | None,
-    output: Path,
-    formats: str,
-    events: bool,
-    jobs: int | None,
-    scheduler: str | None,
-    **flags: Any,
-) -> None:
+def compare(before: Path, after: Path, fail_above: float | None, output: Path, **flags: Any) -> None:
     """Compare the summed kernel durations of two runs, by category and by op, like step against like step.
 
     Each run's own report goes into OUT/before and OUT/after. With --fail-above, the exit status is 2 if the runs
     cannot be compared soundly, as when one is empty or cut short.
     """
-    from tracelens_graph.batch import ownership
+    from tracelens_graph.base import ownership
     from tracelens_graph.batch.running import for_workers, run_each
     from tracelens_graph.comparison.result import compare_sides
     from tracelens_graph.comparison.screen import print_comparison
     from tracelens_graph.render import terminal
 
-    load_writers(formats)
-    traces = [_one_trace(before), _one_trace(after)]
+    formats, traces = Formats(flags["formats"], flags["events"]), [_one_trace(before), _one_trace(after)]
     options = [for_workers(analysis_options(flags, side)) for side in SIDES]
     with ExitStack() as stack:  # the three folders change together, or not at all
         staging = stack.enter_context(ownership.writing(output, keep=traces))
         folders = [stack.enter_context(ownership.writing(output / side, keep=traces)) for side in SIDES]
         calls = [
-            partial(_side, trace.absolute(), folder.absolute(), formats, events, each)
+            partial(_side, trace.absolute(), folder.absolute(), formats, each)
             for trace, folder, each in zip(traces, folders, options, strict=True)
         ]
-        sides = run_each(calls, traces, stack.enter_context(executor_for(jobs, scheduler)))
+        sides = run_each(calls, traces, stack.enter_context(executor_for(flags)))
         comparison = compare_sides(sides)
         comparison.write(staging)
     screen = terminal.console()
@@ -86,13 +74,13 @@ def _one_trace(path: Path) -> Path:
     return trace
 
 
-def _side(trace: Path, folder: Path, formats: str, events: bool, options: Options) -> "Side":
+def _side(trace: Path, folder: Path, formats: Formats, options: Options) -> "Side":
     from tracelens_graph.comparison.side import side_of
     from tracelens_graph.pipeline import Pipeline
 
-    report = Pipeline(options).run(trace, progress=False)
-    report.write(folder, formats=formats, events=events)
-    return side_of(report._tables)
+    tables = Pipeline(options).run(trace, progress=False)._tables
+    formats.write(tables, folder)
+    return side_of(tables)
 
 
 def _judge(comparison: "Comparison", limit: float) -> None:

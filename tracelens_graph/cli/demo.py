@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from tracelens_graph.cli.report import report_one
+from tracelens_graph.render.formats import Formats
 
 DEMO = Path(__file__).parents[1] / "demo"
 
@@ -15,6 +16,6 @@ DEMO = Path(__file__).parents[1] / "demo"
 def demo(output: Path) -> None:
     """Analyse four decode steps of a small DeepSeek-style model on an NVIDIA H200, with their capture."""
     has_html = all(map(find_spec, ("jinja2", "plotly")))
-    report_one(DEMO, output, "csv,html" if has_html else "csv", events=False, options={})
+    click.echo(report_one(DEMO, output, Formats("csv,html" if has_html else "csv"), {}), nl=False)
     if not has_html:
         click.echo('For report.html too, run in the checkout of tracelens-graph: pip install ".[html]"')

@@ -1,6 +1,7 @@
 """The flags that `report` and `compare` share. Those of the analysis are made from the fields of `Options`."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -45,6 +46,17 @@ def analysis_options(flags: Mapping[str, Any], side: str = "") -> Options:
             raise click.UsageError("--capture and --no-capture exclude each other")
         options["capture"] = False
     return cast(Options, {field: flags.get(f"{side}_{field}") or value for field, value in options.items()})
+
+
+def executor_for(flags: Mapping[str, Any]) -> AbstractContextManager[Any]:
+    """Return a context that gives a Dask client, a number of workers, or None to work in this process."""
+    if flags["scheduler"] is None:
+        return nullcontext(flags["jobs"])
+    if flags["jobs"]:
+        raise click.UsageError("--jobs and --scheduler exclude each other")
+    from tracelens_graph.batch.cluster import connected
+
+    return connected(flags["scheduler"])
 
 
 def _flag_for(field: str, side: str = "") -> Callable[[_Command], _Command]:

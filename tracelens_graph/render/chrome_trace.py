@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
+import orjson
 
 from tracelens_graph.base.arrays import Ints, Pool
 
@@ -41,7 +41,7 @@ class TraceWriter:
         self._processes: Pool[str] = Pool()
         self._next_tid = _FIRST_TID
         self._separator = b"\n"
-        write(b'{"metadata":%b,"traceEvents":[' % msgspec.json.encode(metadata))
+        write(b'{"metadata":%b,"traceEvents":[' % orjson.dumps(metadata))
 
     def track(
         self, process: str, name: str, start: Ints, end: Ints, describe: Callable[[slice], Iterable[Event]]
@@ -83,7 +83,7 @@ class TraceWriter:
         return list(((nanoseconds - self._origin) / 1000).tolist())
 
     def _emit(self, events: Iterable[Event]) -> None:
-        self._write(self._separator + b",\n".join(map(msgspec.json.encode, events)))
+        self._write(self._separator + b",\n".join(map(orjson.dumps, events)))
         self._separator = b",\n"
 
 

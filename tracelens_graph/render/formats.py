@@ -1,9 +1,9 @@
-"""The output formats. A new one is a module with a `write` function, and a line here."""
+"""The output formats. A new one is a module with `write(tables, folder, *, events) -> list[Path]`, and a line here."""
 
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from tracelens_graph.base.errors import TraceError
 
@@ -21,14 +21,16 @@ FORMATS = {
 _ALIASES = {"markdown": "md", "workload_ranges": "workloads"}
 
 
-class Writer(Protocol):
-    def __call__(self, tables: "Tables", folder: Path, *, events: bool) -> list[Path]: ...
+class Formats:
+    """What to write of a report. Making one fails for an unknown name, or a format whose extra is not installed."""
 
+    def __init__(self, formats: str | Iterable[str], events: bool = False) -> None:
+        listed = formats.split(",") if isinstance(formats, str) else formats
+        self.names = [_ALIASES.get(name, name) for name in (name.strip().lower() for name in listed) if name]
+        if unknown := [name for name in self.names if name not in FORMATS]:
+            raise TraceError(f"format: {unknown[0]!r} is not one of {', '.join(FORMATS)}")
+        self._writers = [import_module(f"{__package__}.{FORMATS[name]}").write for name in dict.fromkeys(self.names)]
+        self._events = events
 
-def load_writers(formats: str | Iterable[str]) -> list[Writer]:
-    """Fails before any work is done: on an unknown name, and on a format whose extra is not installed."""
-    listed = formats.split(",") if isinstance(formats, str) else formats
-    names = [_ALIASES.get(name, name) for name in (name.strip().lower() for name in listed) if name]
-    if unknown := [name for name in names if name not in FORMATS]:
-        raise TraceError(f"format: {unknown[0]!r} is not one of {', '.join(FORMATS)}")
-    return [import_module(f"{__package__}.{FORMATS[name]}").write for name in dict.fromkeys(names)]
+    def write(self, tables: "Tables", folder: Path) -> list[Path]:
+        return [path for write in self._writers for path in write(tables, folder, events=self._events)]

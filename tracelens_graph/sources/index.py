@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from tracelens_graph.base.text import printable, shorten
+from tracelens_graph.base.text import first_few, printable, shorten
 from tracelens_graph.classify import KernelName, parse_name
 from tracelens_graph.sources import cuda, files, triton
 from tracelens_graph.sources.definition import Definition
@@ -132,6 +132,4 @@ def _parameters(arguments: str) -> int | None:
 
 
 def _listed(definitions: list[Definition]) -> str:
-    shown = ", ".join(map(str, definitions[:_CANDIDATES_SHOWN]))
-    hidden = len(definitions) - _CANDIDATES_SHOWN
-    return f"{shown} and {hidden} more" if hidden > 0 else shown
+    return first_few(list(map(str, definitions)), _CANDIDATES_SHOWN, ", ")

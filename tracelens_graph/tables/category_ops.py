@@ -9,10 +9,6 @@ from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.ops import OpRows
 
 
-def category_table_name(category: str) -> str:
-    return f"{category.lower()}_ops"
-
-
 def category_tables(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFrame]:
     entries_of = rows.entries_by_row()
     tables = {}
@@ -26,7 +22,7 @@ def category_tables(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFrame]
         parameters = parameters.rename(columns=lambda name: f"model_{name}" if name in ops else name)  # noqa: B023
         before = ops.columns.get_indexer(pd.Index(["calls"]))[0]
         table = pd.concat([ops.iloc[:, :before], parameters, ops.iloc[:, before:]], axis=1)
-        tables[category_table_name(str(category))] = table.reset_index(drop=True)
+        tables[f"{str(category).lower()}_ops"] = table.reset_index(drop=True)
     return tables
 
 

@@ -1,26 +1,21 @@
-"""Which GPU a trace ran on, or the one that the user names."""
+"""Which GPU of the device table a trace ran on."""
 
 import math
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-from perf_models import Device, DType, device, devices
+from perf_models import Device, devices
 from perf_models.device_table import device_entries
-from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.text import printable, shorten
-from tracelens_graph.base.user_files import check_version, fold_keys, read_mapping
 
 _SUPPLY = (
     "Pass --device (device= in Python) with a name from the device table, or with a TOML file such as: "
     'version = 1, name = "My GPU", bandwidth_gb_per_s = 3000, peak_tflops = { bf16 = 900, fp32 = 60 }, one a line.'
 )
 _OVERRIDE = "--device overrides this"
-_FILE_KEYS = ("version", "name", "base", "bandwidth_gb_per_s", "peak_tflops", "cache_mib", "attainable", "sources")
 # Words that make another product of the same chip, with other peaks.
 _VARIANTS = frozenset({"nvl", "pcie", "ti", "super", "d", "laptop", "mobile", "max"})
 _RESERVED_MEMORY = 0.88  # a device reports at least this share of its nominal memory
@@ -33,19 +28,8 @@ class Detection:
     problem: str = ""  # without a device: why, and how to supply the peaks
 
 
-def load_device(option: str | os.PathLike[str]) -> Device:
-    """A name from the table, or a TOML or JSON file of peaks."""
-    if isinstance(option, str):
-        try:
-            return device(option)
-        except ValueError as error:
-            if not os.path.exists(option) and not option.lower().endswith((".toml", ".json")):
-                raise TraceError(f"{error}; or give a TOML or JSON file of peaks") from None
-    return _read_device(Path(option))
-
-
 def detect_device(metadata: Mapping[str, Any], device_id: int) -> Detection:
-    """The GPU behind one device number, from the top-level keys of a trace."""
+    """Return the GPU with this device number, going by the trace's `deviceProperties`."""
     listed = metadata.get("deviceProperties")
     entries = [entry for entry in listed if isinstance(entry, Mapping)] if isinstance(listed, list) else []
     if not entries:
@@ -80,7 +64,7 @@ class _Reported:
 
 @dataclass(frozen=True)
 class _Known:
-    """What a GPU of the table reports."""
+    """What a GPU of the device table shows in `deviceProperties`."""
 
     name: str
     names: list[str]
@@ -91,7 +75,7 @@ class _Known:
     looks_like: list[str]
 
     def name_match(self, words: set[str]) -> int:
-        """How many whole words agree; 0 where the name is another product's."""
+        """Return how many words of a reported name match; 0 if it names another product."""
         patterns = map(_words, self.names)
         return max((len(own) for own in patterns if own <= words and words & _VARIANTS <= own), default=0)
 
@@ -165,7 +149,7 @@ def _by_numbers(gpu: _Reported) -> Detection:
 
 
 def _checked(gpu: _Reported, known: _Known) -> Detection:
-    """The named GPU, or the share of it that the units and the memory show."""
+    """Return the named GPU, or a slice of it if fewer compute units are reported."""
     whole = devices()[known.name]
     units = gpu.units or known.units
     # AMD's partitions are equal; an MI308X, which some tools call MI300X, has 80 of 304 units.
@@ -190,56 +174,3 @@ def _checked(gpu: _Reported, known: _Known) -> Detection:
 
 def _unknown(cause: str) -> Detection:
     return Detection(None, problem=f"{cause}, so there are FLOPs and bytes but no rooflines. {_SUPPLY}")
-
-
-def _read_device(path: Path) -> Device:
-    content = fold_keys(read_mapping(path), path)
-    check_version(content.get("version"), 1, path)
-    for key in content.keys() - _FILE_KEYS:
-        raise TraceError(f"{path}: unknown key {key!r}; the keys are {', '.join(_FILE_KEYS)}")
-    if "base" in content:
-        try:
-            base = device(str(content["base"]))
-        except ValueError as error:
-            raise TraceError(f"{path}: 'base': {error}") from None
-    else:
-        base = Device(name="", bandwidth_gb_per_s=0, peak_tflops={})
-        for key in ("bandwidth_gb_per_s", "peak_tflops"):
-            if key not in content:
-                raise TraceError(f"{path}: {key!r} is missing; give it, or a 'base' from the device table")
-    bandwidth = content.get("bandwidth_gb_per_s", base.bandwidth_gb_per_s)
-    cache_mib = content.get("cache_mib", base.cache_mib)
-    peaks = _figures(path, content, "peak_tflops", 1e6)
-    given = {*peaks, *(["bandwidth"] if "bandwidth_gb_per_s" in content else [])}
-    sources = content.get("sources", [])
-    return Device(
-        name=printable(str(content.get("name") or path.stem)),
-        bandwidth_gb_per_s=_figure(path, "bandwidth_gb_per_s", bandwidth, 1e6),
-        peak_tflops={**base.peak_tflops, **peaks},
-        cache_mib=None if cache_mib is None else _figure(path, "cache_mib", cache_mib, 1e5),
-        attainable={**base.attainable, **_figures(path, content, "attainable", 1, "bandwidth")},
-        estimated=tuple(figure for figure in base.estimated if figure not in given),
-        sources=(*base.sources, *map(str, sources if isinstance(sources, list) else [sources])),
-    )
-
-
-def _figures(path: Path, content: Mapping[str, Any], key: str, most: float, *also: str) -> dict[str, float]:
-    table = content.get(key, {})
-    if not isinstance(table, dict):
-        raise TraceError(f"{path}: {key!r} must be a table of numbers by precision, such as bf16")
-    figures = {}
-    for name, value in fold_keys(table, path).items():
-        try:
-            precision = name if name in also else DType(name).precision
-        except ValueError as error:
-            raise TraceError(f"{path}: '{key}.{printable(name)}': {error}") from None
-        figures[precision] = _figure(path, f"{key}.{name}", value, most)
-    return figures
-
-
-def _figure(path: Path, key: str, value: object, most: float) -> float:
-    """The upper limit catches a figure in the wrong unit, such as bytes per second or percent."""
-    number = _number(value)
-    if not 1e-6 <= number <= most:
-        raise TraceError(f"{path}: {key!r} must be a number above 0 and up to {most:,.0f}, not {value!r:.40}")
-    return number

@@ -1,32 +1,42 @@
 """Writes a folder's files all at once, and lists them, so that the next run can remove those and no others."""
 
-import json
 import os
 import shutil
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal
 
-from tracelens_graph.base.atomic import write_text
+import msgspec
 
-_VERSION = 1
+from tracelens_graph.base.atomic import replacing
+
 _LIST = ".tracelens-graph-files.json"
 _STAGING = ".tracelens-graph-partial-"
 
 
-class _Listing(NamedTuple):
+class _Listing(msgspec.Struct):
+    version: Literal[1]
     files: dict[str, str]  # name: checksum
     subject: str
 
 
 @contextmanager
-def writing(folder: Path, *, subject: str = "", keep: Collection[Path] = ()) -> Iterator[Path]:
-    """Yields a hidden folder, whose files replace the earlier run's once the block has ended without an error.
+def writing(
+    folder: Path,
+    *,
+    subject: str = "",
+    supersedes: tuple[str, ...] = (),
+    sweep: bool = True,
+    keep: Collection[Path] = (),
+) -> Iterator[Path]:
+    """Yield a hidden folder. If the block ends without an error, its files move into `folder`, and stale ones go.
 
-    subject: what the files show. Earlier files on the same subject are not stale, and stay.
-    keep: this run's inputs, which an earlier run may have written.
+    subject: A fingerprint of what the files show.
+    supersedes: Earlier files whose names end like this are stale.
+    sweep: Whether all earlier files are stale, unless they have the same subject.
+    keep: This run's inputs, which stay even if an earlier run wrote them.
     """
     is_new, staging = not folder.exists(), folder / f"{_STAGING}{os.urandom(4).hex()}"
     try:
@@ -34,10 +44,12 @@ def writing(folder: Path, *, subject: str = "", keep: Collection[Path] = ()) -> 
         yield staging
         written = {path.name: _checksum(path) for path in sorted(staging.iterdir())}
         earlier = _read_listing(folder)
-        still_true = earlier.files if subject and subject == earlier.subject else {}
-        listing = _Listing(still_true | written, subject)
-        # Listed before they show, so that a kill leaves no file unlisted.
-        write_text(folder / _LIST, json.dumps({"version": _VERSION, **listing._asdict()}))
+        lasting = {} if sweep and not (subject and subject == earlier.subject) else earlier.files
+        listing = _Listing(
+            1, {name: lasting[name] for name in lasting if not name.endswith(supersedes)} | written, subject
+        )
+        with replacing(folder / _LIST) as file:  # first, so that a kill leaves no file unlisted
+            file.write(msgspec.json.encode(listing))
         for name in written:
             (staging / name).replace(folder / name)
         _remove_stale(folder, earlier, listing, {os.path.realpath(path) for path in keep})
@@ -52,7 +64,7 @@ def writing(folder: Path, *, subject: str = "", keep: Collection[Path] = ()) -> 
 
 
 def _remove_stale(folder: Path, earlier: _Listing, current: _Listing, kept: set[str]) -> None:
-    """A file that has been edited since is the user's, and stays."""
+    """Remove the earlier files that are no longer listed. One that was edited since is the user's, and stays."""
     for name in earlier.files.keys() - current.files.keys():
         path = folder / name
         if path.is_file() and os.path.realpath(path) not in kept and _checksum(path) == earlier.files[name]:
@@ -62,14 +74,13 @@ def _remove_stale(folder: Path, earlier: _Listing, current: _Listing, kept: set[
 
 
 def _read_listing(folder: Path) -> _Listing:
-    """Only what lies directly in the folder and is no link, whatever the list says."""
-    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-        listed = json.loads((folder / _LIST).read_bytes())
-        if listed["version"] == _VERSION:
-            inside = {path.name for path in folder.iterdir() if not path.is_symlink()}
-            files = {name: checksum for name, checksum in dict(listed["files"]).items() if name in inside}
-            return _Listing(files, listed["subject"])
-    return _Listing({}, "")
+    """Return the earlier run's list, without links and without any name that is not directly in the folder."""
+    try:
+        listing = msgspec.json.decode((folder / _LIST).read_bytes(), type=_Listing)
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+        return _Listing(1, {}, "")
+    inside = {path.name for path in folder.iterdir() if not path.is_symlink()}
+    return _Listing(1, {name: listing.files[name] for name in listing.files if name in inside}, listing.subject)
 
 
 def _checksum(path: Path) -> str:

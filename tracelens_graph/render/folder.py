@@ -1,0 +1,51 @@
+"""Writes a report's files into a folder, and the tables of a job's ranks."""
+
+from collections.abc import Mapping, Sequence
+from hashlib import sha256
+from pathlib import Path
+
+import pandas as pd
+
+from tracelens_graph.base import ownership
+from tracelens_graph.base.progress import stage
+from tracelens_graph.render.csv_files import write_table
+from tracelens_graph.render.formats import Formats
+from tracelens_graph.tables.ranks import JobTables
+from tracelens_graph.tables.tables import Tables
+
+_OPTIONAL_CSV_FILES = ("_ops.csv", "events.csv")  # one report may have them and the next not
+
+
+def write_report(
+    tables: Tables, folder: Path, formats: Formats, jobs: Sequence[JobTables] = (), *, sweep: bool = True
+) -> list[Path]:
+    """Write all the files or none, and return them. `sweep` removes another report's files, in any format."""
+    supersedes, trace = _OPTIONAL_CSV_FILES if "csv" in formats.names else (), tables.analysis.trace.path
+    with (
+        stage("writing"),
+        ownership.writing(
+            folder, subject=_fingerprint(tables), supersedes=supersedes, sweep=sweep, keep=[trace]
+        ) as staging,
+    ):
+        return [folder / path.name for path in formats.write(tables, staging) + write_ranks(jobs, {}, staging)]
+
+
+def write_ranks(jobs: Sequence[JobTables], as_given: Mapping[str, str], folder: Path) -> list[Path]:
+    """Write ranks.csv and collectives.csv, if there is a job. `as_given` has each path as the user typed it."""
+    if not jobs:
+        return []
+    ranks = _numbered([job.ranks for job in jobs])
+    return [
+        write_table(ranks.assign(trace=[as_given.get(path, path) for path in ranks.trace]), folder / "ranks.csv"),
+        write_table(_numbered([job.collectives for job in jobs]), folder / "collectives.csv"),
+    ]
+
+
+def _numbered(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(tables, keys=range(len(tables)), names=["job"]).reset_index("job")
+
+
+def _fingerprint(tables: Tables) -> str:
+    """Return a hash that changes with the trace, and with any option that changes a number or a source."""
+    parts = (tables.ops, tables.kernels, tables.timeline)
+    return sha256(ascii([part.to_numpy(object).tolist() for part in parts]).encode()).hexdigest()
