@@ -33,6 +33,7 @@ MAIN_KERNELS = {
         "void ck_tile::kentry<1, ck_tile::FusedMoeGemm>()",
     ],
     "MoE_unfused": [
+        "void marlin_moe_wna16::Marlin<__half, 1125899906843648l, 256>()",
         "fused_moe_kernel_gptq_awq",
         "_fused_moe_kernel_mxfp4_silu",
         "aiter::fmoe_stage1_bf16_pertokenInt8_g1u1_64x64",
@@ -53,6 +54,7 @@ MAIN_KERNELS = {
         "void moe::dev::runKernel<1>()",
     ],
     "SDPA_fwd": [
+        "_decode_index_score_kernel",
         "_attn_fwd",
         "_fwd_kernel",
         "_paged_decode_split_kernel",
@@ -68,7 +70,12 @@ MAIN_KERNELS = {
         "fmha_cutlassB_f16_aligned_64x64_k32_sm75",
         "triton_tem_fused_flex_attention_backward_2",
     ],
-    "MLA": ["void flash_fwd_splitkv_mla_kernel<576>()", "void flashinfer::mla::decode<1>()", FLASH_3.format(512)],
+    "MLA": [
+        "void deep_gemm::sm90_fp8_paged_mqa_logits<1u, 64u>()",
+        "void flash_fwd_splitkv_mla_kernel<576>()",
+        "void flashinfer::mla::decode<1>()",
+        FLASH_3.format(512),
+    ],
     "LinearAttention": ["_selective_scan_update_kernel", "_causal_conv1d_update_kernel", "chunk_abc_fwd_kernel_h"],
     "RMSNorm": [
         "_gemma_rmsnorm_kernel",
@@ -85,6 +92,7 @@ MAIN_KERNELS = {
         "triton_red_fused_add_rsqrt_var_mean_3",
     ],
     "GroupQuant": [
+        "triton_red_fused__to_copy_abs_clamp_cutlass_scaled_mm_div_max_mul_1",
         "quantize_mmq_q8_1",
         "cast_mxfp8_2D_kernel",
         "_quantize_expert_rows",
@@ -143,12 +151,14 @@ MAIN_KERNELS = {
         FOREACH.format("UnaryOpFunctor<int>, at::native::Copy<int>"),
     ],
     "index": [
+        "_prepare_pos_seq_lens_kernel",
         "k_get_rows",
         "split_embedding_backward_codegen_sgd_kernel",
         "void fbgemm_gpu::segment_kernel<int>()",
         "triton_poi_fused_embedding_5",
     ],
     "sampling": [
+        "_compute_local_logits_stats_kernel",
         "apply_repetition_penalties_kernel",
         "void flashinfer::sampling::RadixTopKKernel<1>()",
         "triton_red_fused_argmax_div_exponential_0",
@@ -166,7 +176,13 @@ HELPER_KERNELS = {
     ],
     "SDPA_fwd": ["paged_attention_v2_reduce_kernel", "_fwd_kernel_stage2", "_sparse_decode_combine_kernel"],
     "SDPA_bwd": ["void flash_bwd_convert_dkv_postprocess<64>()", "_bwd_preprocess_do_o_dot"],
-    "MLA": ["mla_combine_kernel", "get_mla_metadata_kernel"],
+    "sampling": ["_combine_sampled_and_draft_tokens_kernel", "_insert_resampled_kernel"],
+    "MLA": [
+        "smxx_paged_mqa_logits_metadata",
+        "void vllm::topKPerRowPrefill<512, false>()",
+        "mla_combine_kernel",
+        "get_mla_metadata_kernel",
+    ],
     "Conv": [
         "im2col_kernel",
         "void cask_cudnn::computeOffsetsKernel<true>()",

@@ -13,8 +13,11 @@ _KINDS = {
     "scatter": "^scatter",
     "reduce": "^reduce",
 }
-# The servers' own all-reduce is compiled for a number of ranks: the template argument after the element type.
-_RANKS = re.compile(r"cross_device_reduce\w*?(?:<[^,<>]+, ?(?:\(int\))?|I\w+?Li)([1-9]\d?)[,>E]")
+# These all-reduces are compiled for a number of ranks, which is their first integer template argument.
+_RANKS = re.compile(
+    r"(?:cross_device_reduce|allreduce_fusion_kernel|[sS]hotAll[rR]educe(?:Fusion)?Kernel)\w*?"
+    r"(?:<(?:[^<>]*?, ?)??(?:\((?:int|unsigned \w+)\))?|I\w*?L[hij])([1-9]\d?)u?[,>E]"
+)
 
 
 def read_collective(name: str) -> str | None:

@@ -19,18 +19,21 @@ _FP32_ARITHMETIC = {
     r"tf32|xf32|tensorop|s1688|s16816|nvjet|_s_mx_": DType.TF32,
     r"sgemm|scudnn|ffma|simt|gemv|cijk|dot_kernel": DType.FP32,
 }
+# Marlin's template arguments are vLLM's ids of scalar types: the activations', the weights', the output's, the scales'.
+_MARLIN, _E2M1, _E4M3, _E8M0 = r"marlin<[^,]+, ", "562949953487106", "2814749767172868", "2814749767106568"
 _NARROW = {
-    r"nvfp4|ue4m3|_e2m1e2m1": DType.NVFP4,
-    r"mxfp4": DType.MXFP4,
+    rf"nvfp4|ue4m3|_e2m1e2m1|{_MARLIN}{_E2M1}.*{_E4M3}": DType.NVFP4,
+    rf"mxfp4|{_MARLIN}{_E2M1}.*{_E8M0}": DType.MXFP4,
     r"fp4|e2m1|a4w4|f4gemm": DType.FP4,
-    r"w4a(8|16)|int4b|4bit|awq": DType.INT4,
+    rf"w4a(8|16)|int4b|4bit|awq|{_MARLIN}(1125899906843648|1125899907892224)": DType.INT4,
     r"mxe4m3|mxfp8": DType.MXFP8,
-    rf"fp8|float8|e4m3|e5m2|_f8|:f8_|{_NVJET}[qr]|wvsplitkq": DType.FP8,
+    rf"fp8|float8|e4m3|e5m2|_f8|:f8_|{_NVJET}[qr]|wvsplitkq|{_MARLIN}{_E4M3}": DType.FP8,
     r"int8|s8s8|i8i8|gemm_s8": DType.INT8,
     r"w8a8|a8w8": DType.FP8,
 }
 _PACKED = r"marlin|machete|gptq|wna16"
 _ACTIVATION_BITS = {
+    rf"marlin<({_E4M3}|1125899906909952)": 8,
     rf"{_PACKED}|(?<![a-z])a16|w\da16|(bf|fp)16x(mx)?fp[48]|e2m1b?float16": 16,
     r"(?<!u)e4m3|fp8|a8w|w\da8": 8,
     r"a4w4|afp4|e2m1.*e2m1|f4gemm": 4,
@@ -69,7 +72,7 @@ def read_precision(demangled: str) -> Precision:
         floats=first(_FLOATS),
         fp32_arithmetic=first(_FP32_ARITHMETIC),
         narrow=narrow,
-        activation_bits=first(_ACTIVATION_BITS),
+        activation_bits=None if is_wide_library else first(_ACTIVATION_BITS),
         packed=packed,
         unquantised=is_wide_library or bool(not narrow and not packed and re.search(_WIDE, text)),
         fp8_cache=first(_FP8_CACHE),

@@ -3,7 +3,7 @@
 import re
 from enum import Enum
 
-from tracelens_graph.classify.categories import Category
+from tracelens_graph.classify.categories import Category, Trait, categories_with
 
 
 class Role(Enum):
@@ -12,7 +12,9 @@ class Role(Enum):
     GEMM = "G"
     EXPERTS = "E"
     ATTENTION = "A"
+    INDEXER = "x"  # scores the cached tokens for a sparse attention
     RECURRENT = "L"
+    CAUSAL_CONV = "c"
     GEMM_HELPER = "g"
     ATTENTION_HELPER = "h"
     NORM = "N"
@@ -23,6 +25,7 @@ class Role(Enum):
     CACHE = "K"
     QUANT = "Q"
     ROUTING = "r"
+    EXPERTS_SUM = "s"
     INDEX = "i"
     COLLECTIVE = "C"
     SAMPLING = "S"
@@ -31,17 +34,22 @@ class Role(Enum):
     COPY = " "
 
 
-# The role of a main kernel, and of its helpers.
-_BY_CATEGORY = {
-    Category.GEMM: (Role.GEMM, Role.GEMM_HELPER),
-    Category.MOE_FUSED: (Role.EXPERTS, Role.GEMM_HELPER),
-    Category.MOE_UNFUSED: (Role.EXPERTS, Role.GEMM_HELPER),
-    Category.SDPA_FWD: (Role.ATTENTION, Role.ATTENTION_HELPER),
-    Category.MLA: (Role.ATTENTION, Role.ATTENTION_HELPER),
-    Category.LINEAR_ATTENTION: (Role.RECURRENT, Role.RECURRENT),
+# The roles of helpers. Those of other categories have none.
+_HELPERS = {
+    **dict.fromkeys(categories_with(Trait.PRODUCT), Role.GEMM_HELPER),
+    **dict.fromkeys(categories_with(Trait.ATTENTION), Role.ATTENTION_HELPER),
 }
 # A category (None for any), a pattern in the short name, and the role. The first row that fits decides.
-_BY_NAME = (
+_MAIN = (
+    (Category.GEMM, "", Role.GEMM),
+    (Category.MOE_FUSED, "", Role.EXPERTS),
+    (Category.MOE_UNFUSED, "", Role.EXPERTS),
+    (Category.SDPA_FWD, "index_score", Role.INDEXER),
+    (Category.SDPA_FWD, "", Role.ATTENTION),
+    (Category.MLA, "mqa_logits|indexer", Role.INDEXER),
+    (Category.MLA, "", Role.ATTENTION),
+    (Category.LINEAR_ATTENTION, "conv1d|short_conv", Role.CAUSAL_CONV),
+    (Category.LINEAR_ATTENTION, "", Role.RECURRENT),
     (Category.MEMORY, "", Role.COPY),
     (Category.COMMUNICATION, "", Role.COLLECTIVE),
     (Category.SAMPLING, "", Role.SAMPLING),
@@ -50,15 +58,17 @@ _BY_NAME = (
     (Category.ELEMENTWISE, "silu|gelu|glu|relu|act_and_mul|activation", Role.ACTIVATION),
     (None, "^triton_", Role.UNKNOWN),
     (Category.RMS_NORM, "", Role.NORM),
+    (Category.NORM, "l2_?norm", Role.OTHER),  # of a recurrent layer's queries and keys
     (Category.NORM, "", Role.NORM),
     (Category.ELEMENTWISE, "rsqrt", Role.NORM_PIECE),
     (Category.REDUCE, "mean", Role.NORM_PIECE),
     (None, "(?<!re)norm(?!al)|rms", Role.UNKNOWN),
     (Category.OTHER, "", Role.UNKNOWN),
     (Category.ROPE, "", Role.ROPE),
-    (Category.KV_CACHE, "indices|indptr|table|slot|splits", Role.OTHER),
+    (Category.KV_CACHE, "indices|indptr|table|slot|splits|_locs?|req_to_token|zero", Role.OTHER),
     (Category.KV_CACHE, "", Role.CACHE),
     (Category.QUANT, "", Role.QUANT),
+    (Category.MOE_AUX, "moe_?sum|finalize|reduce_grouped|ep_gather|unpermute|post_reorder", Role.EXPERTS_SUM),
     (Category.MOE_AUX, "", Role.ROUTING),
     (Category.REDUCE, "topk", Role.ROUTING),
     (Category.INDEX, "gather_kernel|index_?select|embedding", Role.INDEX),
@@ -66,8 +76,8 @@ _BY_NAME = (
 
 
 def role_of(category: str, helper: bool, short_name: str) -> Role:
-    if category in _BY_CATEGORY:
-        return _BY_CATEGORY[category][helper]
+    if helper:
+        return _HELPERS.get(category, Role.OTHER)
     text = short_name.lower()
-    fitting = (role for own, pattern, role in _BY_NAME if own in (None, category) and re.search(pattern, text))
+    fitting = (role for own, pattern, role in _MAIN if own in (None, category) and re.search(pattern, text))
     return next(fitting, Role.OTHER)

@@ -27,6 +27,7 @@ RULES: dict[str, Rule] = {
     "inductor-sampling": Rule("sampling", words.INDUCTOR_REDUCTION, "argmax", "log exponential"),
     "inductor-softmax": Rule("reduce", words.INDUCTOR, "softmax pool2d pool3d"),
     "inductor-activation": Rule("elementwise", words.INDUCTOR, words.ACTIVATION),
+    "inductor-quant": Rule("GroupQuant", words.INDUCTOR, "abs", "max amax", "clamp", "to_copy"),
     "inductor-reduction": Rule("reduce", words.INDUCTOR_REDUCTION),
     "inductor-rope": Rule("RoPE", words.INDUCTOR, words.ROPE, "mul"),
     "inductor-index": Rule(
@@ -89,6 +90,11 @@ RULES: dict[str, Rule] = {
     "attention-quant": Rule(
         "GroupQuant", f"{words.ATTENTION} {words.MLA}", words.QUANT, unless="attn attention fmha pa"
     ),
+    # A sparse attention's indexer goes with that attention: DeepSeek's is MLA, and MiniMax's is not.
+    "indexer-stage": Rule("MLA", "mqa_logits indexer", "metadata clean topk", helper=True),
+    "indexer-top-k": Rule("MLA", words.INDEXER_TOP_K, helper=True),
+    "indexer": Rule("MLA", "mqa_logits"),
+    "block-indexer": Rule("SDPA_fwd", "index_score"),
     "attention-copy": Rule("memory", f"{words.ATTENTION} {words.MLA}", "concat copy transpose"),
     "mla-stage": Rule("MLA", _ANY_MLA, words.ATTENTION_STAGE, helper=True),
     "mla": Rule("MLA", _ANY_MLA),
@@ -118,6 +124,7 @@ RULES: dict[str, Rule] = {
     "narrowing-cast": Rule("GroupQuant", "^cast ^cvt ^convert", words.NARROW_FORMAT),
     "unary-to-fp8": Rule("GroupQuant", "^unary_kernel", "arg:fp8 arg:float8"),
     "optimizer": Rule("optimizer", words.OPTIMIZER),
+    "sampling-bookkeeping": Rule("sampling", words.SAMPLING_BOOKKEEPING, helper=True),
     "sampling": Rule("sampling", words.SAMPLING, unless="up_sample grid_sampler"),
     "sampling-library": Rule("sampling", "in:sampling", unless="softmax"),
     "aten-generator": Rule("elementwise", "masked_fill elementwise_kernel_with_index"),
@@ -135,6 +142,7 @@ RULES: dict[str, Rule] = {
     "layout": Rule("memory", words.LAYOUT, unless=words.POINTWISE),
     "pointwise": Rule("elementwise", words.POINTWISE),
     "synchronisation": Rule("Communication", "barrier nvlink ipc wait_signal"),
+    "batch-bookkeeping": Rule("index", words.BATCH_BOOKKEEPING),
     "primitives-library": Rule("reduce", "in:cub in:rocprim in:hipcub in:topk in:mbtopk in:sbtopk"),
     "embedding-library": Rule("index", "in:fbgemm_gpu"),
     "attention-by-context": Rule("SDPA_fwd", "in:flash in:fmha in:attn arg:fmha arg:attention"),

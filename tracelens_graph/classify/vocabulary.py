@@ -44,6 +44,7 @@ ROUTING = """
     sort_tokens ^permute_kernel unpermute mm_ids ragged_tensor_metadata padded_copy binned_copy indices_to_multihot"""
 
 MLA = "mla *flashmla* hqk576 hqk320 sparse_attn_fwd"
+INDEXER_TOP_K = "top_k_per_row cooperative_topk persistent_topk fast_topk topk_transform"
 ATTENTION = """
     *attn *attention* attend flash *fmha mha mqa gqa sdpa pa xqa mmha sage flex_decoding with_kv_cache
     with_paged_kv_cache with_ragged_kv_cache fa2 fa3 fa4 nsa att"""
@@ -89,7 +90,11 @@ SAMPLING = """
     sampl* resample *sampling* *sampler* penalty penalties top_p min_p top_k_renorm top_k_mask renorm_prob renorm_probs
     renorm_rows gumbel multinomial temperature logit_bias logits_bias bitmask bad_words stop_words ban_repeat
     length_criterion logprob logprobs log_probs topk_log_softmax greedy speculative rejection eagle draft accept
-    accepted bonus beam beams verify_tree build_tree"""
+    accepted bonus beam beams verify_tree build_tree logits_stats residual_mass cumulative_log_p"""
+# These handle token ids, and read no logits.
+SAMPLING_BOOKKEEPING = "combine_sampled num_sampled insert_resampled draft_inputs bonus_tokens"
+BATCH_BOOKKEEPING = """
+    seq_lens idx_mapping apply_write post_update chunk_metadata prepare_prefill_inputs prepare_decode_inputs"""
 
 OPTIMIZER = """
     adam adamw adamax adagrad adadelta nadam radam sgd lamb lars lion novograd rmsprop adafactor muon optimizer
