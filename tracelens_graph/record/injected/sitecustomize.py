@@ -1,4 +1,7 @@
-"""Starts the recorder in every Python process, then runs the `sitecustomize` that this file hides."""
+"""Starts the recorder in every Python process, then runs the `sitecustomize` that this file hides.
+
+Older Pythons run this file too, so it keeps to the syntax of Python 3.6.
+"""
 
 import importlib
 import importlib.machinery
@@ -6,8 +9,18 @@ import importlib.util
 import os
 import sys
 
+_OLDEST_PYTHON = (3, 10)
+
 
 def _start_recorder() -> None:
+    if sys.version_info < _OLDEST_PYTHON:
+        if os.environ.get("TRACELENS_RECORD_DIR"):
+            needed, found = (".".join(map(str, version[:2])) for version in (_OLDEST_PYTHON, sys.version_info))
+            sys.stderr.write(
+                f"tracelens-graph: the recorder needs Python {needed} or later, and {sys.executable} is {found}. "
+                "This process runs without being recorded.\n"
+            )
+        return
     try:
         importlib.import_module("tracelens_recorder").install()
     except Exception as error:
