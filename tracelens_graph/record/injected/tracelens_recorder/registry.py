@@ -19,6 +19,8 @@ class Target(NamedTuple):
     kind: str = "function"  # a decorator's launchers are the functions that it is applied to
     default: bool = True
     asked: bool = False  # the user named it, so a miss is worth a message
+    op: str | None = None  # the name of its op, if not its own
+    settings: tuple[str, ...] = ()  # what its op also shows: text arguments, and attributes of `self`
 
 
 def is_location(text: object) -> bool:
@@ -44,12 +46,21 @@ def _parse_entry(name: str, entry: Any) -> Target:
     kind = entry.get("kind", KINDS[0])
     if kind not in KINDS:
         raise ValueError(f"target {name!r}: 'kind' is {kind!r}, not one of {', '.join(KINDS)}")
-    return Target(name, tuple(locations), kind, bool(entry.get("default", True)))
+    op, settings = entry.get("op"), entry.get("settings", [])
+    if not (op is None or (isinstance(op, str) and op)):
+        raise ValueError(f"target {name!r}: 'op' is {op!r}, not a name")
+    if not (isinstance(settings, list) and all(isinstance(each, str) and each.isidentifier() for each in settings)):
+        raise ValueError(f"target {name!r}: expected 'settings', a list of argument and attribute names")
+    return Target(name, tuple(locations), kind, bool(entry.get("default", True)), op=op, settings=tuple(settings))
 
 
 def to_document(targets: Iterable[Target], **header: Any) -> dict[str, Any]:
-    entries = {t.id: {"locations": list(t.locations), "kind": t.kind, "default": t.default} for t in targets}
-    return {"version": VERSION, **header, "targets": entries}
+    return {"version": VERSION, **header, "targets": {target.id: _to_entry(target) for target in targets}}
+
+
+def _to_entry(target: Target) -> dict[str, Any]:
+    entry = {"locations": list(target.locations), "kind": target.kind, "default": target.default}
+    return entry | {key: value for key, value in (("op", target.op), ("settings", list(target.settings))) if value}
 
 
 def read(path: str) -> dict[str, Target]:

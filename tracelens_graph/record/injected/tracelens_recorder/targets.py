@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from . import discovery, log, lookup, torch_api
-from .arguments import Parameters
+from .arguments import Named, Parameters
 from .launchers import Launcher
 from .patches import Diversion, Function, Rebinding, replace
 from .registry import Target
@@ -18,6 +18,25 @@ from .state import State
 from .triton_hooks import kernel_function, location_of
 
 _Place = tuple[Target, str]  # a target and one of its locations
+
+
+class _WithSettings(Parameters):
+    """Parameters that also give a target's `settings`. An op's input cannot be text, so text goes into the name."""
+
+    def __init__(self, declared: Parameters, settings: Sequence[str]) -> None:
+        vars(self).update(vars(declared))
+        self._settings = settings
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Named:
+        bound = super().bind(args, kwargs)
+        given, of_self = dict(bound), getattr(args[0], "__dict__", {}) if args else {}
+        for setting in self._settings:
+            name, value = setting.lstrip("_"), given.get(setting, of_self.get(setting))
+            if type(value) is str and value.isidentifier():
+                bound.append((f"{name}={value}", None))
+            elif type(value) in (int, float, bool) and setting not in given:
+                bound.append((f"self.{name}", value))
+        return bound
 
 
 class Targets:
@@ -96,18 +115,21 @@ class Targets:
         if target.kind == "decorator":
             self._hook_decorator(location, found.value)
             return location
-        launcher = self._wrap(location.partition(":")[2], location, found)
+        parameters = _WithSettings(Parameters.of(found.value), target.settings) if target.settings else None
+        launcher = self._wrap(target.op or location.partition(":")[2], location, found, parameters)
         if launcher is None:
             return None
         launcher.discovered = False
         return launcher.target
 
-    def _wrap(self, name: str, location: str, found: lookup.Found, like: Any = None, **traits: Any) -> Launcher | None:
+    def _wrap(
+        self, name: str, location: str, found: lookup.Found, parameters: Parameters | None = None, **traits: Any
+    ) -> Launcher | None:
         if id(found.value) in self._attached:
             launcher = self._attached[id(found.value)][1]
             log.debug(f"{location}: already wrapped, as {launcher.target}")
             return launcher
-        new = self._state.launcher(name, location, "python", Parameters.of(like or found.value), **traits)
+        new = self._state.launcher(name, location, "python", parameters or Parameters.of(found.value), **traits)
         if new is None:
             return None
         if isinstance(found.value, FunctionType):
@@ -148,7 +170,7 @@ class Targets:
         has_op = torch_api.torch is not None and hasattr(getattr(torch_api.torch.ops, package), name)
         found = lookup.Found(None, name, decorated)
         traits = {"emits_op": not has_op, "decorator": decorator}
-        self._wrap(f"{package}::{name}", location_of(declaration), found, like=declaration, **traits)
+        self._wrap(f"{package}::{name}", location_of(declaration), found, Parameters.of(declaration), **traits)
 
     def _discover(self, module: ModuleType) -> None:
         for name, function in discovery.launchers_in(self._state.settings.trace_packages, module):
