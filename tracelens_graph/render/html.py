@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import msgspec
+import orjson
 
 from tracelens_graph.base.atomic import write_text
 from tracelens_graph.base.errors import TraceError
@@ -83,14 +83,14 @@ def _warnings(tables: Tables) -> list[tuple[str, str]]:
 
 
 def _assets(panels: dict[str, list[Figure]]) -> dict[str, Any]:
-    """Plotly is most of the file, so a page without plots goes without it."""
+    """Return the page's style, scripts and plot data. plotly.js is large, so it is left out without plots."""
     scripts = [_template("report.js"), *([get_plotlyjs(), _template("plots.js")] if any(panels.values()) else [])]
     figures = {name: [{"data": each.data, "layout": each.layout} for each in own] for name, own in panels.items()}
     return {
         "style": _template("report.css") + "".join(f".c-{name}{{--c:{colour}}}" for name, colour in COLOURS.items()),
         "scripts": scripts,
         "script_hashes": " ".join(f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'" for text in scripts),
-        "figures": msgspec.json.encode(figures).decode().replace("<", "\\u003c"),
+        "figures": orjson.dumps(figures, option=orjson.OPT_SERIALIZE_NUMPY).decode().replace("<", "\\u003c"),
     }
 
 
