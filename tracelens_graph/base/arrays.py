@@ -31,12 +31,12 @@ class Pool(dict[_Key, int], Generic[_Key]):
 
 
 def pick(values: NDArray[Any], index: Ints, default: Any = NONE) -> NDArray[Any]:
-    """`values[index]`, with the default where the index is NONE."""
+    """Return `values[index]`, with the default where the index is NONE."""
     return np.append(values, np.array(default, values.dtype))[index]
 
 
 def mix(*columns: NDArray[Any]) -> Hashes:
-    """A 64-bit hash of each row of integer columns (SplitMix64's finaliser)."""
+    """Return a 64-bit hash of each row of integer columns (SplitMix64's finaliser)."""
     state = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         state += column.astype(np.uint64)
@@ -49,7 +49,7 @@ def mix(*columns: NDArray[Any]) -> Hashes:
 
 
 def distinct(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
-    """Numbers the distinct rows in order of first appearance. Returns each row's number and each number's first row."""
+    """Number the distinct rows in order of first appearance. Returns each row's number and each number's first row."""
     import pandas as pd  # its hash table beats NumPy's sort several times over
 
     numbers, uniques = pd.factorize(columns[0] if len(columns) == 1 else mix(*columns))
@@ -59,7 +59,7 @@ def distinct(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
 
 
 def range_hashes(values: NDArray[Any], begin: Ints, end: Ints) -> Hashes:
-    """A hash of each `values[begin:end]` that depends on the order but not on where the range lies."""
+    """Return a hash of each `values[begin:end]`. It depends on the values and their order, not on `begin`."""
     prefix = np.zeros(len(values) + 1, np.uint64)
     np.cumsum(mix(values) * np.cumprod(np.full(len(values), _ODD, np.uint64)), out=prefix[1:])
     unshift = np.cumprod(np.full(len(values) + 1, pow(_ODD, -1, _WORD), np.uint64))
@@ -67,7 +67,7 @@ def range_hashes(values: NDArray[Any], begin: Ints, end: Ints) -> Hashes:
 
 
 def path_hashes(values: NDArray[Any], parent: Ints) -> Hashes:
-    """A hash of the values on the way from each node of a forest to its root, by pointer doubling."""
+    """Return a hash of the values on the way from each node of a forest to its root, by pointer doubling."""
     hashes, above, factor = mix(values), parent.copy(), _ODD
     active = np.flatnonzero(above != NONE)
     while len(active):
@@ -78,19 +78,19 @@ def path_hashes(values: NDArray[Any], parent: Ints) -> Hashes:
 
 
 def run_starts(values: NDArray[Any]) -> Ints:
-    """Where each run of equal values begins."""
+    """Return where each run of equal values begins."""
     return np.flatnonzero(np.concatenate(([True], values[1:] != values[:-1]))[: len(values)])
 
 
 def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each key, rising, with the rows that have it, rising."""
+    """Return each distinct key with the rows that have it, both in rising order."""
     order = np.argsort(keys, kind="stable")
     starts = run_starts(keys[order])
     return zip(keys[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
 
 
 def sort_order(major: NDArray[Any], *minor: NDArray[Any]) -> Ints:
-    """The rows in order of the columns, first to last. Faster than lexsort where the first column has few ties."""
+    """Return the row order that sorts by the columns. Faster than lexsort when the first one has few ties."""
     order = np.argsort(major, kind="stable")
     ordered = major[order]
     equal = ordered[1:] == ordered[:-1]
@@ -102,14 +102,14 @@ def sort_order(major: NDArray[Any], *minor: NDArray[Any]) -> Ints:
 
 
 def sums(numbers: Ints, values: NDArray[Any], count: int) -> NDArray[Any]:
-    """The total of the values for each number below `count`. Exact for integers, unlike bincount."""
+    """Return the sum of the values for each number below `count`. Unlike bincount, it is exact for integers."""
     totals = np.zeros(count, np.result_type(values.dtype, np.int64))
     np.add.at(totals, numbers, values.astype(totals.dtype, copy=False))
     return totals
 
 
 def microseconds(nanoseconds: NDArray[Any]) -> Floats:
-    """The nearest floats, also for times since 1970, which have more digits than a float."""
+    """Return the times in microseconds, correctly rounded even for times since 1970, which exceed 53 bits."""
     if len(nanoseconds) and np.abs(nanoseconds).max() >= 1 << 53:
         whole, rest = np.divmod(nanoseconds, 1000)
         return np.asarray(whole + rest / 1000, np.float64)

@@ -14,7 +14,7 @@ class Globs:
         self._expressions = [re.compile(translate(pattern)) for pattern in self.patterns]
 
     def match(self, *names: str) -> bool:
-        """Whether any name fits any pattern; true when there is no pattern."""
+        """Return whether any name fits any pattern; true when there is no pattern."""
         if not self.patterns:
             return True
         return any(expression.match(name) for expression in self._expressions for name in names)

@@ -11,7 +11,7 @@ log = logging.getLogger("tracelens_graph")
 
 @contextmanager
 def progress_bar(title: str, total: int, unit: str, shown: bool | None) -> Iterator[Callable[[int], object]]:
-    """Yields a function that advances the bar. With `shown=None` it shows on a terminal, and only for long work."""
+    """Yield a function that advances the bar. With `shown=None` it shows on a terminal, and only for long work."""
     if not (sys.stderr is not None and sys.stderr.isatty() if shown is None else shown):
         yield lambda _: None
         return

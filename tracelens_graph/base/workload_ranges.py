@@ -36,7 +36,7 @@ _TORCH_DTYPES = {
 
 
 class Argument(NamedTuple):
-    """A tensor if it has a shape, else a scalar. Leave out what is neither."""
+    """One argument of a call: a tensor if it has a shape, else a scalar."""
 
     name: str  # the parameter's name, or "arg3" where only the position is known
     shape: tuple[int, ...] | None = None
@@ -52,7 +52,7 @@ class WorkloadRanges:
         self._calls[name][tuple(map(_normalised, arguments))] += int(calls)
 
     def document(self) -> dict[str, Any]:
-        """The names with the most calls come first."""
+        """Return the file's content, with the most often called kernels first."""
         ranked = sorted(self._calls.items(), key=lambda item: (-item[1].total(), item[0]))
         return {"version": VERSION, "kernels": {name: _describe_kernel(calls) for name, calls in ranked}}
 
@@ -68,7 +68,7 @@ def _normalised(argument: Argument) -> Argument:
 
 
 def _plain(value: Any) -> Any:
-    """Hashable, and valid in JSON, which has no infinity."""
+    """Return the value in a form that is hashable and valid in JSON, which has no infinity."""
     if isinstance(value, list | tuple):
         return tuple(map(_plain, value))
     return str(value) if isinstance(value, float) and not isfinite(value) else value
@@ -97,7 +97,7 @@ def _describe_argument(argument: Argument) -> dict[str, Any]:
 
 
 def _tensor_ranges(forms: Mapping[Argument, int]) -> dict[str, Any]:
-    """One range for each number of dimensions, since axes of different ranks do not compare."""
+    """Return the dtypes and the range of shapes. Tensors with another number of axes get their own range."""
     by_rank: defaultdict[int, list[tuple[int, ...]]] = defaultdict(list)
     for form in forms:
         if form.shape is not None:

@@ -14,7 +14,7 @@ _TALKATIVE = ("distributed", "distributed.client", "tornado", "tornado.applicati
 
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
-    """A client. Dask's setting `distributed.comm.timeouts.connect` says how long to try."""
+    """Yield a Dask client. Dask's setting `distributed.comm.timeouts.connect` says how long to try."""
     try:
         import distributed
     except ImportError:

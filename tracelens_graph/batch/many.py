@@ -44,7 +44,7 @@ def analyze_many(
     progress: bool | None = None,
     **options: "Unpack[Options]",
 ) -> pd.DataFrame:
-    """Writes each trace's report into a folder of `out`, and returns the table that it writes to `out/summary.csv`.
+    """Write each trace's report into a folder of `out`, and return the table that it writes to `out/summary.csv`.
 
     A trace that cannot be analysed is a row with the status "failed". Wrong options raise TraceError before any work,
     and a full disk raises OSError.

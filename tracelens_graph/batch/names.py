@@ -13,7 +13,7 @@ _LONGEST_BYTES = 200
 
 
 def folder_names(traces: Sequence[Path]) -> list[str]:
-    """The file's name without suffixes; equal ones get the folders that differ. The order of traces plays no part."""
+    """Return a unique folder name per trace: its file name without suffixes, with parent folders if needed."""
     paths = [Path(os.path.abspath(trace)) for trace in traces]
     stems = [_SUFFIXES.sub("", path.name, count=1) for path in paths]
     namesakes: dict[str, list[Path]] = {}

@@ -29,7 +29,7 @@ class Failure:
     executor_broke: bool = False
 
     def cause(self, trace: Path) -> str:
-        """The message without the trace's name in front."""
+        """Return the message without the trace's name in front."""
         return self.message.removeprefix(f"{trace.absolute()}: ")
 
 

@@ -1,4 +1,4 @@
-"""What speaks against trusting a comparison: damage, runs that do different work, and loose matches."""
+"""Reasons to distrust a comparison: damage, runs that do different work, and loose matches."""
 
 from collections.abc import Iterator, Sequence
 
@@ -50,7 +50,7 @@ def _lost_events(sides: Sequence[Side], footing: Footing) -> Iterator[Note]:
 
 
 def _other_length(ops: pd.DataFrame, footing: Footing) -> Iterator[Note]:
-    """The ops' calls show whether one run is longer, or one of its steps was cut off."""
+    """Yield a note if most ops run more or less often after: a run is longer, or a step was cut off."""
     both = ops[(ops.before_launches > 0) & (ops.after_launches > 0)]
     if both.empty:
         return

@@ -1,4 +1,4 @@
-"""Puts two runs on one footing: like steps against like steps, in the mix of the run before."""
+"""Makes two runs comparable: pairs steps of one phase and batch size, and weights both runs as the run before."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -51,12 +51,12 @@ def find_footing(sides: Sequence[Side]) -> Footing:
 
 
 def _whole(kinds: pd.DataFrame) -> pd.DataFrame:
-    """A step that lost events would look fast."""
+    """Return the kinds that lost no events, if there are any: a step that lost some would look fast."""
     return kinds[kinds.whole] if kinds.whole.any() else kinds
 
 
 def _group_steps(kinds: _Kinds) -> tuple[_Kinds, list[Note]]:
-    """Labels the kinds with a `group`. Each phase is grouped as finely as the two runs allow."""
+    """Return the kinds with a `group` column, and notes. Groups are by phase and, if possible, batch size."""
     notes, phases = [], [set(each.phase) for each in kinds]
     if not phases[0] & phases[1]:
         before, after = (", ".join(sorted(each)) for each in phases)
@@ -77,7 +77,10 @@ def _group_steps(kinds: _Kinds) -> tuple[_Kinds, list[Note]]:
 
 
 def _group_replays(kinds: _Kinds) -> tuple[_Kinds, list[Note]] | None:
-    """All of one run's graphs need a partner: the one without may be the one that changed."""
+    """Return the kinds with a `group` column, and notes; None if the graphs cannot be paired.
+
+    Every graph of one run needs a partner, since one without may be the one that changed.
+    """
     fingerprints = ([each[name] for each in kinds] for name in ("shapes", "kernels"))
     ways = [_by_size(kinds, ["padded_tokens"], ""), *(way for way in fingerprints if all(w.all() for w in way))]
     if found := next((way for way in ways if way and _coverage(kinds, way) == 1), None):
@@ -98,7 +101,7 @@ def _group_replays(kinds: _Kinds) -> tuple[_Kinds, list[Note]] | None:
 
 
 def _by_size(kinds: _Kinds, columns: list[str], prefix: str) -> "list[pd.Series[str]] | None":
-    """None unless every kind says its size."""
+    """Return a label for each kind from its batch size; None if any size is unknown."""
 
     def label(sizes: list[int]) -> str:
         known = (counted(n, name[:-1].replace("_", " ")) for name, n in zip(columns, sizes, strict=True) if n != NONE)
@@ -110,7 +113,7 @@ def _by_size(kinds: _Kinds, columns: list[str], prefix: str) -> "list[pd.Series[
 
 
 def _coverage(kinds: _Kinds, labels: "Sequence[pd.Series[str]]") -> float:
-    """The share of the time that has a partner, in the run where that is larger."""
+    """Return the share of the time whose label occurs in both runs, for the run where it is larger."""
     pairs = zip(kinds, labels, reversed(labels), strict=True)
     return float(max(each.ns[own.isin(other)].sum() / max(each.ns.sum(), 1) for each, own, other in pairs))
 
@@ -121,7 +124,7 @@ def _means(kinds: _Kinds, column: str) -> list[float]:
 
 
 def _size_notes(kinds: _Kinds, column: str, what: str) -> Iterator[Note]:
-    """Less work in the run after could hide a slowdown. More work cannot."""
+    """Yield a note on unequal batch sizes. Only smaller ones after can hide a slowdown, and are inconclusive."""
     before, after = _means(kinds, column)
     if abs(after / before - 1) > _SAME_BATCH:
         message = f"The {what} have other batch sizes, {before:,.1f} tokens on average before and {after:,.1f} after"
@@ -163,7 +166,7 @@ def _footing(unit: str, sides: Sequence[Side], units: Sequence[Units], kinds: _K
 
 
 def _too_little_shared(unit: str, kinds: _Kinds, used: _Kinds) -> Iterator[Note]:
-    """One run may be a part of the other. But a whole phase must not go unjudged, nor a new graph."""
+    """Yield an inconclusive note if most of a run is in a phase, or in new graphs, that the other lacks."""
     if unit == "step":
         shares = [each.ns[each.phase.isin(used[0].phase)].sum() / max(each.ns.sum(), 1) for each in kinds]
     else:
@@ -184,7 +187,7 @@ def _weighted(units: Units, weights: Floats) -> pd.DataFrame:
 
 
 def _groups(units: Sequence[Units], kinds: _Kinds) -> pd.DataFrame:
-    """A row per group, with the mean time of one step or replay."""
+    """Return a row per group, with the mean time of one step or replay."""
     columns: dict[str, pd.Series[Any]] = {}
     for name, each, own in zip(SIDES, units, kinds, strict=True):
         shown_ns = each.usage.groupby("kind").ns.sum().reindex(own.index, fill_value=0)

@@ -44,7 +44,7 @@ def _tensors(cell: Cell) -> list[list[int]]:
 
 
 def _without_pool_size(cell: Cell) -> Hashable:
-    """A KV cache is as large as the GPU's free memory, which says nothing of the work."""
+    """Return a key of op and shapes without the KV cache's capacity, which depends on free memory alone."""
     tensors = _tensors(cell) if cell.category in _WITH_POOL else []
     sizes = sorted(set(map(prod, tensors)))
     if len(sizes) < 2 or sizes[-1] < _POOL_FACTOR * sizes[-2]:
@@ -54,7 +54,7 @@ def _without_pool_size(cell: Cell) -> Hashable:
 
 
 def _by_shape(cell: Cell) -> Hashable:
-    """Another vendor's op for the same job. Where a category has many jobs, the kernel must say which."""
+    """Return a key of category and shapes, to match another vendor's op. A mixed category also needs the kernel."""
     tensors = _tensors(cell)
     return (cell.category, str(tensors), cell.kernel if cell.category in _MANY_JOBS else "") if tensors else None
 
@@ -92,7 +92,7 @@ _STAGES = (
 
 
 def pair(cells: Sequence[Cell]) -> Iterator[tuple[str, list[Cell]]]:
-    """Each cell in exactly one group, with the name of what matched it."""
+    """Yield groups of matching cells, each with the name of the stage that matched it. Every cell is in one."""
     shapeless = {(cell.is_after, cell.kernel) for cell in cells if not cell.input_dims}
     for stage in _STAGES:
         groups = _grouped(cells, stage.key)
@@ -115,7 +115,7 @@ def _grouped(cells: Sequence[Cell], key: Callable[[Cell], Hashable]) -> dict[Has
 
 
 def _partly_linked(group: Sequence[Cell], shapeless: set[tuple[bool, str]]) -> bool:
-    """Whether one run seems to call an op less often only because some of its kernels have no shapes there."""
+    """Return whether one run seems to call an op less often only because some of its kernels have no shapes there."""
     if not all(cell.input_dims for cell in group):
         return False
     before, after = _launches(group)

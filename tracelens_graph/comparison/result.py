@@ -42,11 +42,11 @@ class Comparison:
 
     @property
     def conclusive(self) -> bool:
-        """False where `delta_percent` must not pass a check; the diagnostics say why."""
+        """Whether `delta_percent` is sound enough to pass a check. If not, the diagnostics say why."""
         return not self.diagnostics.inconclusive.any()
 
     def write(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Writes the four tables as CSV, and returns the files."""
+        """Write the four tables as CSV, and return the files."""
         names = ("categories", "ops", "groups", "diagnostics")
         return [write_table(getattr(self, name), Path(folder, f"{name}.csv")) for name in names]
 
@@ -55,7 +55,7 @@ class Comparison:
 
 
 def compare(before: Report, after: Report) -> Comparison:
-    """What changed between two reports: `.categories` and `.ops` have `delta_us`, the largest change first."""
+    """Return what changed between two reports. `.categories` and `.ops` have `delta_us`, the largest first."""
     for report in (before, after):
         if not isinstance(report, Report):
             raise TypeError(f"compare takes two Reports, as analyze returns them, not a {type(report).__name__}")
@@ -86,7 +86,7 @@ def _cells(table: pd.DataFrame, *, is_after: bool) -> list[Cell]:
 
 
 def _row(matched_by: str, group: list[Cell]) -> tuple[object, ...]:
-    """A row has one category, so that a renamed kernel does not show as a change in two."""
+    """Return a row of the ops table. It has one category, so that a renamed kernel is no change in two."""
     group = sorted(group, key=lambda cell: (-cell.us, cell))
     sides = [[cell for cell in group if cell.is_after == is_after] for is_after in (False, True)]
     named = [cell for cell in sides[0] + sides[1] if not cell.is_synthetic] or group[:1]

@@ -75,7 +75,7 @@ def side_of(tables: Tables) -> Side:
 
 
 def _kinds(analysis: Analysis, of_event: Ints, features: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:
-    """Each unit's kind, and the kinds. A unit with no chosen GPU event has none."""
+    """Return each step's or replay's kind (NONE without a chosen GPU event), and the table of kinds."""
     slot = np.where(analysis.selection.in_steps, of_event, NONE)
     active = np.bincount(slot + 1, minlength=len(features) + 1)[1:] > 0
     times = features.assign(ns=sums(slot, analysis.trace.gpu.duration, len(features) + 1)[:-1])
@@ -100,7 +100,7 @@ def _step_features(analysis: Analysis) -> pd.DataFrame:
 
 
 def _replay_features(analysis: Analysis) -> pd.DataFrame:
-    """`shapes` and `kernels` are fingerprints that hold across traces and processes; empty where unknown."""
+    """Return what tells replays apart. `shapes` and `kernels` are hashes that compare across traces."""
     trace, graphs, graph = analysis.trace, analysis.replays.graphs, analysis.replays.graph
     shapes, kernels = [], []
     for each in graphs:
@@ -128,7 +128,7 @@ def _lost_in_replays(analysis: Analysis) -> Ints:
 
 
 def _lost_in_steps(analysis: Analysis, lost_in_replay: Ints) -> Ints:
-    """About how many GPU events each step lacks. The last entry is for what lies outside the steps."""
+    """Return about how many GPU events each step lost. An extra last entry counts those outside the steps."""
     steps, replays, roles = analysis.steps, analysis.replays, roles_of(analysis.trace)
     replay_size = np.count_nonzero(replays.of_event != NONE) // max(len(replays.graph), 1) or _USUAL_REPLAY
     expected = (roles == KERNEL) + (roles == GRAPH_LAUNCH) * replay_size
@@ -137,7 +137,7 @@ def _lost_in_steps(analysis: Analysis, lost_in_replay: Ints) -> Ints:
 
 
 def _left_nothing(analysis: Analysis, roles: Ints) -> Bools:
-    """The API calls with no GPU event, even through a call inside them, that no capture explains."""
+    """Return which API calls have no GPU event, even through a nested call, and are not inside a capture."""
     api, ran = analysis.trace.api, has_gpu_events(analysis.trace)
     ran[api.parent[ran & (api.parent != NONE)]] = True
     begun, ended = (np.sort(api.start[roles == role]).searchsorted(api.start) for role in (BEGIN_CAPTURE, END_CAPTURE))

@@ -15,7 +15,7 @@ _FIRST_TID = 100_000  # above every pid: Perfetto calls a thread whose tid is it
 
 
 class Places(NamedTuple):
-    """Where slices begin, for the ends of flows."""
+    """The track and start time of some slices, to attach flow arrows to."""
 
     pid: Ints
     tid: Ints
@@ -34,7 +34,7 @@ class Places(NamedTuple):
 
 
 class TraceWriter:
-    """Takes nanoseconds. The file counts from `origin`, so that its floats keep every one of them."""
+    """Writes tracks and flows. It takes nanoseconds, and writes them relative to `origin` so that floats stay exact."""
 
     def __init__(self, write: Callable[[bytes], object], origin: int, metadata: Mapping[str, Any]) -> None:
         self._write, self._origin = write, origin
@@ -46,7 +46,7 @@ class TraceWriter:
     def track(
         self, process: str, name: str, start: Ints, end: Ints, describe: Callable[[slice], Iterable[Event]]
     ) -> Places:
-        """Slices in order of their start. `describe` gives the name, category and arguments of some of them."""
+        """Write slices, sorted by start, and return their places. `describe` gives their names and arguments."""
         pid, lane = self._pid(process), lanes(start, end)
         tid = self._next_tid + lane
         for number in range(lane.max(initial=-1) + 1):
@@ -88,7 +88,7 @@ class TraceWriter:
 
 
 def lanes(start: Ints, end: Ints) -> Ints:
-    """The lowest free lane for each slice. Perfetto drops or misplaces slices that partly overlap on one track."""
+    """Return the lowest free lane for each slice. Perfetto misplaces slices that partly overlap on one track."""
     lane = np.zeros(len(start), np.int32)
     if (start[1:] >= end[:-1]).all():
         return lane

@@ -46,5 +46,5 @@ def _values(column: "pd.Series[Any]") -> list[object]:
 
 
 def _encodable(value: Any) -> Any:
-    """Half a surrogate pair, as in a file name that is not UTF-8, has no encoding."""
+    """Return the value with lone surrogates escaped. They come from file names that are not UTF-8."""
     return value.encode("utf-8", "backslashreplace").decode() if isinstance(value, str) else value

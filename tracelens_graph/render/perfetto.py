@@ -46,7 +46,7 @@ def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
 
 
 def _packed(file: BinaryIO) -> BinaryIO:
-    """With no name and no time in the header, so that the same report gives the same bytes."""
+    """Return a gzip writer whose header has no name or time, so that the same report gives the same bytes."""
     return cast(BinaryIO, igzip.IGzipFile("", "wb", fileobj=file, mtime=0))  # type: ignore[no-untyped-call]
 
 
@@ -97,7 +97,7 @@ def _write_gpus(writer: TraceWriter, tables: Tables) -> Places:
 
 
 def _extents(analysis: Analysis, events: Ints, of_event: Ints) -> tuple[Ints, Ints, Ints]:
-    """The steps or replays that these events belong to, each from its first start to its last end."""
+    """Return the steps or replays that these events belong to, with the first start and last end of each."""
     gpu = analysis.trace.gpu
     number, first = distinct(of_event[events])
     start = gpu.start[events[first]]
@@ -122,7 +122,7 @@ def _describe_replays(analysis: Analysis, chosen: Ints, part: slice) -> Iterator
 
 
 class _Kernels:
-    """What is said of each GPU event. All but its step, correlation and fraction is worked out once per look."""
+    """The name and arguments of each GPU event. What similar events share is worked out once."""
 
     def __init__(self, tables: Tables) -> None:
         analysis = self._analysis = tables.analysis
@@ -162,7 +162,7 @@ def _look_of(analysis: Analysis, event: int) -> tuple[str, Event]:
 
 
 def _fraction_of_call(tables: Tables) -> Floats:
-    """For each event: its call's roofline time over the time of all the kernels that share that work."""
+    """Return each event's roofline fraction: its call's roofline time over the time of the call's kernels."""
     analysis = tables.analysis
     return ratio(tables.op_rows.work.roofline_us[analysis.ledger.of_event], analysis.time_of_part() / 1000)
 

@@ -50,7 +50,7 @@ def headline(tables: Tables) -> str:
 
 
 def overview(tables: Tables) -> list[str]:
-    """Where the time goes, how much of it is explained, and how fast the steps are."""
+    """Return lines on the GPU time, the share of it with a roofline, and the speed of the steps."""
     if tables.ops.empty:
         return []
     stalled = set(tables.steps.phase[tables.steps.one_off_stall_us > 0])
@@ -92,7 +92,7 @@ def _phase_line(phase: Any, stalled: bool) -> str:
 
 
 def category_grid(tables: Tables, most: int) -> Grid:
-    """A star marks a category with an op above its roofline."""
+    """Return the largest categories as text. A star marks one with an op above its roofline."""
     shown, rest = tables.categories.iloc[:most], tables.categories.iloc[most:]
     rows: list[tuple[str, ...]] = [
         (
@@ -113,13 +113,13 @@ def category_grid(tables: Tables, most: int) -> Grid:
 
 
 def findings_in_order(tables: Tables) -> pd.DataFrame:
-    """A large op whose gain is unknown goes before the findings that would win almost nothing."""
+    """Return the priorities, with those of unknown gain before those that would win under 1%."""
     table = tables.priorities
     return table.iloc[(table.recoverable_percent < _MINOR_PERCENT).to_numpy().argsort(kind="stable")]
 
 
 def top_findings(tables: Tables, most: int) -> list[tuple[str, str]]:
-    """A title and the advice for each."""
+    """Return a title and the advice for each of the first findings."""
     found = []
     for row in findings_in_order(tables).head(most).to_dict("records"):
         kernel = tables.analysis.classifier.classify(row["kernel"]).short_name if pd.notna(row["kernel"]) else None
@@ -134,7 +134,7 @@ def top_findings(tables: Tables, most: int) -> list[tuple[str, str]]:
 
 
 def notes(tables: Tables) -> list[tuple[str, str]]:
-    """The first diagnostic of each code. With neither capture nor config, the missing rooflines go without saying."""
+    """Return the first diagnostic of each code, but not `no_roofline` where `no_capture` already explains it."""
     first = tables.diagnostics.drop_duplicates("code")
     found = dict(zip(first.code, first.message, strict=True))
     if "no_capture" in found and "model_config" not in set(tables.coverage.shape_provenance):

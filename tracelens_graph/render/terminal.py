@@ -17,7 +17,7 @@ _WIDEST = 120
 
 
 def console() -> Console:
-    """Names from a trace are never read as markup."""
+    """Return a console that never reads names from a trace as markup."""
     made = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
     made.width = min(max(made.width, 60), _WIDEST) if made.is_terminal else _WIDEST
     return made
@@ -56,7 +56,7 @@ def print_line(screen: Console, text: str, *, lines: int = 1, indent: str = "", 
 
 
 def print_grid(screen: Console, grid: summary.Grid) -> None:
-    """The first column is text, and the others are figures."""
+    """Print a table whose first column is left-aligned text, and whose others are right-aligned figures."""
     table = Table(box=None, pad_edge=False)
     for number, title in enumerate(grid.header):
         table.add_column(title, justify="right" if number else "left", no_wrap=True, overflow="crop")

@@ -68,7 +68,7 @@ class View:
 
 
 def view(name: str, table: pd.DataFrame, columns: Sequence[Column], most: int) -> View:
-    """The first rows, without the columns that are unknown in all of them."""
+    """Return the first rows, without the columns that are unknown in all of them."""
     shown = table.head(most)
     kept = [column for column in columns if shown[column.source].notna().any()]
     rows = []
@@ -172,7 +172,7 @@ def ops_view(tables: Tables, most: int) -> View:
 
 
 def layer_views(tables: Tables, most_graphs: int, most: int) -> tuple[list[tuple[str, View]], str]:
-    """A title and a view for each of the graphs that take the most time, and what is left out."""
+    """Return a title and a view for each of the graphs that take the most time, and what is left out."""
     layers, graphs = tables.layers, tables.graphs
     graphs = graphs[graphs.graph.isin(layers.graph)].sort_values("time_us", ascending=False, kind="stable")
     found = []
@@ -187,7 +187,7 @@ def layer_views(tables: Tables, most_graphs: int, most: int) -> tuple[list[tuple
 
 
 def op_name(tables: Tables, op: str, kernel: object) -> str:
-    """A synthetic op goes by its kernel's short name."""
+    """Return the name to show for an op. For a synthetic op, that is its kernel's short name."""
     return tables.analysis.classifier.classify(str(kernel)).short_name if is_synthetic(op) else op
 
 
@@ -199,7 +199,7 @@ def _described(tables: Tables, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def narrowing(tables: Tables) -> list[str]:
-    """Says so where the report is about a part of the trace."""
+    """Return sentences that say how the report is narrowed, if it is."""
     selection, lines = tables.analysis.selection, []
     if not selection.in_steps.all() or not selection.steps.all():
         lines.append(f"Narrowed to {int(selection.steps.sum()):,} of {counted(len(selection.steps), 'step')}.")

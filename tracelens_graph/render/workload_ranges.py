@@ -18,7 +18,7 @@ from tracelens_graph.trace.ops import Arg
 
 
 def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
-    """An op that launches several kernels is one call."""
+    """Write the file. An op that launches several kernels counts as one call."""
     analysis = tables.analysis
     calls, trace = analysis.calls, analysis.trace
     first_events = np.unique(calls.first_event[analysis.selection.shown])
@@ -39,7 +39,7 @@ def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
 
 
 def _describe(kind: CallKind, geometry: Geometry) -> tuple[str, Iterable[Argument]]:
-    """Without operand shapes, the launch's grid and block are all that is known of its size."""
+    """Return a call's name and arguments. Without operand shapes, the arguments are its grid and block."""
     if kind.site and kind.provenances[0] in RECORDED:
         return kind.site.op.name, _recorded(kind.site.op.args)
     if role := kind.roles[0]:

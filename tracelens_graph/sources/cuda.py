@@ -58,7 +58,7 @@ def definitions(text: str, path: str) -> Iterator[Definition]:
 
 
 def count_parameters(text: str) -> int | None:
-    """The length of a parameter list, given without its parentheses. None where it varies."""
+    """Return the length of a parameter list, given without its parentheses. None where it varies."""
     if "..." in text or IF in text:
         return None
     depth, count = 0, 1
@@ -69,7 +69,7 @@ def count_parameters(text: str) -> int | None:
 
 
 def _read_head(code: str, start: int) -> _Head | None:
-    """The last thing before the body that looks like a call and is no attribute. None for a declaration."""
+    """Return the function defined after `start`: the last name(...) before the body. None for a declaration."""
     head, depth, opened = None, 0, start
     for mark in _PUNCTUATION.finditer(code, start, start + _MAX_HEAD):
         if mark[0] == "(":
@@ -94,7 +94,7 @@ def _after_parentheses(head: _Head | None, code: str, start: int, opened: int, c
 
 
 def _blocks_around(code: str, positions: list[int]) -> Iterator[tuple[int, tuple[str, ...]]]:
-    """For each position, the open braces: a namespace's name or macro, STRING for `extern "C"`, else ""."""
+    """Yield each position with its open blocks: a namespace's name or macro, STRING for `extern "C"`, else ""."""
     blocks: list[str] = []
     at_branch: list[list[str]] = []
     for start, position in zip([0, *positions], positions, strict=False):

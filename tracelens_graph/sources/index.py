@@ -26,7 +26,7 @@ class Location:
 
 
 class SourceIndex:
-    """Reads the folders once, and runs nothing in them."""
+    """The kernel definitions in some folders. It reads them once, and runs nothing in them."""
 
     def __init__(self, sources: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | None) -> None:
         folders = files.folders_of(sources)
@@ -34,7 +34,7 @@ class SourceIndex:
         self._definitions = _scan(files.walk(folders, triton.SUFFIXES + cuda.SUFFIXES))
 
     def locate(self, kernel: str, kernel_file: str | None = None) -> Location:
-        """`kernel_file` is where Inductor wrote the kernel, on the machine that was profiled."""
+        """Return where the kernel is defined. `kernel_file` is where Inductor wrote it on the profiled machine."""
         name = parse_name(kernel)
         if _INDUCTOR_NAME.match(name.function):
             return self._locate_generated(name, kernel_file)
@@ -74,7 +74,7 @@ def _scan(paths: Iterable[str]) -> _ByName:
 
 
 def _named(name: KernelName, by_name: _ByName) -> list[Definition]:
-    """The functions of this name, else the Triton functions of the longest name that it extends."""
+    """Return the functions of this name, else the Triton functions whose name plus a suffix gives it."""
     function = name.function
     found = by_name.get(function, [])
     if name.scope or name.arguments:
@@ -121,7 +121,7 @@ def _tie_breaks(name: KernelName) -> list[Callable[[Definition], bool]]:
 
 
 def _parameters(arguments: str) -> int | None:
-    """How many parameters a kernel's name lists; None if it was cut short."""
+    """Return how many parameters a kernel's name lists; None if it was cut short."""
     depth = 0
     for at in range(len(arguments) - 1, -1, -1):
         depth += (arguments[at] == ")") - (arguments[at] == "(")

@@ -43,7 +43,7 @@ def preprocess(text: str) -> str:
 
 
 def _expand(code: str, macro: str, parameters: str, body: str) -> str:
-    """Rewrites the uses of a macro that stands for `__global__`, or for the head of the kernel that it is given."""
+    """Rewrite the uses of a macro that stands for `__global__`, or for the head of the kernel that it is given."""
     body = " ".join(body.replace("\\", " ").split())
     if "{" in body or ";" in body:
         return code

@@ -47,7 +47,7 @@ def definitions(text: str, path: str) -> Iterator[Definition]:
 
 
 def may_append(definition: Definition, suffix: str) -> bool:
-    """Whether a kernel of this function can carry the suffix. Inductor numbers the kernels that it wraps."""
+    """Return whether a kernel of this function can carry the suffix. Inductor numbers the kernels that it wraps."""
     return definition.is_triton and bool(
         definition.names_itself or _SPECIALISATION.fullmatch(suffix) or _COUNTER.fullmatch(suffix)
     )

@@ -37,7 +37,7 @@ class Analysis:
 
     @cached_property
     def total_ns(self) -> int:
-        """What percentages refer to: the GPU time of the chosen steps, whichever kernels are shown."""
+        """The GPU time of the chosen steps, whatever the kernel filter. Percentages refer to it."""
         return int(self.trace.gpu.duration[self.selection.in_steps].sum())
 
     @cached_property
@@ -46,20 +46,20 @@ class Analysis:
 
     @cached_property
     def steps_with_events(self) -> int:
-        """Among the chosen ones, over all ranks."""
+        """How many of the chosen steps have GPU events, over all ranks."""
         return int(np.count_nonzero(np.bincount(self.steps.of_event[self.selection.in_steps] + 1)[1:]))
 
     @property
     def idle_is_reliable(self) -> bool:
-        """A lost event looks like idle time."""
+        """Whether no event is lost or mistimed. A lost one would look like idle time."""
         return not self.diagnostics.has("lost_gpu_events", "lost_events", "truncated", "bad_timestamps")
 
     def time_of_part(self) -> Ints:
-        """For each GPU event, the time of all the kernels that share its call and its work."""
+        """Return, for each GPU event, the time of all the kernels of its call that share its work."""
         part, first = distinct(self.calls.first_event, self.ledger.of_event)
         return sums(part, self.trace.gpu.duration, len(first)).take(part)
 
     def in_category(self, category: str) -> Bools:
-        """For each GPU event, whether that is its final category."""
+        """Return which GPU events have this category in the report."""
         chosen = [entry.label.category == category for entry in self.ledger.entries]
         return np.array(chosen, bool)[self.ledger.of_event]

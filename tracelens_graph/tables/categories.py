@@ -18,7 +18,7 @@ def categories_table(rows: OpRows) -> pd.DataFrame:
 
 
 def coverage_table(rows: OpRows, health: Health) -> pd.DataFrame:
-    """What was lost has no provenance, so each row repeats the whole trace's counts."""
+    """Return a row per source of shapes. Each repeats the whole trace's counts of lost events."""
     table = _summed(rows, "shape_provenance")
     table = table.iloc[np.argsort([PROVENANCES.index(name) for name in table.shape_provenance])]
     columns = ["shape_provenance", "launches", "time_us", "time_percent", "modelled_percent"]

@@ -36,7 +36,7 @@ def _parameters(analysis: Analysis, rows: OpRows, entries: list[int]) -> dict[st
 
 
 def _typical(calls: dict[Any, int]) -> Any:
-    """Where calls differ, as attention's lengths do from step to step: the mean of numbers, a list of the rest."""
+    """Return one value for a parameter. If it differs between calls: the mean of numbers, or a list of texts."""
     if len(calls) == 1:
         return next(iter(calls))
     if all(type(value) in (int, float) for value in calls):

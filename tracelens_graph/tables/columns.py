@@ -15,7 +15,7 @@ _MAX_LISTED = 4
 
 
 def ratio(above: ArrayLike, below: ArrayLike) -> Floats:
-    """NaN where the divisor is 0."""
+    """Return `above / below`, with NaN where the divisor is 0."""
     divisor = np.asarray(below, np.float64)
     return np.asarray(np.asarray(above, np.float64) / np.where(divisor == 0, np.nan, divisor))
 
@@ -25,7 +25,7 @@ def texts(values: Iterable[str | None]) -> NDArray[np.object_]:
 
 
 def integers(values: NDArray[Any]) -> Any:
-    """A column of whole numbers in which NONE is missing."""
+    """Return a pandas column of whole numbers, with NONE as missing."""
     return pd.arrays.IntegerArray(values.astype(np.int64), values == NONE)
 
 
@@ -36,7 +36,7 @@ def optional(values: Iterable[int | None]) -> Ints:
 def list_by_weight(
     row: Ints, rows: int, weight: Ints, values: Sequence[Ints], describe: Callable[..., str | None]
 ) -> NDArray[np.object_]:
-    """For each row, the distinct descriptions of its events' values, the heaviest first."""
+    """Return, for each row, a text that lists the descriptions of its events, by falling weight."""
     pair, first = distinct(row, *values)
     weights: list[defaultdict[str, int]] = [defaultdict(int) for _ in range(rows)]
     columns = (row[first], sums(pair, weight, len(first)), *(column[first] for column in values))
@@ -52,6 +52,6 @@ def _join(weights: dict[str, int]) -> str | None:
 
 
 def largest_first(table: pd.DataFrame, size: str, *tie_breaks: str) -> pd.DataFrame:
-    """In an order that does not depend on the order of the input."""
+    """Return the table by falling `size`. The tie breaks make the order independent of the input's."""
     ascending = [False, *(True for _ in tie_breaks)]
     return table.sort_values([size, *tie_breaks], ascending=ascending, kind="stable")

@@ -70,7 +70,7 @@ def _stalls(analysis: Analysis, gaps: pd.DataFrame) -> Iterator[Diagnostic]:
 
 
 def _assumptions(analysis: Analysis, rows: OpRows) -> Iterator[Diagnostic]:
-    """One message for the assumptions that differ only in their numbers."""
+    """Yield a diagnostic per assumption, with its share of the time. Those that differ only in numbers share one."""
     entries = analysis.ledger.entries
     time_ns = sums(analysis.ledger.of_event, analysis.trace.gpu.duration * analysis.selection.shown, len(entries))
     weights: defaultdict[str, Counter[str]] = defaultdict(Counter)

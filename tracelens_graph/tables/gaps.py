@@ -23,7 +23,7 @@ _OUTER_FOLDERS = re.compile(r"(?<!\S)\S*/(?=[^\s/]+/[^\s/]+\(\d+\))")
 
 @dataclass(frozen=True)
 class Gaps:
-    """In order of GPU and time, within the chosen steps."""
+    """The idle gaps within the chosen steps, sorted by GPU and time."""
 
     gpu: Ints
     start: Ints
@@ -39,7 +39,7 @@ class Gaps:
 
 
 def find_gaps(analysis: Analysis) -> Gaps:
-    """A gap belongs to the step of the event before it, as it does in the step's wall time."""
+    """Return the idle gaps. Each belongs to the step of the event before it, as in a step's wall time."""
     gpu, chosen = analysis.trace.gpu, analysis.selection.in_steps
     timed = np.flatnonzero(gpu.timed)
     found = [_neighbours(timed[rows], analysis) for _, rows in groups(analysis.timing.gpu_of_event[timed])]
@@ -74,7 +74,7 @@ def _recurring(series: Ints, step: Ints, length: Ints) -> Bools:
 
 
 def _common_length(step: Ints, length: Ints) -> int:
-    """What gaps reach in a few steps, or many times. A few long ones in one step are its warm-up, not a pattern."""
+    """Return the length that gaps reach in a few steps, or many times. A few in one step may be warm-up."""
     longest_of_step = np.zeros(int(step.max() - step.min()) + 1, np.int64)
     np.maximum.at(longest_of_step, step - step.min(), length)
     if np.count_nonzero(longest_of_step) < _FEW:
@@ -83,13 +83,13 @@ def _common_length(step: Ints, length: Ints) -> int:
 
 
 def _nth_longest(length: Ints, n: int) -> int:
-    """Of fewer than n, the shortest."""
+    """Return the n-th longest, or the shortest if there are fewer than n."""
     at = max(len(length) - n, 0)
     return int(np.partition(length, at)[at])
 
 
 def gaps_table(analysis: Analysis, gaps: Gaps) -> pd.DataFrame:
-    """The largest gaps of each place."""
+    """Return the largest gaps of each place."""
     largest = [np.empty(0, np.int64)]
     for _, rows in groups(gaps.place):
         least = _nth_longest(gaps.length[rows], _LISTED_PER_PLACE)
@@ -122,7 +122,7 @@ def _by_length(gaps: Gaps, rows: Ints) -> Ints:
 
 
 def _host_calls(analysis: Analysis, gaps: Gaps, listed: Ints) -> list[str | None]:
-    """The innermost call that holds the middle half of a gap, on the thread that launched the next event."""
+    """Return the innermost host call over the middle half of each gap, on the thread that launched next."""
     trace = analysis.trace
     launch = trace.launch[gaps.after[listed]]
     start, quarter = gaps.start[listed], gaps.length[listed] // 4

@@ -48,7 +48,7 @@ def _spread(row: Ints, duration: Ints) -> dict[str, object]:
 
 
 def _heaviest_entries(analysis: Analysis, events: Ints, row: Ints) -> list[Entry]:
-    """For each kernel, the use that takes most of its time: one cuBLAS kernel can serve experts and dense layers."""
+    """Return each kernel's ledger entry with the most time: one kernel can serve experts and dense layers."""
     entry = analysis.ledger.of_event[events]
     use, first = distinct(row, entry)
     time_ns = sums(use, analysis.trace.gpu.duration[events], len(first))

@@ -12,7 +12,7 @@ from tracelens_graph.tables.ops import OpRows
 
 
 def layers_table(analysis: Analysis, rows: OpRows) -> pd.DataFrame:
-    """An op's roofline stands at its main kernel, and its fraction is over all the op's kernels."""
+    """Return the table. An op's roofline is in its main kernel's row, and its fraction covers all its kernels."""
     slot_of_node, slots = _slots(analysis.replays.graphs)
     ledger, count = analysis.ledger, len(slots)
     slot = np.where(analysis.selection.in_steps, pick(slot_of_node, analysis.calls.node), NONE)
@@ -49,7 +49,7 @@ def layers_table(analysis: Analysis, rows: OpRows) -> pd.DataFrame:
 
 
 def _slots(graphs: list[ReplayedGraph]) -> tuple[Ints, Ints]:
-    """Each node's row of the table, and each row's graph, position and number of layers."""
+    """Return each node's row of the table, and each row's graph, position and number of layers."""
     slot_of_node = [np.empty(0, np.int32)]
     slots: list[tuple[int, int, int]] = []
     for number, graph in enumerate(graphs):

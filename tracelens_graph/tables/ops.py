@@ -19,7 +19,7 @@ _PARTLY_SHOWN = "the kernel filter hides some of this op's kernels; rates and th
 
 @dataclass(frozen=True)
 class OpRows:
-    """The table, and how the ledger maps onto it."""
+    """The ops table, and the row of each ledger entry."""
 
     table: pd.DataFrame
     work: Work
@@ -61,7 +61,7 @@ def op_rows(analysis: Analysis) -> OpRows:
 
 
 class _RowSums:
-    """`whole` figures are over the chosen steps; `shown` ones also heed the kernel filter."""
+    """Sums per row of the ops table. `whole` selects the chosen steps' events; `shown` also applies `--kernels`."""
 
     def __init__(self, analysis: Analysis, row_of_entry: Ints, rows: int, calls: Ints) -> None:
         self.rows, self.row_of_entry, self.entry_calls = rows, row_of_entry, calls
@@ -77,7 +77,7 @@ class _RowSums:
         return np.bincount(self.row_of_event[chosen], minlength=self.rows)
 
     def of_work(self, per_call: Floats) -> Floats:
-        """The work goes with the main kernel, so a row that shows only a helper has none."""
+        """Return each row's total of a figure per call; NaN if the row's main kernel is not shown."""
         return np.where(self.calls > 0, sums(self.row_of_entry, per_call * self.entry_calls, self.rows), np.nan)
 
 
@@ -131,7 +131,7 @@ def _measures(analysis: Analysis, rows: _RowSums, work: Work, launch_us: float) 
 
 
 def _highest_fraction(analysis: Analysis, rows: _RowSums, work: Work) -> Floats:
-    """Per row, over its graph nodes: a layer above the roofline can hide in a sum with slower ones."""
+    """Return each row's highest roofline fraction of any graph node. A sum could hide a layer above 1."""
     ledger = analysis.ledger
     cell, first = distinct(rows.row_of_event, _node_of_call(analysis)[analysis.calls.first_event])
     time_us = sums(cell, analysis.trace.gpu.duration * rows.whole, len(first)) / 1000
@@ -142,7 +142,7 @@ def _highest_fraction(analysis: Analysis, rows: _RowSums, work: Work) -> Floats:
 
 
 def _node_of_call(analysis: Analysis) -> Ints:
-    """At each call's first event. Outside graphs, the n-th call of a kind in each step counts as one node."""
+    """Return a node number at each call's first event. Without a graph, a step's n-th call of a kind is a node."""
     calls, step = analysis.calls, analysis.steps.of_event
     node = calls.node.astype(np.int64)
     eager = np.flatnonzero((calls.node == NONE) & (calls.position == 0) & (step != NONE))

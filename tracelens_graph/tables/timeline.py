@@ -17,7 +17,7 @@ _TIMES = (
 
 
 def timeline_table(analysis: Analysis, gaps: Gaps) -> pd.DataFrame:
-    """With only some steps chosen, the span is theirs alone: their busy time and the gaps after their events."""
+    """Return a row per GPU. If steps are chosen, the span is their busy time plus the gaps after their events."""
     gpu, chosen = analysis.trace.gpu, np.flatnonzero(analysis.selection.in_steps)
     is_communication, is_stall = analysis.in_category(Category.COMMUNICATION), gaps.is_stall
     is_compute = (gpu.kind == KERNEL) & ~is_communication

@@ -11,7 +11,7 @@ from tracelens_graph.shapes.ledger import Entry
 
 @dataclass(frozen=True)
 class Work:
-    """Per entry, for one call. NaN where there is no model, or no roofline."""
+    """The work and times of one call of each ledger entry. NaN where there is no model, or no roofline."""
 
     flops: Floats
     bytes: Floats
@@ -27,7 +27,7 @@ class Work:
         return cls(*np.array([_numbers(entry) for entry in entries], np.float64).reshape(-1, 8).T)
 
     def roofline_with(self, moved: Floats) -> Floats:
-        """The roofline time, had each call moved that many bytes."""
+        """Return the roofline time, had each call moved that many bytes."""
         scale = np.divide(moved, self.bytes, out=np.ones(len(moved)), where=self.bytes > 0)
         return np.asarray(np.maximum(self.compute_us, self.memory_us * scale))
 

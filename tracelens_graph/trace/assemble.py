@@ -57,7 +57,7 @@ class _Builder:
         self._gpu_kind = np.array([key.kind for key in keys], np.int8)
 
     def host(self, table: Table, *details: str) -> dict[str, NDArray[Any]]:
-        """The columns in nesting order. The first detail settles which of two equally long spans is the outer one."""
+        """Return a host table's columns in nesting order. Of two equal spans, the first detail decides the outer."""
         pop = partial(self._collected.pop, table)
         key, start, end = pop("key"), pop("start"), pop("duration")
         np.maximum(end, 0, out=end)

@@ -16,7 +16,7 @@ NO_CORRELATION = np.uint64(2**64 - 1)
 
 
 class Geometry(NamedTuple):
-    """Empty tuples where the trace does not say."""
+    """A launch's grid and block; empty where the trace does not say."""
 
     grid: tuple[int, ...] = ()
     block: tuple[int, ...] = ()
@@ -65,7 +65,7 @@ class GpuEvents:
 
     @property
     def timed(self) -> Bools:
-        """False for an event whose clock was never read."""
+        """Which events have a start time. The profiler writes 0 when it has none."""
         return np.asarray(self.start != 0)
 
 
@@ -88,7 +88,7 @@ class Trace:
         return np.array([known.rank for known in self.threads], np.int32)[thread]
 
     def name_numbers(self, *parts: str) -> Ints:
-        """The names that contain any of these texts."""
+        """Return the names that contain any of these texts."""
         return np.flatnonzero([any(part in name for part in parts) for name in self.names])
 
     @cached_property

@@ -8,7 +8,7 @@ from tracelens_graph.trace.timing import Timing
 
 
 def identify_gpus(trace: Trace, timing: Timing, chosen: Device | None, diagnostics: Diagnostics) -> list[Device | None]:
-    """One entry for each of `timing.gpus`. The user's choice holds for all."""
+    """Return the device of each of `timing.gpus`, or None where it is unknown. `chosen` overrides all."""
     if not timing.gpus:
         diagnostics.add(
             "no_gpu_events",

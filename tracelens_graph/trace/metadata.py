@@ -4,7 +4,7 @@ from typing import Any
 
 
 def distributed(metadata: dict[str, Any], key: str) -> int | None:
-    """A number from `distributedInfo`, such as `rank` or `world_size`."""
+    """Return a number from `distributedInfo`, such as `rank` or `world_size`."""
     info = metadata.get("distributedInfo")
     value = info.get(key) if isinstance(info, dict) else None
     return value if isinstance(value, int) and 0 <= value < 1 << 31 else None

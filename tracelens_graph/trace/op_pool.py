@@ -11,7 +11,7 @@ _INPUT_KEYS = ("Input type", "Input Dims", "Input Strides", "Concrete Inputs")
 
 class OpPool:
     def __init__(self, recorded: list[tuple[str, bytes]]) -> None:
-        """Takes each op's name and the JSON text of its arguments."""
+        """Take each op's name and the JSON text of its arguments."""
         self._recorded = recorded
         self._parsed: dict[int, Op] = {}
 

@@ -56,7 +56,7 @@ class Op:
 
     @cached_property
     def input_dims(self) -> str:
-        """JSON text, as in the trace."""
+        """The shapes as JSON text, as in the trace."""
         return json.dumps([arg.items or arg.dims for arg in self.args])
 
     @cached_property
@@ -69,7 +69,7 @@ class Op:
 
 @dataclass(frozen=True, eq=False)
 class OpSite:
-    """An op with its surroundings. Calls that look alike share one object, so identity is equality."""
+    """An op with the ops around and inside it. Equal calls share one object, so it compares by identity."""
 
     op: Op
     ancestors: tuple[Op, ...] = ()  # the ops around it, innermost first

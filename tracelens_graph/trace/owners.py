@@ -15,7 +15,7 @@ _MAX_NESTED = 512  # an op with more inside is a whole compiled region, whose co
 
 @dataclass(frozen=True)
 class Owners:
-    """One entry per launch asked for; NONE where it has no op, or no stack."""
+    """The op and Python stack of each launch; NONE where it has none."""
 
     op_row: Ints  # in `trace.ops`: launches with the same row belong to one call
     site: Ints
@@ -25,7 +25,7 @@ class Owners:
 
 
 def find_owners(trace: Trace, api_rows: Ints) -> Owners:
-    """The owner is the innermost op with tensor inputs that holds the whole launch, else the innermost without."""
+    """Return each launch's op: the innermost with tensor inputs around it, else the innermost without."""
     ops, launches = trace.ops, trace.api.take(api_rows)
     with_tensors = _ops_with_tensors(trace, launches)
     owner = pick(with_tensors, ops.take(with_tensors).innermost(launches))
@@ -39,7 +39,7 @@ def find_owners(trace: Trace, api_rows: Ints) -> Owners:
 
 
 def _ops_with_tensors(trace: Trace, launches: Spans) -> Ints:
-    """Only ops around a launch are parsed: most are views."""
+    """Return the ops around a launch that have tensor inputs. Other ops, mostly views, are never parsed."""
     rows = trace.ops.holding(launches)
     numbers, first = distinct(trace.ops.op[rows])
     has_tensors = [trace.op_pool[op].has_tensors for op in trace.ops.op[rows[first]].tolist()]
@@ -71,14 +71,14 @@ def _sites(trace: Trace, owner: Ints, with_tensors: Ints) -> tuple[Ints, list[Op
 
 
 def _insides(ops: Spans, rows: Ints) -> tuple[Ints, Ints]:
-    """The range of rows that begin inside each of these; empty for NONE."""
+    """Return the range of rows that begin inside each of these; empty for NONE."""
     begin = rows + 1
     end = ops.begun_by(ops.thread[rows], ops.end[rows] - 1) + 1
     return begin, np.where((rows == NONE) | (end < begin) | (end - begin > _MAX_NESTED), begin, end)
 
 
 def _add_stacks_of_ops(sites: list[OpSite], site: Ints, stack: Ints, stacks: list[CallStack]) -> None:
-    """Before Python frames were events, an op listed them in an argument, innermost first."""
+    """Add the stacks of old traces, in which an op lists its frames in `Call stack`, innermost first."""
     texts: Pool[str] = Pool()
     listed = [known.op.attribute("Call stack") for known in sites]
     numbers = pick(np.array([len(stacks) + texts[text] if text else NONE for text in listed], np.int32), site)

@@ -15,14 +15,14 @@ _SLACK_NS = 1  # a tool that rewrites times as floats can move an end by this mu
 
 
 def nesting_order(thread: Ints, start: Ints, end: Ints, *tie_breaks: NDArray[Any]) -> Ints:
-    """The rows by thread and start, an outer one before those inside it."""
+    """Return the rows by thread and start, an outer one before those inside it."""
     order = sort_order(start, -end, *tie_breaks)
     return order[np.argsort(thread[order], kind="stable")]
 
 
 @dataclass(frozen=True)
 class Spans:
-    """In nesting order. Times are nanoseconds; names and threads are numbers into the trace's lists."""
+    """Host events in nesting order. Times are nanoseconds; names and threads index the trace's lists."""
 
     name: Ints
     thread: Ints
@@ -37,20 +37,20 @@ class Spans:
 
     @cached_property
     def parent(self) -> Ints:
-        """The latest span to begin that holds all of this one. A child that outlasts its parent moves up a level."""
+        """The innermost span that holds all of each span. A child that outlasts its parent moves up a level."""
         parent = np.arange(-1, len(self) - 1, dtype=np.int32)
         parent[run_starts(self.thread)] = NONE
         self._climb(parent, self.end, parent)
         return parent
 
     def innermost(self, inner: "Spans") -> Ints:
-        """For each of the other spans, the latest of these to begin that holds all of it on the same thread."""
+        """Return, for each of `inner`, the innermost of these spans that holds all of it on the same thread."""
         found = self.begun_by(inner.thread, inner.start)
         self._climb(found, inner.end, self.parent)
         return found
 
     def begun_by(self, thread: Ints, time: Ints) -> Ints:
-        """The last span of each thread that began at that time or before it."""
+        """Return the last span of each thread that began at that time or before it."""
         found = np.full(len(time), NONE, np.int32)
         for rows, first, starts in self._by_thread(thread):
             count = np.searchsorted(starts, time[rows], "right")
@@ -58,7 +58,7 @@ class Spans:
         return found
 
     def holding(self, inner: "Spans") -> Ints:
-        """The spans in which one of the others begins."""
+        """Return the rows of the spans in which any of `inner` begins."""
         bounds = np.append(run_starts(self.thread), len(self)).tolist()
         found = [np.empty(0, np.int64)]
         for first, last in pairwise(bounds):
@@ -73,7 +73,7 @@ class Spans:
             yield rows, first, self.start[first:last]
 
     def _climb(self, found: Ints, end: Ints, parent: Ints) -> None:
-        """Moves each candidate up until it lasts until `end`. When `found` is `parent`, the jumps double."""
+        """Replace each of `found` by its first ancestor that lasts until `end`, in place."""
         active = np.flatnonzero(found != NONE)
         while len(active := active[self.end[found[active]] + _SLACK_NS < end[active]]):
             found[active] = parent[found[active]]

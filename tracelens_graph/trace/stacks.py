@@ -37,7 +37,7 @@ class CallStack:
 
 
 def stacks_around(trace: Trace, spans: Spans) -> tuple[Ints, list[CallStack]]:
-    """For each span, a number into the list of distinct stacks; NONE where no frame holds it."""
+    """Return each span's stack number (NONE outside all frames), and the distinct stacks."""
     frames = trace.frames.take(trace.frames.holding(spans))
     used, first = distinct(frames.name)
     texts: Pool[str] = Pool()

@@ -34,12 +34,12 @@ class TreeNode:
 
     @property
     def children(self) -> list["TreeNode"]:
-        """In order of time."""
+        """The events directly inside this one, in order of time."""
         return self._tree._children(self._row)
 
     @property
     def ancestors(self) -> list["TreeNode"]:
-        """Innermost first."""
+        """The events around this one, innermost first."""
         found, node = [], self.parent
         while node:
             found.append(node)
@@ -87,13 +87,13 @@ class PerfTree:
         return self._children(NONE)
 
     def find(self, pattern: str, *, kind: str | None = None) -> list[TreeNode]:
-        """The nodes whose name is that text or matches it as a glob, in order of time."""
+        """Return the nodes whose name is that text or matches it as a glob, in order of time."""
         globs = Globs([pattern])
         named = np.array([name == pattern or globs.match(name) for name in self._names], bool)
         return self._in_time_order(named[self._name], kind)
 
     def between(self, start_us: float, end_us: float, *, kind: str | None = None) -> list[TreeNode]:
-        """What ran at some time from `start_us` up to `end_us`, in order of time."""
+        """Return what ran at some time from `start_us` up to `end_us`, in order of time."""
         start, end = microseconds(self._start), microseconds(self._start + self._duration)
         return self._in_time_order((start < end_us) & ((end > start_us) | (start == start_us)), kind)
 
@@ -128,7 +128,7 @@ class PerfTree:
 
     @cached_property
     def _gpu_time(self) -> Ints:
-        """By pointer doubling: after round r, each node has the time of the 2^r levels from it down."""
+        """The GPU time at or under each node. Each round doubles the number of levels that are summed."""
         total, above = np.where(self._kind >= _FIRST_GPU_KIND, self._duration, 0), self._parent.copy()
         active = np.flatnonzero(above != NONE)
         while len(active):

@@ -18,7 +18,7 @@ class Figure(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """Plotly follows links and styles in its labels, and decodes these three entities."""
+    """Return the text escaped for a label, in which Plotly would otherwise follow links and styles."""
     return escape(printable(shorten(text, _HOVER_WIDTH)), quote=False)
 
 
@@ -31,5 +31,5 @@ def axis(title: str, **options: Any) -> dict[str, Any]:
 
 
 def rounded(value: float) -> float:
-    """More digits than a plot can show only make the page larger."""
+    """Return the value with four digits. More would not show, and only make the page larger."""
     return float(f"{value:.4g}")

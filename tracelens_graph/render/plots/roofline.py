@@ -22,7 +22,7 @@ Range = tuple[float, float]  # powers of ten
 
 
 def roofline_figures(tables: Tables, rows_in_page: int) -> list[Figure]:
-    """An op with no FLOPs, such as a copy, appears only in the second."""
+    """Return the compute plot and the bandwidth plot. An op without FLOPs is only in the second."""
     entries, of_row = tables.analysis.ledger.entries, tables.op_rows.entries_by_row()
     on_gpu = [row for row, own in of_row.items() if (model := entries[own[0]].estimate.model) and model.has_roofline]
     ops = tables.ops.iloc[on_gpu]
@@ -37,7 +37,7 @@ def roofline_figures(tables: Tables, rows_in_page: int) -> list[Figure]:
 
 
 def _largest(ops: pd.DataFrame) -> pd.DataFrame:
-    """Without the last hundredth of the time, whose tiny ops would stretch the axes by several powers of ten."""
+    """Return the ops with 99% of the time. The tiny rest would stretch the axes by several powers of ten."""
     needed = int((ops.time_us.cumsum() - ops.time_us < 0.99 * ops.time_us.sum()).sum())
     return ops.head(min(needed, _MOST_POINTS))
 
@@ -87,14 +87,14 @@ def _caption(tables: Tables, ops: pd.DataFrame, limits: str) -> str:
 
 
 def _decades(values: list[float]) -> Range:
-    """At least two, with room for a whole dot at each end."""
+    """Return an axis range in powers of ten: at least two, with room for a whole dot at each end."""
     low, high = log10(min(values)), log10(max(values))
     room = max((high - low) / 20, 1 - (high - low) / 2, 0.2)
     return round(low - room, 2), round(high + room, 2)
 
 
 def _ends(powers: Range) -> tuple[float, float]:
-    """Plotly hides a label whose point is out of range by as little as a rounding error."""
+    """Return the ends of an axis, the upper one just inside it: Plotly hides a label that is out of range."""
     return 10 ** powers[0], 0.999 * 10 ** powers[1]
 
 
@@ -103,7 +103,7 @@ def _log_axis(title: str, powers: Range) -> dict[str, Any]:
 
 
 def _label_side(peak: float, peaks: list[float], up: Range) -> str:
-    """Labels of close roofs move apart. A line of text is about a twentieth of the plot's height."""
+    """Return where a roof's label goes, away from close roofs. A label is about 1/20 of the plot's height."""
     near = [other for other in peaks if abs(log10(other / peak)) < (up[1] - up[0]) / 20]
     crowded_above, crowded_below = max(near) > peak, min(near) < peak
     return "middle" if crowded_above == crowded_below else "bottom" if crowded_above else "top"

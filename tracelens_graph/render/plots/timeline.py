@@ -28,7 +28,7 @@ def timeline_figures(tables: Tables) -> list[Figure]:
 
 
 def _by_step(tables: Tables, category: Ints) -> Iterator[Figure]:
-    """A single step says more along the clock."""
+    """Yield a plot of time by step for each rank that has several steps."""
     analysis, count = tables.analysis, len(CATEGORIES)
     cell = (analysis.steps.of_event.astype(np.int64) + 1) * count + category
     time_ns = sums(cell, analysis.trace.gpu.duration, (len(analysis.steps) + 1) * count).reshape(-1, count)
@@ -88,7 +88,7 @@ def _marks(name: str, x: list[int], y: Any, symbol: str, colour: str, described:
 
 
 def _bars(x: list[Any], heights: Floats, unit: str) -> list[Series]:
-    """`heights` has a column for each category. The largest is stacked first."""
+    """Return stacked bars, the largest category at the bottom. `heights` has a column for each category."""
     totals = heights.sum(axis=0)
     return [
         {
@@ -104,7 +104,7 @@ def _bars(x: list[Any], heights: Floats, unit: str) -> list[Series]:
 
 
 def _over_time(tables: Tables, category: Ints) -> Iterator[Figure]:
-    """A one-off stall is cut out, since it would squeeze all the work into a few bars."""
+    """Yield a plot of busy time for each GPU. One-off stalls are cut out, or they would fill most of it."""
     analysis, gpu, gaps = tables.analysis, tables.analysis.trace.gpu, tables.all_gaps
     chosen = np.flatnonzero(analysis.selection.in_steps & gpu.timed & (gpu.duration > 0))
     gpus = list(groups(analysis.timing.gpu_of_event[chosen]))
@@ -132,7 +132,7 @@ def _over_time(tables: Tables, category: Ints) -> Iterator[Figure]:
 
 
 def _busy_bars(start: Ints, end: Ints, category: Ints) -> tuple[list[Series], float]:
-    """An event counts in each bar by the part of it that lies there. Also gives a bar's width."""
+    """Return the bars of busy time, and their width. An event that spans several bars is divided among them."""
     edges, width = np.linspace(0, end.max(), _MOST_BARS + 1, retstep=True)
     busy = np.zeros((_MOST_BARS, len(CATEGORIES)))
     for at, own in groups(category):
@@ -142,13 +142,13 @@ def _busy_bars(start: Ints, end: Ints, category: Ints) -> tuple[list[Series], fl
 
 
 def _elapsed(moments: Ints, edges: Floats) -> Floats:
-    """At each edge, the time that has passed since each earlier moment, summed. The moments are sorted."""
+    """Return, for each edge, the sum of (edge - moment) over the earlier moments, which are sorted."""
     passed = np.searchsorted(moments, edges)
     return np.asarray(passed * edges - np.append(0, np.cumsum(moments, dtype=np.float64))[passed])
 
 
 def _lines(stretch: Ints, start: Ints, colour: str) -> list[dict[str, Any]]:
-    """A line at the first event of each stretch, or none if they would crowd the plot."""
+    """Return a vertical line at the start of each stretch, or none if they would crowd the plot."""
     numbers, first = np.unique(stretch, return_index=True)
     begins = (start[first[numbers != NONE]] / 1e6).tolist()
     line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": colour, "width": 1, "dash": "dot"}}

@@ -20,7 +20,7 @@ _MAX_NAMED = 8
 
 
 def fusible_runs(analysis: Analysis, rows: OpRows) -> tuple[list[Finding], Floats]:
-    """Also returns the exclusive time that the findings take from each row of the ops table."""
+    """Return the fusion findings, and the exclusive time that they claim from each row of the ops table."""
     gpu, ledger = analysis.trace.gpu, analysis.ledger
     events, starts = _runs(analysis, rows)
     sizes = np.diff(starts, append=len(events))
@@ -51,7 +51,7 @@ def fusible_runs(analysis: Analysis, rows: OpRows) -> tuple[list[Finding], Float
 
 
 def _runs(analysis: Analysis, rows: OpRows) -> tuple[Ints, Ints]:
-    """The small kernels stream by stream, and where among them each unbroken run begins."""
+    """Return the small fusible kernels, stream by stream, and the index at which each unbroken run begins."""
     gpu, ops = analysis.trace.gpu, rows.table
     small_op = ((ops.bound == "latency") & ops.category.isin(_FUSIBLE) & ~ops.above_roofline).to_numpy(bool)
     small = pick(small_op, rows.of_entry, False)[analysis.ledger.of_event]

@@ -38,7 +38,7 @@ _AT_ROOF = {"memory": "moving fewer bytes (narrower dtypes, fusion)", "compute":
 
 
 def slow_ops(rows: OpRows, claimed_us: Floats) -> Iterator[Finding]:
-    """`claimed_us` is the exclusive time of each row that another finding already counts."""
+    """Yield the ops with the most recoverable time, less `claimed_us`, which other findings already count."""
     ops = rows.table
     left = np.clip(1 - np.nan_to_num(ratio(claimed_us, ops.exclusive_us)), 0, 1).round(12)
     ops = ops.assign(

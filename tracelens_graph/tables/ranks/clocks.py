@@ -28,11 +28,11 @@ class Ends:
 
     channel: Ints
     time: Floats
-    reach: Floats  # how far the same collective's end may be on another rank
+    reach: Floats  # how far from here the same collective may end on another rank
 
     @classmethod
     def of(cls, channel: Ints, end: Ints, duration: Ints, looseness: float) -> "Ends":
-        """`looseness` is the share of its duration by which the ranks may leave a transfer apart."""
+        """Return the ends. Ranks may end a collective up to `looseness` times its duration apart."""
         spacing = np.empty(len(end))
         for _, rows in groups(channel):
             gaps = np.diff(end[rows].astype(float), prepend=-np.inf, append=np.inf)
@@ -68,7 +68,7 @@ class _Fit(NamedTuple):
 
 
 def align(reference: Ends, other: Ends, offset_if_agreeing: float) -> Clock | None:
-    """The way from `other`'s times to the reference's. None if no offset fits, or several fit equally."""
+    """Return the conversion from `other`'s times to the reference's; None if no offset, or several, fit."""
     shared = np.intersect1d(reference.channel, other.channel)
     if not len(shared):
         return None
@@ -117,7 +117,7 @@ class _Pairing:
         return fits[1:]
 
     def _anchors(self) -> Iterator[tuple[int, int]]:
-        """Calls that may be the same collective: the first, the last, and those after a gap of a rare length."""
+        """Yield pairs of calls that may be one collective: the first, the last, and those after a rare gap."""
         ours, theirs = max(self._channels, key=lambda rows: min(map(len, rows)))
         yield from ((ours[at], theirs[at]) for at in (0, -1))
         our_gaps, their_gaps = np.diff(self._reference.time[ours]), np.diff(self._other.time[theirs])
@@ -130,7 +130,7 @@ class _Pairing:
             yield from ((ours[at + 1], theirs[gap + 1]) for at in nearest.tolist())
 
     def fit(self, anchor: float, offset: float) -> _Fit:
-        """Follows the drift outwards from the anchor, over ever longer stretches."""
+        """Return the fit that starts from this offset at `anchor`, and follows the drift over ever longer stretches."""
         time, clock, radius = self._other.time, Clock(offset), float(_STEADY_NS)
         while True:
             partner = self._partners(clock, anchor - radius, anchor + radius)
@@ -157,14 +157,14 @@ class _Pairing:
         return partner
 
     def _recorded_by_both(self, clock: Clock) -> int:
-        """The calls in the time that both cover, on the rank with fewer: a lost event is no evidence against a fit."""
+        """Return how many calls lie in the time that both ranks cover. The lower count allows for lost events."""
         times = (self._reference.time, clock.convert(self._other.time))
         start, stop = max(time[0] for time in times), min(time[-1] for time in times)
         return min(int(np.count_nonzero((start - _USUAL_REACH_NS <= t) & (t <= stop + _USUAL_REACH_NS))) for t in times)
 
 
 def _line(time: Floats, target: Floats) -> Clock:
-    """Through the medians of the two halves, which stray pairs do not move."""
+    """Return the clock through the medians of the two halves of the pairs, which outliers do not move."""
     error, half, drift = target - time, len(time) // 2, 0.0
     if half >= _LEAST_PAIRS // 2 and (apart := np.median(time[half:]) - np.median(time[:half])) >= _STEADY_NS / 4:
         drift = float(np.clip((np.median(error[half:]) - np.median(error[:half])) / apart, -_MOST_DRIFT, _MOST_DRIFT))

@@ -1,4 +1,4 @@
-"""Which of a batch's traces may be the ranks of one job. Their collectives must then bear that out."""
+"""Groups a batch's traces into jobs, by rank, world size, folder and time."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -12,7 +12,7 @@ _Split = Callable[[Job], list[Job]]
 
 
 def find_jobs(records: Iterable[RankRecord]) -> list[Job]:
-    """Each with two ranks or more, in order of rank. A merged trace is a job of its own."""
+    """Return the jobs of two ranks or more, each sorted by rank. A merged trace is a job of its own."""
     jobs = []
     distributed = [record for record in records if record.shares_file or record.world_size != 1]
     for alike in _by(distributed, lambda record: record.path if record.shares_file else record.world_size):
@@ -23,7 +23,7 @@ def find_jobs(records: Iterable[RankRecord]) -> list[Job]:
 
 
 def _runs(records: Job, splits: Sequence[_Split]) -> list[Job]:
-    """Where a rank occurs twice there are several runs, so split until none does."""
+    """Return the records split into runs. A rank that occurs twice shows that there is more than one."""
     if not _ranks_differ(records):
         for split in splits:
             if len(parts := split(records)) > 1:

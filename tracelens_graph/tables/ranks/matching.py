@@ -28,7 +28,11 @@ class Matches:
 
 
 def match_collectives(job: Job) -> Matches:
-    """Tight ends tell groups apart best. But over a network, ranks leave a collective up to a transfer apart."""
+    """Return the kernels matched across ranks by their end times.
+
+    A tight tolerance tells groups apart best. A loose one is tried next, since over a network the ranks of a collective
+    end up to one transfer apart.
+    """
     tight = _match(job, _TIGHT)
     if (matched := (tight.calls.collective != NONE).sum()) >= _NEARLY_ALL * len(tight.calls):
         return tight
@@ -55,7 +59,10 @@ def _match(job: Job, looseness: float) -> Matches:
 
 
 def _channels(job: Job) -> tuple[list[Kind], list[Ints]]:
-    """A group counts only if every rank knows it: a server may record a capture, with its ops, on one rank alone."""
+    """Return the kinds of collective, and each call's.
+
+    A group is ignored unless all ranks know it, as one rank alone may have a capture.
+    """
     groupless = {(kind.function, kind.in_graph) for record in job for kind in record.kinds if not kind.group}
     channels: Pool[Kind] = Pool()
 
@@ -66,7 +73,7 @@ def _channels(job: Job) -> tuple[list[Kind], list[Ints]]:
 
 
 def _circles(job: Job, ends: list[Ends]) -> Iterator[dict[int, Clock]]:
-    """The sets of ranks that talk to each other, even through others, with the way to their first one's clock."""
+    """Yield each set of ranks that meet, directly or through others, with their clocks relative to the first."""
     waiting = list(range(len(job)))
     while waiting:
         reached = [waiting.pop(0)]
@@ -87,7 +94,7 @@ def _calls(job: Job, member: int, ends: Ends, clock: Clock) -> pd.DataFrame:
 
 
 def _meetings(calls: pd.DataFrame) -> Ints:
-    """Numbers the runs of kernels that end together."""
+    """Return a number for each kernel, shared by those that end together."""
     channel, end, reach = (calls[name].to_numpy() for name in ("channel", "aligned_end", "reach"))
     apart = (channel[1:] != channel[:-1]) | (np.diff(end) > np.minimum(reach[1:], reach[:-1]))
     return np.cumsum(np.append(False, apart))[: len(calls)]
@@ -96,7 +103,7 @@ def _meetings(calls: pd.DataFrame) -> Ints:
 def _whole(
     calls: pd.DataFrame, meeting: Ints, job: Job, clocks: dict[int, Clock], channels: list[Kind], channel_of: list[Ints]
 ) -> Bools:
-    """Which meetings hold each rank of their group once. One that lacks a rank may lack the very straggler."""
+    """Return which meetings hold each rank of their group once. A missing rank may be the straggler."""
     grouped = calls.assign(mark=mix(calls.member.to_numpy())).groupby(meeting)
     size, first, last = grouped.size().to_numpy(), grouped.aligned_end.min(), grouped.aligned_end.max()
     whole = (size > 1) & (size == grouped.member.nunique()) & (last - first <= 2 * grouped.reach.min())
@@ -119,14 +126,14 @@ def _whole(
 
 
 def _present(job: Job, channel: Kind, uses_channel: list[bool]) -> int:
-    """How many of a named group's ranks are in the job. A merged trace may number its ranks otherwise."""
+    """Return how many ranks of a named group are in the job. A merged trace may number its ranks otherwise."""
     users = {record.rank for record, uses in zip(job, uses_channel, strict=True) if uses}
     listed = channel.members & {record.rank for record in job}
     return len(listed if users <= listed else users)
 
 
 def _is_group(ranks: frozenset[int], counts: Counter[frozenset[int]]) -> bool:
-    """Where no op names the group: neither what lost events left of a larger one, nor two that met by chance."""
+    """Return whether ranks that end together are a group, and not part of a larger one or two that coincide."""
     own = counts[ranks]
     return not any(
         (ranks < other and own <= _OUTNUMBERS * count) or (other < ranks and count > _OUTNUMBERS * own)

@@ -1,4 +1,4 @@
-"""The little that must be kept of a rank to set it against the others."""
+"""What is kept of each rank to compare it with the others."""
 
 import re
 from dataclasses import dataclass
@@ -24,13 +24,13 @@ class Kind(NamedTuple):
 
     @property
     def members(self) -> set[int]:
-        """Of a long list, the profiler keeps only some."""
+        """The ranks in `group`. The profiler shortens a long list, so some may be missing."""
         return set(map(int, re.findall(r"\d{1,9}", self.group)))
 
 
 @dataclass(frozen=True, eq=False)
 class RankRecord:
-    """Times are nanoseconds after `origin`. The columns are over the communication kernels, in order of their end."""
+    """One rank's communication kernels, sorted by their end. Times are nanoseconds after `origin`."""
 
     path: Path
     rank: int
@@ -48,7 +48,7 @@ class RankRecord:
 
 
 def rank_records(tables: Tables) -> list[RankRecord]:
-    """None for a trace that does not say which rank it is. A rank with several GPUs counts with its busiest."""
+    """Return a record per rank, from its busiest GPU; none if the trace does not say which rank it is."""
     timeline = tables.timeline.dropna(subset="span_us")
     busiest = timeline.sort_values(["rank", "busy_us"], kind="stable").drop_duplicates("rank", keep="last")
     if tables.analysis.trace.rank is None and len(busiest) < 2:

@@ -41,7 +41,7 @@ def job_tables(job: Job) -> JobTables:
 
 
 def _collectives(job: Job, matches: Matches, matched: pd.DataFrame) -> pd.DataFrame:
-    """The rank that came last has the shortest kernel. What the others' kernels take beyond that is waiting."""
+    """Return the collectives table. The last rank has the shortest kernel; the others' extra time is waiting."""
     grouped = matched.groupby("collective")
     last = matched.loc[grouped.duration.idxmin()]
     rank = np.array([record.rank for record in job], np.int64)
@@ -88,7 +88,7 @@ def _ranks(job: Job, matches: Matches, matched: pd.DataFrame, collectives: pd.Da
 
 
 def _straggler(ranks: pd.DataFrame, collectives: pd.DataFrame) -> int:
-    """NONE unless one rank stands out, by waits that matter and that uneven ends do not explain."""
+    """Return the rank that clearly causes the most waiting, or NONE. Waits within the error do not count."""
     beyond_doubt = collectives[collectives.longest_wait_us > collectives.end_spread_us]
     totals = beyond_doubt.groupby("last_rank")[["wait_us", "longest_wait_us"]].sum().nlargest(2, "wait_us")
     if totals.empty or totals.longest_wait_us.iloc[0] < _LEAST_SHARE_OF_SPAN * ranks.span_us.median():
@@ -126,7 +126,7 @@ def _assumptions(
 
 
 def _ranges(numbers: Iterable[int]) -> str:
-    """Rising numbers as "0..3 6". A spreadsheet would read "1-3" as a date, and "1,3" as a number."""
+    """Return rising numbers as "0..3 6". A spreadsheet would read "1-3" as a date, and "1,3" as a number."""
     runs: list[list[int]] = []
     for number in numbers:
         if runs and runs[-1][-1] == number - 1:

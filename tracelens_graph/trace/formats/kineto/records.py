@@ -74,7 +74,7 @@ _Record = TypeVar("_Record", bound=Struct)
 
 
 class RecordDecoder(Generic[_Record]):
-    """A field of the wrong type gets its default and spoils no other. `repaired` counts invalid texts."""
+    """Decodes records. A field of the wrong type gets its default, and `repaired` counts invalid texts."""
 
     def __init__(self, record: type[_Record]) -> None:
         self._record = record
@@ -88,7 +88,7 @@ class RecordDecoder(Generic[_Record]):
             return [self.one(bytes(text)) for text in texts]
 
     def one(self, text: bytes) -> _Record:
-        """Raises ValueError for a text past repair."""
+        """Return the record, after repair if needed. Raises ValueError if that fails."""
         try:
             return self._decode(text)
         except MALFORMED:

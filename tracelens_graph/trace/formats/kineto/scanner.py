@@ -38,7 +38,7 @@ class Chunk:
 
 
 class Scanner:
-    """Once `chunks` has ended, the attributes hold the other top-level keys and what went wrong."""
+    """Yields the events in `chunks`. After that, its attributes hold the other top-level keys and the faults."""
 
     def __init__(self, blocks: Iterator[bytes], path: Path) -> None:
         self.metadata: dict[str, Any] = {}
@@ -64,7 +64,7 @@ class Scanner:
             self.truncated = True
 
     def _fill(self, wanted: int) -> int:
-        """Makes that many bytes available from the current place, if the file has them. Returns how many there are."""
+        """Make that many bytes available from the current place, if the file has them. Returns how many there are."""
         available = len(self._buffer) - self._at
         if available < wanted and not self._exhausted:
             parts: list[bytes | memoryview] = [memoryview(self._buffer)[self._at :]]
@@ -95,7 +95,7 @@ class Scanner:
             size = min(size * 4, MAX_EVENT_BYTES)
 
     def _open_array(self) -> bool:
-        """Moves to the first event. Returns whether the file is an array of events and nothing else."""
+        """Move to the first event. Returns whether the file is an array of events and nothing else."""
         first = self._skip_filler()
         if first == b"[":
             self._at += 1
@@ -167,7 +167,7 @@ class Scanner:
         return Chunk([self._single.one(text)], b"[%b]" % text)
 
     def _extent(self) -> int | None:
-        """The length of the JSON object at the current place; None if there is none."""
+        """Return the length of the JSON object at the current place; None if there is none."""
         for view in self._growing_views("an event"):
             if not view.startswith(b"{"):
                 break

@@ -21,7 +21,7 @@ _FOREIGN = {
 
 
 def explain_foreign(head: bytes) -> str:
-    """What a file that is no trace seems to be."""
+    """Return what a file that is no trace seems to be."""
     if not head:
         return "it is empty"
     if head[257:262] == b"ustar":
