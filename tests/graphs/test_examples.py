@@ -138,3 +138,38 @@ def test_the_last_kernel_of_a_recording_may_follow_a_loss(tmp_path):
     profile = ROCM.serve(model, [8])
     events = profile.without(profile.replays[0][-3:-1]).analyze(tmp_path).events.sort_values("start_us")
     assert events.input_dims.notna().tolist() == [True] * 25 + [False]
+
+
+def verify_report(folder, name):
+    """Graphs for 2, 8 and 16 requests of 4 tokens, with no label and the same kernels."""
+    captures = [rocm_capture(tokens, launches(tokens))[1:] for tokens in (8, 32, 64)]
+    return report_of(folder, captures, [annotation(name, 0, 20), *rocm_replay(1, 2, KERNELS)])
+
+
+def test_a_verify_steps_requests_are_not_taken_for_its_tokens(tmp_path):
+    report = verify_report(tmp_path, "step[VERIFY bs=8]")
+    assert norm_inputs(report) == [None]
+    assert "ambiguous_graph" in codes(report)
+
+
+def test_a_verify_step_with_tokens_replays_their_graph(tmp_path):
+    report = verify_report(tmp_path, "step[VERIFY bs=8 g_sq=32 g_sqsq=128 g_sqsk=3200 g_sk=800]")
+    assert (norm_inputs(report), report.steps.padded_tokens.tolist()) == ([[32, 64]], [32])
+
+
+def test_a_label_in_requests_chooses_the_graph_and_the_shapes_give_its_tokens(tmp_path):
+    captures = [
+        [annotation(f"capture_{requests}_TARGET_VERIFY", 0, 40), *rocm_capture(0, launches(4 * requests))[1:]]
+        for requests in (2, 8, 16)
+    ]
+    report = report_of(tmp_path, captures, [annotation("step[VERIFY bs=8]", 0, 20), *rocm_replay(1, 2, KERNELS)])
+    assert (norm_inputs(report), report.graphs.padded_tokens.tolist()) == ([[32, 64]], [32])
+
+
+def test_pipeline_stages_whose_captures_share_a_name_each_get_their_own(tmp_path):
+    for rank, width in ((0, 64), (8, 256)):
+        path = tmp_path / f"capture_traces/graph_capture_rank_0.{width}.json"
+        write_trace(path, rocm_capture(8, launches(8, width)), MI300X, distributedInfo={"rank": rank})
+    events = [decode(8, 0, 20), *rocm_replay(1, 2, KERNELS)]
+    trace = write_trace(tmp_path / "replay.json", events, MI300X, distributedInfo={"rank": 8})
+    assert norm_inputs(quietly(trace)) == [[8, 256]]

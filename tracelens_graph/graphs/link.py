@@ -54,7 +54,7 @@ def link_replays(
     form = np.array([forms[placement.form] for placement in placements], np.int32)[found.pattern]
     choosers = {rank: Chooser(library.of_rank(rank, diagnostics), strict, trusting) for rank in ranks}
     match, matches = match_replays(forms.listed, form, hints, trace.names, choosers)
-    explain(matches, np.bincount(match).tolist(), library, diagnostics, has_config=has_config)
+    explain(matches, np.bincount(match).tolist(), library, steps.server, diagnostics, has_config=has_config)
 
     graphs, graph, lost, node_of_event, backfilled = assemble(found, placements, match, matches)
     cutting = _cutting_edges(edges, found, placements, match, matches)

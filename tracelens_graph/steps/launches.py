@@ -38,6 +38,11 @@ class Launches:
         found = np.isin(names, wanted)
         return self._events[found], self._times[found]
 
+    def are_replayed(self, events: Ints) -> list[bool]:
+        """Whether a graph launched each event."""
+        trace = self._trace
+        return ["GraphLaunch" in trace.names[name] for name in trace.api.name[trace.launch[events]].tolist()]
+
     def rows_of(self, events: Ints) -> list[int]:
         """The rows of kernels that run one block per row: from the grid, else from the op's first input, else 0."""
         trace = self._trace

@@ -1,6 +1,7 @@
 """The tokens of steps whose annotation counts only requests, from a kernel that runs one block per token."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,18 +24,19 @@ def with_tokens(steps: list[Mark], launches: Launches, server: Server) -> list[M
         for at, first in zip(lacking, np.searchsorted(times, after).tolist(), strict=True)
         if first < len(times) and (at + 1 == len(steps) or times[first] < steps[at + 1].start)
     }
-    completed = list(steps)
-    for at, rows in zip(found, launches.rows_of(events[list(found.values())]), strict=True):
-        completed[at] = steps[at]._replace(load=_completed(steps[at].load, rows, server))
+    completed, events = list(steps), events[list(found.values())]
+    for at, rows, is_padded in zip(found, launches.rows_of(events), launches.are_replayed(events), strict=True):
+        completed[at] = steps[at]._replace(load=_completed(steps[at].load, rows, is_padded, server))
     return completed
 
 
-def _completed(load: StepLoad, rows: int, server: Server) -> StepLoad:
-    """The load with `rows` as its tokens, or unchanged where they cannot be."""
+def _completed(load: StepLoad, rows: int, is_padded: bool, server: Server) -> StepLoad:
+    """The load with the tokens that a kernel's rows show; unchanged where they show none."""
     requests = load.requests or 1
-    if load.phase == "verify":
-        is_whole = rows > requests and rows % requests == 0
-        return StepLoad.of(None, Lengths(requests, rows)) if is_whole else load
     if load.phase == "unknown" and requests <= rows <= server.padded_tokens("decode", requests, requests):
         return StepLoad.of(None, Lengths(requests, requests))
-    return load
+    if is_padded or rows <= requests:
+        return load
+    if load.phase == "verify":
+        return load if rows % requests else StepLoad.of(None, Lengths(requests, rows))
+    return StepLoad.of(Lengths(requests, rows), None) if load.phase == "prefill" else replace(load, tokens=rows)

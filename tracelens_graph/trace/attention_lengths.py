@@ -9,6 +9,7 @@ NO_LENGTHS = (
 )
 NO_WINDOW = "no sliding window assumed"
 _EQUAL = "requests of equal length assumed"
+_DRAFT = "each draft pass assumed to have the step's KV lengths, and its tokens or one a request"
 _NONE = AttentionLengths(queries=0, keys=0, pairs=0)
 
 
@@ -21,6 +22,7 @@ def step_lengths(
     """
     groups = groups_of(load)
     total, assumptions = _NONE, [NO_WINDOW] if window is None else []
+    assumptions += [_DRAFT] * (load.phase == "draft")
     for group in groups:
         found = _group_lengths(group, context_length, window or 0, causal)
         if found is None:
@@ -41,6 +43,15 @@ def groups_of(load: StepLoad) -> list[Lengths]:
         else group
         for group in groups
     ]
+
+
+def draft_pass(load: StepLoad, queries: int) -> StepLoad:
+    """The load of a draft model's pass with this many query rows. After its first, a pass has one token a request."""
+    groups = groups_of(load)
+    if sum(group.sq or 0 for group in groups) <= queries:
+        return load
+    requests, keys = sum(group.requests for group in groups), [group.sk for group in groups]
+    return StepLoad("draft", decode=Lengths(requests, requests, None if None in keys else sum(filter(None, keys))))
 
 
 def _group_lengths(

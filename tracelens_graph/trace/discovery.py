@@ -10,6 +10,7 @@ from tracelens_graph.trace.byte_source import ByteSource
 from tracelens_graph.trace.formats import all_formats, format_of
 
 VIEW_FORMAT = "tracelens-graph view for Perfetto"  # opens our own export, which is no profile
+_STATED_RANK = re.compile(rb'"distributedInfo"\s*:\s*\{[^{]*?"rank"\s*:\s*(\d{1,9})')
 _NAMED_AS_TRACE = re.compile(r"\.trace\.json|\.json\.gz$", re.IGNORECASE)
 
 
@@ -46,11 +47,21 @@ def natural_key(path: Path) -> list[tuple[int, str]]:
     return [(int(digits or 0), text) for digits, text in re.findall(r"(\d*)(\D*)", str(path))]
 
 
+def stated_rank(path: Path) -> int | None:
+    """The rank in a trace's `distributedInfo`, read from the start of the file alone."""
+    found = _STATED_RANK.search(_head(path))
+    return int(found[1]) if found else None
+
+
+def _head(path: Path) -> bytes:
+    with suppress(TraceError), ByteSource(path) as source:
+        return source.head
+    return b""
+
+
 def _may_be_trace(path: Path) -> bool:
     """A broken file counts if it is named like a trace, so that its loss gets reported."""
-    head = b""
-    with suppress(TraceError), ByteSource(path) as source:
-        head = source.head
+    head = _head(path)
     if VIEW_FORMAT.encode() in head[:100]:
         return False
     is_other_json = head.lstrip().startswith((b"{", b"["))

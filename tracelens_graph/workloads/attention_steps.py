@@ -7,7 +7,7 @@ from typing import Literal
 from perf_models import Attention, AttentionLengths, Mla
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.servers.step_load import Lengths, StepLoad
-from tracelens_graph.trace.attention_lengths import NO_LENGTHS, NO_WINDOW, groups_of, step_lengths
+from tracelens_graph.trace.attention_lengths import NO_LENGTHS, NO_WINDOW, draft_pass, groups_of, step_lengths
 
 _Found = tuple[AttentionLengths, tuple[str, ...]]
 _PART_OF_STEP = "the call attends to a part of the step's requests, and the trace does not say which"
@@ -48,6 +48,8 @@ def by_step(
 
 def _own_requests(batch: CallRequests, load: StepLoad) -> StepLoad | None:
     """The requests that this call serves, or None if unknown. Some backends split a mixed step between calls."""
+    if load.phase == "draft":
+        load = draft_pass(load, batch.queries)
     groups = groups_of(load)
     if len(groups) == 2:
         prefill, decode = groups

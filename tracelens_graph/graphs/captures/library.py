@@ -13,7 +13,7 @@ from tracelens_graph.graphs.api_calls import roles_of
 from tracelens_graph.graphs.captures.captured import CapturedGraph, Windows, capture_windows, captured_graphs
 from tracelens_graph.servers import CAPTURE_FOLDERS, rank_in_name
 from tracelens_graph.trace.columns import Trace
-from tracelens_graph.trace.discovery import traces_in
+from tracelens_graph.trace.discovery import stated_rank, traces_in
 from tracelens_graph.trace.reader import read_trace
 
 
@@ -72,7 +72,7 @@ def read_library(
     diagnostics: Diagnostics,
     progress: bool | None,
 ) -> Library:
-    """One file is in memory at a time. A file that is named after another rank is not read."""
+    """One file is in memory at a time. Another rank's file is not read."""
     files = capture_files(trace, capture)
     library = Library(wanted, files, named=files == [capture])
     unread = [path for path in files if path.resolve() != trace.path.resolve()]
@@ -80,7 +80,7 @@ def read_library(
         own = _whole_graphs(trace, roles, windows, diagnostics, diagnostics)
         library.graphs += [replace(graph, in_trace=True) for graph in own]
     if not library.named and None not in wanted.ranks:
-        library.of_other_ranks = [path for path in unread if rank_in_name(path.name) not in (None, *wanted.ranks)]
+        library.of_other_ranks = [path for path in unread if _is_of_other_rank(path, wanted)]
         unread = [path for path in unread if wanted.ranks and path not in library.of_other_ranks]
     with progress_bar("Reading captures", len(unread), "file", progress if unread[1:] else False) as advance:
         for path in unread:
@@ -95,6 +95,11 @@ def read_library(
                 library.of_other_ranks += [path] * any(wanted.ranks - {graph.rank, None} for graph in graphs)
             advance(1)
     return library
+
+
+def _is_of_other_rank(path: Path, wanted: Wanted) -> bool:
+    """The rank that a file states overrules its name, which may count within a host or a pipeline stage."""
+    return rank_in_name(path.name) not in (None, *wanted.ranks) and stated_rank(path) not in wanted.ranks
 
 
 def _read_graphs(path: Path, diagnostics: Diagnostics, progress: bool | None) -> list[CapturedGraph]:

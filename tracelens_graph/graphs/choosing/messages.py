@@ -7,6 +7,7 @@ from tracelens_graph.base.text import counted
 from tracelens_graph.graphs.captures.library import Library
 from tracelens_graph.graphs.choosing.choice import Outcome
 from tracelens_graph.graphs.choosing.matching import Match
+from tracelens_graph.servers import Server
 
 _RECORD = "run the server under `tracelens-graph record`"
 _MESSAGES = {
@@ -45,15 +46,22 @@ _LISTED = 3
 
 
 def explain(
-    matches: list[Match], counts: list[int], library: Library, diagnostics: Diagnostics, *, has_config: bool
+    matches: list[Match],
+    counts: list[int],
+    library: Library,
+    server: Server,
+    diagnostics: Diagnostics,
+    *,
+    has_config: bool,
 ) -> None:
-    """`counts` are the replays of each match."""
+    """Adds a diagnostic for each outcome other than a plain link. `counts` are the replays of each match."""
     replays: Counter[Outcome] = Counter()
     for match, count in zip(matches, counts, strict=True):
         replays[match.outcome] += count
     if Outcome.NO_CAPTURE in replays:
         ranks = sorted({match.rank for match in matches if match.outcome is Outcome.NO_CAPTURE})
-        diagnostics.add("no_capture", _no_capture(replays.pop(Outcome.NO_CAPTURE), ranks, library, has_config))
+        text = _no_capture(replays.pop(Outcome.NO_CAPTURE), ranks, library, has_config)
+        diagnostics.add("no_capture", f"{text} {server.capture_advice}".strip())
     messages = {Outcome.NO_MATCH: _MISMATCH} if set(replays) == {Outcome.NO_MATCH} else _MESSAGES
     for outcome, (code, text) in messages.items():
         if outcome in replays:
@@ -74,8 +82,8 @@ def _no_capture(replays: int, ranks: list[int], library: Library, has_config: bo
     ways = f"Pass a profile of the graphs' capture with --capture, {others}."
     if library.of_other_ranks:
         return (
-            f"{start}: no capture is of rank {_some(list(map(str, ranks)))}. vLLM records one on rank 0 only. If the "
-            f"ranks run equal shards of the same layers, name that file: --capture {library.of_other_ranks[0]}. "
+            f"{start}: no capture is of rank {_some(list(map(str, ranks)))}. If the ranks run equal shards of the same "
+            f"layers, name that file: --capture {library.of_other_ranks[0]}. "
             f"Otherwise {others.removeprefix('or ')}."
         )
     if library.files:
