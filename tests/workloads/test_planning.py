@@ -141,7 +141,7 @@ def test_a_wrapper_does_not_repeat_the_work_of_the_op_inside_it():
         (op("new::mlp", bf16(8, 64), bf16(256, 64), bf16(64, 256)), ["gemm", "gemm"], "several products"),
         (op("new::masked", fp8(8, 512, 64), fp8(8, 4096, 64), i32(8)), ["m_grouped_gemm_masked"], "capacity"),
         (op("new::lookup", bf16(150_000, 64), i64(8)), ["elementwise_kernel"], "table"),
-        (op("aiter::mla_reduce_v1", fp32(900, 1, 16, 512), bf16(8, 16, 512)), ["kn_mla_reduce_v1"], "helper"),
+        (op("new::split_k_reduce", fp32(4, 8, 512), bf16(8, 512)), ["splitKreduce_kernel"], "helper"),
         (op("aten::mm"), ["gemm"], "record_shapes"),
         (op("aten::bmm", bf16(2, 8, 0), bf16(2, 0, 16)), ["gemm"], "empty"),
         (op("aten::add", Arg("c10::Float6", (4,)), Arg("c10::Float6", (4,))), ["elementwise_kernel"], "c10::Float6"),

@@ -99,6 +99,17 @@ def read_mla_hidden_cache(operands: Operands) -> Reading:
     return Reading(by_step(_mla(q, latent.width, k_pe.width, cache, None), batch, assumptions + of_cache), Category.MLA)
 
 
+def read_extend(operands: Operands) -> Reading:
+    """SGLang's Triton prefill, which takes the new keys and the pool: MLA absorbed, MLA expanded, or plain."""
+    q, pool = operands.tensor("q", 3), operands.tensor("k", 3, 4)
+    if q.width != pool.width:
+        return read_hidden_cache(
+            operands.bound({**operands.roles, "k": operands.roles["new_k"], "v": operands.roles["new_v"]})
+        )
+    is_latent = pool.dims[-2] == 1 and operands.tensor("out").width < q.width
+    return read_mla(operands) if is_latent else read_paged(operands)
+
+
 def is_latent_of(latent: Tensor, k_pe: Tensor) -> bool:
     """The latent is some times as wide as the rotary part, and the output, with all heads in a row, far wider."""
     return 4 * k_pe.width <= latent.width <= 8 * k_pe.width

@@ -7,14 +7,14 @@ the op's next row is tried, and then `inference`.
 """
 
 from tracelens_graph.classify import Category
-from tracelens_graph.workloads import aten, attention
+from tracelens_graph.workloads import aten, attention, sampling
 from tracelens_graph.workloads.conv import read_conv, read_old_conv_gradient, read_pooling
 from tracelens_graph.workloads.gemm import read_gemm
-from tracelens_graph.workloads.moe import read_grouped_gemm, read_moe
+from tracelens_graph.workloads.moe import read_grouped_gemm, read_moe, read_ragged_matmul
 from tracelens_graph.workloads.norm import read_norm, read_quantize
 from tracelens_graph.workloads.per_token import read_cache_write, read_rope
 from tracelens_graph.workloads.reading import Reader
-from tracelens_graph.workloads.streaming import read_gated_activation, read_inductor, read_routing
+from tracelens_graph.workloads.streaming import read_gated_activation, read_inductor, read_listed, read_routing
 from tracelens_graph.workloads.transfers import read_collective
 
 Table = dict[str, list[tuple[Reader, str, str]]]  # by category
@@ -121,6 +121,18 @@ ATEN: Table = {
 _AITER_VARLEN = "q k v indptr causal@12 window"
 _FA2 = "q k v out indptr table@8 causal@15 window axes=bshd"
 _FA3 = "q k v out@6 indptr table@14 causal@24 window axes=bshd"
+_EXTEND = """q:Q_Extend new_k:K_Extend new_v:V_Extend k:K_Buffer v:V_Buffer out:O_Extend indptr:qo_indptr
+    causal:IS_CAUSAL window:SLIDING_WINDOW_SIZE"""
+_RAGGED = """x:XPtr w:WPtr out:YPtr n:N k:K bias:B scales:WMxScale gather:GatherIndx top_k:N_EXPTS_ACT
+    reduction:ACTIVATION_REDUCTION_N"""
+# These keep the batch's slots, positions and lengths, or touch a few logits of each request.
+_BOOKKEEPING = """
+    _compute_slot_mapping*_kernel _gather_block_tables_kernel _apply_write_kernel _prepare_pos_seq_lens_kernel
+    _prepare_prefill_inputs_kernel _prepare_decode_inputs_kernel _post_update*_kernel _expand_idx_mapping_kernel
+    _dcp_local_seq_lens_kernel eagle_*_kernel _update_draft_inputs_kernel _bias_kernel _bad_words_kernel
+    _thinking_budget_kernel _rejection_kernel rejection_*_sample_kernel _compute_cumulative_log_p_kernel
+    compute_position_kernel *req_to_token* assign_*_cache_locs* create_*kv_indices* _fused_metadata_kernel_*
+    _draft_extend_metadata_kernel _fused_dsa_*_metadata_kernel build_tree_kernel_efficient"""
 
 SERVING: Table = {
     Category.GEMM: [
@@ -143,8 +155,12 @@ SERVING: Table = {
         (read_moe, "ck_moe_stage2", "x w1 w2 top_k@7 stage=down"),
         (read_grouped_gemm, "moe_cktile2stages_gemm1_ck moe_cktile2stages_gemm2_ck", "x w top_k@6 form=nk"),
         (read_grouped_gemm, "moe_wna16_marlin_gemm", "x _ w form=marlin"),
+        (read_ragged_matmul, "_matmul_ogs _p_matmul_ogs _matmul _p_matmul", _RAGGED),
     ],
-    Category.MOE_AUX: [(read_routing, "moe_fused_gate topk_softmax moe_align_block_size moe_sum moe_sorting_fwd", "")],
+    Category.MOE_AUX: [
+        (read_listed, "_reduce_grouped", "x:X out:Out"),
+        (read_routing, "moe_fused_gate topk_softmax moe_align_block_size moe_sum moe_sorting_fwd", ""),
+    ],
     Category.SDPA_FWD: [
         (attention.read_hidden_cache, "unified_attention_with_output unified_attention", "q k v out"),
         (attention.read_paged, "*paged_attention_ragged", "out _ q k v indptr"),
@@ -155,6 +171,7 @@ SERVING: Table = {
         (attention.read_packed, "_vllm_fa3_C::fwd sgl_kernel::fwd", _FA3),
         (attention.read_paged, "_vllm_fa3_C::fwd sgl_kernel::fwd", _FA3),
         (attention.read_paged, "_rocm_C::paged_attention", "out q@4 k v table@9"),
+        (attention.read_extend, "_fwd_kernel", _EXTEND),
         (attention.read_packed, "ragged_run", "q@3 k v indptr _ out _ causal _ window"),
     ],
     Category.MLA: [
@@ -197,5 +214,14 @@ SERVING: Table = {
         (read_inductor, "triton_poi_*", ""),
     ],
     Category.REDUCE: [(read_inductor, "triton_red_* triton_per_* triton_spl_*", "reduces=1")],
+    Category.SAMPLING: [
+        (sampling.read_sampler, "_compute_local_logits_stats_kernel", "logits:target_logits_ptr"),
+        (sampling.read_sampler, "_ranks_kernel", "logits:logits_ptr"),
+        (sampling.read_sampler, "_resample_kernel", "logits:target_logits_ptr rows:rejected_step_ptr"),
+        (sampling.read_sampler, "_temperature_kernel _min_p_kernel _topk_topp_kernel", "logits writes=1"),
+        (sampling.read_sampler, "_penalties_kernel", "logits counts:output_bin_counts_ptr writes=1"),
+        (sampling.read_sampler, "top_p_renorm_probs top_k_renorm_probs top_k_mask_logits", "logits writes=1"),
+    ],
+    Category.OTHER: [(sampling.read_bookkeeping, _BOOKKEEPING, "")],
     Category.COMMUNICATION: [(read_collective, "record_param_comms c10d::* nccl:*", "")],
 }

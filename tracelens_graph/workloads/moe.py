@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Literal
 
-from perf_models import Elementwise, GroupedGemm, Moe, Reduction
+from perf_models import DType, Elementwise, GroupedGemm, Moe, Reduction
 from tracelens_graph.base.estimate import Estimate, routed_estimate
 from tracelens_graph.classify import Category, Trait, categories_with
-from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require, total_bytes
+from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require, tensors_of, total_bytes
 from tracelens_graph.workloads.reading import Reading, Slot
 from tracelens_graph.workloads.routing import routing, tokens_and_top_k
 from tracelens_graph.workloads.weights import Arithmetic, arithmetic, logical_width, matrices, matrices_for, quantising
@@ -83,6 +83,35 @@ def read_grouped_gemm(operands: Operands) -> Estimate:
         compute=types.compute,
     )
     return routed_estimate(model, *types.assumptions, *of_routing)
+
+
+def read_ragged_matmul(operands: Operands) -> Estimate:
+    """The work of triton_kernels' `matmul_ogs`. Its weights are swizzled, so N and K come from its scalars."""
+    x, weight, out = operands.tensor("x"), operands.tensor("w", 3), operands.tensor("out")
+    n, k, gather = operands.integer("n") or 0, operands.integer("k") or 0, operands.optional("gather")
+    listed, rows = weight.dims[0], gather.numel if gather else x.rows
+    require(listed > 1 and n > 0 and k > 0)
+    around = [t.rows for t in tensors_of(operands.call.site.ancestors[:2]) if t.rank == 2 and rows % t.rows == 0]
+    top_k = operands.integer("top_k") or rows // (x.rows if gather else min(around, default=rows))
+    require(0 < top_k <= rows)
+    routed, of_routing = routing(operands, rows // top_k, top_k, listed)
+    bias, scales = operands.optional("bias"), operands.optional("scales")
+    weights = DType.MXFP4 if weight.dtype == DType.UINT8 else weight.dtype
+    extras = [bias] if weights == DType.MXFP4 else [bias, scales]
+    gated = gather is not None and operands.integer("reduction") == 2  # the kernel applies the activation
+    model = Moe(
+        **routed,
+        hidden=k if gather else n,
+        intermediate=n // (1 + gated) if gather else k,
+        gated=gated,
+        stage="up" if gather else "down",
+        fused=gated,
+        x=x.dtype,
+        weights=weights,
+        out=x.dtype if out.dtype == DType.FP32 else out.dtype,  # fp32 holds the partial sums of a split along K
+        scale_bytes=total_bytes(filter(None, extras)) / listed,
+    )
+    return routed_estimate(model, *of_routing)
 
 
 def expert_weights(tensors: list[Tensor]) -> list[Tensor]:

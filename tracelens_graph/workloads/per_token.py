@@ -23,7 +23,8 @@ def read_cache_write(operands: Operands) -> Estimate:
     pool, index = operands.tensor("pool"), operands.tensor("index", 1)
     new = [k, *filter(None, [operands.optional("v")])]
     require(index.is_index and all(tensor.rank > 1 and tensor.dims[0] >= index.numel for tensor in new))
-    require(pool.rank > 1 and all(tensor.dims[0] == k.dims[0] != pool.dims[0] for tensor in new))
+    require(pool.rank > 1 and all(tensor.dims[0] == k.dims[0] for tensor in new))
+    require(pool.dims[0] != k.dims[0] or pool.rank > k.rank)
     require(pool.numel > k.numel)
     width = sum(tensor.numel // k.dims[0] for tensor in new)
     cache = DType.FP8 if pool.dtype == DType.UINT8 else pool.dtype

@@ -8,7 +8,7 @@ from functools import partial
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.classify import Category, Trait, categories_with, name_facts
 from tracelens_graph.workloads.call import Call, Hints, Kernel
-from tracelens_graph.workloads.inference import STRUCTURES
+from tracelens_graph.workloads.inference import HELPERS, STRUCTURES
 from tracelens_graph.workloads.inference.attention import merges_latents
 from tracelens_graph.workloads.operands import Operands, Unfit
 from tracelens_graph.workloads.reading import Reading, Slot, Work, read_with
@@ -123,9 +123,8 @@ def _by_schema(operands: Operands, candidates: list[int], schemas: Schemas) -> I
         # A wrapper's kernels of other names prepare for the op inside it.
         if not mains and not any(schema.category in schemas.categories(op.name) for op in call.site.nested):
             named = {i: call.kernels[i].category for i in candidates}
-            never = (
-                Category.MEMORY if schema.category in (*_COMPOSITE, Category.CONV) else None
-            )  # a copy computes no product
+            # A copy computes no product.
+            never = Category.MEMORY if schema.category in (*_COMPOSITE, Category.CONV) else None
             mains = [i for i, own in named.items() if own == Category.OTHER or (is_leaf and own != never)]
         if mains:
             claim = _Claim(mains, schema.category, takes_all=is_leaf or schema.category not in _COMPOSITE)
@@ -139,6 +138,9 @@ def _by_inference(operands: Operands, candidates: list[int], schemas: Schemas) -
     category = next((category for category in STRUCTURES if category in named), Category.OTHER)
     if name.startswith("triton_") and schemas.of(name):
         return  # its loop's size is the only guide to what it touches
+    if all(kernel.helper for kernel in kernels) and _is_leaf(call):
+        for structure in HELPERS.get(category, ()):
+            yield _Claim(candidates, category), partial(structure.read, operands)
     if any(kernel.helper or is_driver_call(kernel) for kernel in kernels if kernel.category == category):
         return
     # Where an op does several small jobs, or one several times, its shapes are not those of any one kernel.
@@ -149,6 +151,11 @@ def _by_inference(operands: Operands, candidates: list[int], schemas: Schemas) -
     for structure in STRUCTURES[category]:
         claim = _Claim(_of_category(call, candidates, category), structure.category or category)
         yield claim, partial(structure.read, operands)
+
+
+def _is_leaf(call: Call) -> bool:
+    """Whether no other custom op or launcher runs inside the op, so that its operands are its kernels' own."""
+    return all(op.name.startswith("aten::") for op in call.site.nested)
 
 
 def _of_category(call: Call, candidates: list[int], category: str) -> list[int]:

@@ -6,7 +6,7 @@ from typing import Any
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.classify import Category
 from tracelens_graph.trace.ops import Op, OpSite
-from tracelens_graph.workloads import aten, attention, gemm, moe, norm, per_token, streaming
+from tracelens_graph.workloads import aten, attention, gemm, moe, norm, per_token, sampling, streaming
 from tracelens_graph.workloads.call import Call, Hints, Kernel
 from tracelens_graph.workloads.operands import Operands, Unfit
 from tracelens_graph.workloads.reading import Reader, Work, read_with
@@ -26,7 +26,7 @@ _OPS: dict[str, tuple[Reader, dict[str, Any]]] = {
     "sum": (aten.read_reduction, {}),
     "top_k": (aten.read_top_k, {"dim": -1}),
     "embedding": (aten.read_select, {}),
-    "sample": (streaming.read_sampler, {}),
+    "sample": (sampling.read_sampler, {}),
 }
 
 

@@ -2,10 +2,10 @@
 
 from math import prod
 
-from perf_models import DType, Elementwise, Reduction
+from perf_models import Elementwise
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.workloads.cues import says
-from tracelens_graph.workloads.operands import Operands, require, total_bytes
+from tracelens_graph.workloads.operands import Operands, Tensor, require, total_bytes
 
 _NEEDS_INPUT = r"gelu|silu|relu|tanh|sigmoid|addmm|convolution"
 MAY_BE_TABLE = "an operand may be a table or a buffer, of which the kernel touches an unknown part"
@@ -53,13 +53,19 @@ def read_routing(operands: Operands) -> Estimate:
 
 
 def read_listed(operands: Operands) -> Estimate:
-    """One pass over every operand, for ops that list their outputs and touch all of each tensor."""
-    require(operands.tensors)
-    elements = max(tensor.numel for tensor in operands.tensors)
-    return Estimate(Elementwise(elements=elements, operand_bytes=total_bytes(operands.tensors)))
+    """One pass over each tensor that has a role, or over all if none has. A tensor in two roles changes in place."""
+    tensors = [value for value in operands.roles.values() if isinstance(value, Tensor)] or operands.tensors
+    require(tensors)
+    return Estimate(Elementwise(elements=max(tensor.numel for tensor in tensors), operand_bytes=total_bytes(tensors)))
 
 
-def read_sampler(operands: Operands) -> Estimate:
-    """One pass over the logits, which gives a token for each row."""
-    logits = operands.tensor("logits")
-    return Estimate(Reduction(elements=logits.numel, outputs=logits.rows, x=logits.dtype, out=DType.INT64))
+def read_merge(operands: Operands) -> Estimate:
+    """The partial results that attention's merge stage reads. Its output is counted with the main kernel."""
+    results = [tensor for tensor in operands.tensors if tensor.is_float and tensor.rank >= 3]
+    require(len(results) > 1)
+    out = min(results, key=lambda tensor: (tensor.dtype.bits, tensor.rank, -tensor.numel))
+    partials = [tensor for tensor in results if tensor is not out and tensor.numel >= out.numel]
+    require(partials)
+    size = sum(out.numel * tensor.dtype.bits / 8 for tensor in partials)
+    model = Elementwise(elements=out.numel, operand_bytes=size, flops_per_element=0)
+    return Estimate(model, ("one split of each partial result is counted",))

@@ -6,7 +6,7 @@ from functools import partial
 
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.classify import Category
-from tracelens_graph.workloads import norm, per_token
+from tracelens_graph.workloads import norm, per_token, sampling
 from tracelens_graph.workloads.aten import read_pointwise
 from tracelens_graph.workloads.gemm import read_gemm
 from tracelens_graph.workloads.inference import moe, row_wise
@@ -15,7 +15,7 @@ from tracelens_graph.workloads.inference.gemm import find_gemm
 from tracelens_graph.workloads.moe import read_grouped_gemm, read_moe
 from tracelens_graph.workloads.operands import Operands, Roles, Unfit, require
 from tracelens_graph.workloads.reading import Reader, Reading, assuming, read_with
-from tracelens_graph.workloads.streaming import read_gated_activation, read_routing
+from tracelens_graph.workloads.streaming import read_gated_activation, read_merge, read_routing
 from tracelens_graph.workloads.transfers import read_collective
 
 Finder = Callable[[Operands], Iterable[Roles]]  # the roles that the operands may have, the likeliest first
@@ -63,7 +63,14 @@ _EXPERTS = (
     _experts(read_moe, moe.find_moe_by_activation, _BY_ACTIVATION),
 )
 _ATTENTION, _STREAM = Structure(read_by_structure), Structure(row_wise.read_stream)
+_INDICES = Structure(sampling.read_bookkeeping, row_wise.find_index_tables)
 _NORM = Structure(norm.read_norm, row_wise.find_norm)
+
+# What to try for a helper that is an op of its own.
+HELPERS = {
+    **dict.fromkeys((Category.SDPA_FWD, Category.MLA), (Structure(read_merge), _INDICES)),
+    Category.SAMPLING: (Structure(sampling.read_bookkeeping),),
+}
 
 # What to try, by the category of the main kernel. Of a call's kernels, that of the earliest category is the main one.
 STRUCTURES: dict[str, tuple[Structure, ...]] = {
@@ -79,10 +86,10 @@ STRUCTURES: dict[str, tuple[Structure, ...]] = {
     Category.RMS_NORM: (_NORM, _STREAM),
     Category.NORM: (_NORM, _STREAM),
     Category.ROPE: (Structure(per_token.read_rope, row_wise.find_rope), _STREAM),
-    Category.KV_CACHE: (Structure(per_token.read_cache_write, row_wise.find_cache_write),),
+    Category.KV_CACHE: (Structure(per_token.read_cache_write, row_wise.find_cache_write), _INDICES),
     Category.QUANT: (Structure(norm.read_quantize, row_wise.find_quantize), _STREAM),
     Category.MOE_AUX: (Structure(read_routing),),
-    Category.SAMPLING: (_STREAM,),
+    Category.SAMPLING: (Structure(sampling.read_sampler, row_wise.find_logits), _INDICES, _STREAM),
     Category.OPTIMIZER: (),
     Category.INDEX: (),
     Category.REDUCE: (_STREAM,),

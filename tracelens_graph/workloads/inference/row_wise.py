@@ -1,5 +1,6 @@
 """The roles of an unknown op's tensors, for kernels that pass over rows: norms, RoPE, cache writes, activations."""
 
+import re
 from collections.abc import Iterator
 from itertools import permutations
 
@@ -14,6 +15,7 @@ from tracelens_graph.workloads.streaming import MAY_BE_TABLE, ONCE
 _RESIDUAL = r"(^|_|fused|with)add|residual|(^|_)res_"
 # AITER's add_rmsnorm_quant_kernel also serves plain norms; its first bool template argument turns the addition on.
 _ADDITION_OFF = r"add\w*quant\w*<(?:(?!true|false).)*false"
+_LOGITS = ("logits", "target_logits", "probs", "target_probs")
 _GATED = r"(and|act|silu|gelu)_mul|glu"
 
 
@@ -78,6 +80,19 @@ def _by_tokens(operands: Operands) -> tuple[Tensor, list[Tensor], list[Tensor]]:
 def find_gated_activation(operands: Operands) -> list[Roles]:
     pairs = permutations(operands.tensors, 2) if says(operands.call, _GATED) else ()
     return [{"out": out, "x": x} for out, x in pairs]
+
+
+def find_logits(operands: Operands) -> Iterator[Roles]:
+    yield {"logits": operands.named(*(name + end for name in _LOGITS for end in ("", "_ptr")))}
+
+
+def find_index_tables(operands: Operands) -> Iterator[Roles]:
+    """No roles, for a kernel that takes only indices. A table of addresses may stand for any amount of data."""
+    names = operands.call.site.op.attribute("argument_names") or ""
+    require(
+        not re.search("ptrs|addr", names) and all(t.is_index and "unsigned" not in t.type for t in operands.tensors)
+    )
+    yield {}
 
 
 def read_stream(operands: Operands) -> Estimate:
