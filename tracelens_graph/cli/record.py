@@ -52,6 +52,7 @@ def _count_setting(flag: str, field: str, text: str) -> _Decorator:
 @click.option("-o", "--output", required=True, type=click.Path(file_okay=False, path_type=Path), help="Record here.")
 @_count_setting("--profile-replays", "profile_replays", "Profile N graph replays, for `report DIR`.")
 @_count_setting("--skip-replays", "skip_replays", "Let N replays pass first.")
+@_setting("--count-experts", "count_experts", is_flag=True, help="Count the experts that each MoE layer uses.")
 @_list_setting("--target", "targets", "ID|MODULE:ATTR", "A launcher to record; repeated, or with commas.")
 @_setting("--registry", "registries", type=click.Path(dir_okay=False), multiple=True, help="A further file of targets.")
 @_setting("--trace-all", "trace_all", is_flag=True, help="Also find launchers in the modules that are imported.")

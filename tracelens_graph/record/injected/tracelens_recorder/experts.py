@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -67,22 +68,24 @@ class ExpertCounter:
     def __init__(self, state: State) -> None:
         self._state = state
         self._of_thread = threading.local()
-        self.begin_process()
+        self._begin_process()
 
-    def begin_process(self) -> None:
+    def _begin_process(self) -> None:
         self._lock = threading.RLock()  # a profile may be stopped from another thread
         self._numbers = itertools.count()
         self._capturing: dict[int, list[tuple[int, Choice]]] = {}  # by graph; each choice with its thread
         self._copies: dict[int, tuple[Any, list[_Layer]]] = {}
         self._bytes = 0
 
-    def watch(self, sites: Iterable[Site]) -> None:
+    def install(self, sites: Iterable[Site]) -> None:
+        """Call it after the recorder's other parts watch for torch, so that these wrappers are the outermost."""
+        self._state.imports.watch("torch", self._on_torch)
         for site in sites:
             self._state.imports.watch(site.location.partition(":")[0], partial(self._attach, site))
+        os.register_at_fork(after_in_child=self._begin_process)
 
-    def install(self) -> None:
-        """Wrap torch's graphs and profiler. Call it after the recorder's other parts, so that it is outermost."""
-        undo, torch = self._state.undo, torch_api.torch
+    def _on_torch(self, torch: ModuleType) -> None:
+        undo = self._state.undo
         replace(undo, torch.cuda.CUDAGraph, "capture_begin", self._wrap_capture_begin)
         replace(undo, torch.cuda.CUDAGraph, "capture_end", self._wrap_capture_end)
         replace(undo, torch.cuda.CUDAGraph, "replay", self._wrap_replay)
@@ -106,8 +109,6 @@ class ExpertCounter:
             return choice if choice is not None and type(choice.tensor) is torch_api.torch.Tensor else None
 
         def run_counted(*args: Any, **kwargs: Any) -> Any:
-            if torch_api.is_compiling():
-                return run(*args, **kwargs)
             wanted = (self._capturing or torch_api.profiling) and not getattr(self._of_thread, "in_site", False)
             choice = read(args, kwargs) if wanted else None
             if choice is None:
@@ -121,7 +122,11 @@ class ExpertCounter:
             finally:
                 self._of_thread.in_site = False
 
-        return run_counted
+        def run_unless_traced(*args: Any, **kwargs: Any) -> Any:
+            """Dynamo may inline this. It cannot always wrap other objects in a closure, so here are only functions."""
+            return run(*args, **kwargs) if torch_api.is_compiling() else run_counted(*args, **kwargs)
+
+        return run_unless_traced
 
     def _keep(self, choice: Choice) -> None:
         for choices in self._capturing.values():

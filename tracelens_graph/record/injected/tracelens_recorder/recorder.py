@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from types import ModuleType
 
-from . import dynamo, log, registry, torch_api
+from . import dynamo, expert_sites, log, registry, torch_api
+from .experts import ExpertCounter
 from .graphs import Graphs
 from .patches import replace
 from .profiles import Profilers
@@ -50,6 +51,8 @@ def start(environment: Mapping[str, str]) -> ExitStack:
     state.imports.watch("torch", on_torch)
     state.imports.watch("torch._dynamo.eval_frame", dynamo.exempt_recorder)
     state.imports.watch("torch._dynamo.variables.functions", on_dynamo)
+    if state.settings.count_experts:
+        ExpertCounter(state).install([*expert_sites.VLLM, *expert_sites.SGLANG])
     TritonHooks(state).install()
     targets.install()
     state.imports.start()

@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     max_records: int = 100_000
     profile_replays: int = 0
     skip_replays: int = 0
+    count_experts: bool = False
     stacks: bool = True
     debug: bool = False
 
@@ -68,6 +69,7 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
     "max_records": ("TRACELENS_MAX_RECORDS", _count),
     "profile_replays": ("TRACELENS_PROFILE_REPLAYS", _count),
     "skip_replays": ("TRACELENS_SKIP_REPLAYS", _count),
+    "count_experts": ("TRACELENS_COUNT_EXPERTS", _switch),
     "stacks": ("TRACELENS_STACKS", _switch),
     "debug": ("TRACELENS_DEBUG", _switch),
 }
