@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from perf_models.dtypes import DType, executing_precision, size_of
-from perf_models.model import Checked, Model
+from perf_models.model import Checked, Model, check_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +19,9 @@ class AttentionLengths(Checked):
         cls, *, batch: float, query_length: float, kv_length: float, causal: bool = False, window: int | None = None
     ) -> "AttentionLengths":
         """Requests of one size, whose queries are their last tokens. A window counts the query and is causal."""
+        sizes = {"batch": batch, "query_length": query_length, "kv_length": kv_length, "window": window or 0}
+        for name, size in sizes.items():
+            check_size(cls.__name__, name, size)
         keys, pairs = kv_length, query_length * kv_length
         if causal or window:
             reach = min(window or kv_length, kv_length)
@@ -50,6 +53,10 @@ class Attention(Model):
     compute: DType | str | None = None
 
     needs_peak = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(min(self.heads, 1) <= self.kv_heads <= self.heads, "kv_heads must be from 1 to heads")
 
     @property
     def flops(self) -> float:

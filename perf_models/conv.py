@@ -27,8 +27,11 @@ class Conv(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.groups or self.in_channels % self.groups:
-            raise ValueError(f"Conv: groups ({self.groups}) must divide in_channels ({self.in_channels})")
+        divides = self.groups and self.in_channels % self.groups == self.out_channels % self.groups == 0
+        self._require(divides, f"groups ({self.groups}) must divide in_channels and out_channels")
+        axes = {len(self.input_size), len(self.output_size), len(self.kernel_size)}
+        self._require(len(axes) == 1, "input_size, output_size and kernel_size must have the same axes")
+        self._require(self.gradients <= 2, "gradients must be 0, 1 or 2")
 
     @property
     def flops(self) -> int:

@@ -1,7 +1,7 @@
 """What every model gives."""
 
-import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import cache
 from typing import ClassVar, cast
@@ -9,6 +9,14 @@ from typing import ClassVar, cast
 from perf_models.dtypes import DType
 
 Parameter = int | float | str | bool | None
+
+_SIZE_TYPES = (int, float, int | None, float | None, tuple[int, ...])
+_LARGEST = 2**100  # far beyond any GPU, and small enough that a product of sizes is still a float
+
+
+def check_size(owner: str, name: str, value: float) -> None:
+    if not 0 <= value < _LARGEST:
+        raise ValueError(f"{owner}: {name} must be a finite number of at least 0, not {value}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,8 +31,12 @@ class Checked:
                 object.__setattr__(self, name, DType(value))
         for name in sizes:
             value = getattr(self, name)
-            if not 0 <= value < math.inf:
-                raise ValueError(f"{type(self).__name__}: {name} must be a finite number of at least 0, not {value}")
+            for size in () if value is None else value if isinstance(value, Iterable) else (value,):
+                check_size(type(self).__name__, name, size)
+
+    def _require(self, holds: object, rule: str) -> None:
+        if not holds:
+            raise ValueError(f"{type(self).__name__}: {rule}")
 
     def parameters(self) -> dict[str, Parameter]:
         """The fields as plain values, fit for the columns of a table."""
@@ -72,5 +84,5 @@ class Model(Checked, ABC):
 def _checked_fields(cls: type[Checked]) -> tuple[list[str], list[str]]:
     return (
         [field.name for field in fields(cls) if field.type in (DType | str, DType | str | None)],
-        [field.name for field in fields(cls) if field.type in (int, float)],
+        [field.name for field in fields(cls) if field.type in _SIZE_TYPES],
     )

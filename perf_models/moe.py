@@ -23,8 +23,8 @@ class Routed(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 < self.top_k <= self.experts or not 0 < self._local <= self.experts:
-            raise ValueError(f"{type(self).__name__}: top_k and local_experts must be from 1 to experts")
+        fit = all(0 < count <= self.experts for count in (self.top_k, self._local))
+        self._require(fit, "top_k and local_experts must be from 1 to experts")
 
     @property
     def rows(self) -> float:
@@ -105,8 +105,7 @@ class Moe(Routed):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.stage not in ("both", "up", "down"):
-            raise ValueError(f"Moe: stage must be 'both', 'up' or 'down', not {self.stage!r}")
+        self._require(self.stage in ("both", "up", "down"), f"stage must be 'both', 'up' or 'down', not {self.stage!r}")
 
     @property
     def flops(self) -> float:

@@ -41,8 +41,8 @@ class Collective(Transfer):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.kind not in _CROSSINGS:
-            raise ValueError(f"Collective: kind must be one of {', '.join(_CROSSINGS)}, not {self.kind!r}")
+        self._require(self.kind in _CROSSINGS, f"kind must be one of {', '.join(_CROSSINGS)}, not {self.kind!r}")
+        self._require(self.ranks != 0, "ranks must be at least 1")
 
     @property
     def bus_factor(self) -> float | None:

@@ -90,3 +90,13 @@ def test_a_large_op_with_no_model_is_listed_with_what_would_give_it_one(tmp_path
     last = report.priorities.iloc[-1]
     assert (last.kind, last.time_us) == ("no_roofline", 20) and math.isnan(last.recoverable_us)
     assert "tracelens-graph record" in last.advice
+
+
+def test_padding_leaves_alone_experts_that_run_on_a_part_of_the_batch(tmp_path):
+    dims = [[16, 512], [8, 512, 512], [8, 512, 256], [16, 4]]
+    events = rocm_capture(32, [("vllm::fused_experts", dims, "fused_moe_kernel"), (None, None, "k")], start=1000)
+    report = report_of(
+        tmp_path, [*events, decode(27, 2000, 5), *rocm_replay(1, 2001, [("fused_moe_kernel", 40), ("k", 1)])]
+    )
+    assert (report.steps.padded_tokens[0], report.ops.flops.max()) == (32, 6 * 16 * 4 * 512 * 256)
+    assert not of_kind(report, "padding")

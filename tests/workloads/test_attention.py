@@ -114,3 +114,11 @@ def test_a_step_without_tokens_has_no_lengths(load):
 def test_a_verify_step_has_several_queries_a_request():
     found, _ = step_lengths(StepLoad("verify", 2, 8, decode=Lengths(2, 8)), context_length=100)
     assert (found.keys, found.pairs) == (200, 2 * (97 + 98 + 99 + 100))
+
+
+def test_the_new_keys_tell_a_pools_heads_from_its_page_size():
+    q, pool = bf16(4, 32, 128), bf16(5000, 16, 32, 128)
+    own = op("new::attend", q, pool, pool, i32(4, 64))
+    assert "page size" in only(call(own, "attention_kernel"), context_length=100).missing
+    around = [op("vllm::unified_attention_with_output", q, bf16(4, 16, 128), bf16(4, 16, 128), q)]
+    assert only(call(own, "attention_kernel", ancestors=around), context_length=100).model.kv_heads == 16

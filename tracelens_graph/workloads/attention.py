@@ -10,8 +10,7 @@ from tracelens_graph.workloads.cues import says
 from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require, tensors_of
 from tracelens_graph.workloads.reading import Reading, Slot
 
-MOST_HEADS = 128
-_PAGE_STEP = 16  # a page holds one token or a multiple of this
+_PAGE_STEP = 16  # vLLM's pages hold a multiple of this many tokens, and SGLang's those or one
 _UNSET = AttentionLengths(queries=0, keys=0, pairs=0)
 _SPARSE = r"sparse|(^|_)(nsa|dsa)(_|$| )|mqa_logits|indexer"
 _DECODE = r"decode|paged_attention|fwd_grouped_kernel|(^|_)(pa|xqa|mmha)_"
@@ -57,10 +56,10 @@ def read_paged(operands: Operands) -> Reading:
     require(k.type == v.type and k.dims[0] == v.dims[0] and q.dims != k.dims and not k.is_index)
     require(k.numel == v.numel if is_split else k.dims[:-1] == v.dims[:-1] and v.width <= q.width == k.width)
     require(q.rows // q.dims[-2] <= k.rows)
-    kv_heads = k.dims[1] if is_split or k.rank == 3 else _pool_heads(operands, k, q.dims[-2])
+    kv_heads, of_pool = (k.dims[1], ()) if is_split or k.rank == 3 else _pool_heads(operands, q, k)
     batch, assumptions = _batch(operands, q)
     model = _attention(operands, _UNSET, q.dims[-2], kv_heads, q.width if is_split else v.width)
-    return Reading(by_step(model, batch, assumptions))
+    return Reading(by_step(model, batch, assumptions + of_pool))
 
 
 def read_hidden_cache(operands: Operands) -> Reading:
@@ -83,7 +82,7 @@ def read_mla(operands: Operands) -> Reading:
     row = q.width + (q_pe.width if q_pe else 0)
     latent = q.width if q_pe else operands.integer("latent") or (out.width if out else 0)
     require(row == pool.width + (k_pe.width if k_pe else 0) and row / 2 < latent <= row and batch.queries <= pool.rows)
-    require(q.dims[-2] <= MOST_HEADS and all(t.dims[:2] == q.dims[:2] for t in (q_pe, out) if t))
+    require((pool.rank < 4 or 1 in pool.dims[1:3]) and all(t.dims[:2] == q.dims[:2] for t in (q_pe, out) if t))
     model = _mla(q, latent, row - latent, _values(pool), out)
     return Reading(by_step(model, replace(batch, window=0), assumptions), Category.MLA)
 
@@ -111,7 +110,7 @@ def read_extend(operands: Operands) -> Reading:
 
 
 def is_latent_of(latent: Tensor, k_pe: Tensor) -> bool:
-    """The latent is some times as wide as the rotary part, and the output, with all heads in a row, far wider."""
+    """Whether a row is MLA's latent, 4 to 8 times as wide as its rotary part. The output, with all heads, is wider."""
     return 4 * k_pe.width <= latent.width <= 8 * k_pe.width
 
 
@@ -158,15 +157,19 @@ def _hidden_dtype(operands: Operands, new: Tensor, width: int) -> tuple[DType, t
     return _values(new), ("the KV cache is taken to have the new keys' dtype",)
 
 
-def _pool_heads(operands: Operands, pool: Tensor, heads: int) -> int:
+def _pool_heads(operands: Operands, q: Tensor, pool: Tensor) -> tuple[int, tuple[str, ...]]:
+    """Which of the pool's two middle axes is the KV heads: by the schema, the step's new keys, or the page sizes."""
     first, second = pool.dims[-3:-1]
     if operands.roles.get("axes") == "bshd":
-        return second
-    orders = ((first, second), (second, first))
-    found = {count for page, count in orders if heads % count == 0 and (page == 1 or page % _PAGE_STEP == 0)}
-    if len(found) != 1:
-        raise Unfit("the KV pool's shape does not tell its heads from its page size")
-    return found.pop()
+        return second, ()
+    pages = {count: page for page, count in ((first, second), (second, first)) if q.dims[-2] % count == 0}
+    around = tensors_of(operands.call.site.ancestors[:2])
+    shown = [t.dims[1] for t in around if t.rank == 3 and t.width == pool.width]
+    if len(shown) > 1 and min(shown) in pages:
+        return min(shown), ()
+    found = [count for count, page in pages.items() if page == 1 or page % _PAGE_STEP == 0]
+    require(len(found) == 1, "the KV pool's shape does not tell its heads from its page size")
+    return found[0], (f"the KV pool's pages are taken to hold {pages[found[0]]} tokens",) * (len(pages) > 1)
 
 
 def _stated_window(operands: Operands) -> int | None:

@@ -5,9 +5,7 @@ from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.classify import Category
 from tracelens_graph.workloads.operands import Operands, Tensor, require, total_bytes
 from tracelens_graph.workloads.reading import Reading, Slot
-from tracelens_graph.workloads.weights import Matrix, arithmetic, matrices_for, quantising
-
-_FINEST_SCALES = 8  # values per scale, with room for padding
+from tracelens_graph.workloads.weights import FINEST_SCALES, Matrix, arithmetic, matrices_for, quantising
 
 
 def read_gemm(operands: Operands) -> Reading:
@@ -63,12 +61,12 @@ def _companions(
                 scales.append(tensor)
             else:
                 bias = tensor
-        elif tensor.rank == 1 and (tensor.is_index or (tensor.is_narrow and tensor.numel * _FINEST_SCALES > largest)):
+        elif tensor.rank == 1 and (tensor.is_index or (tensor.is_narrow and tensor.numel * FINEST_SCALES > largest)):
             continue  # a workspace or a permutation
         elif x.rank == weight.rank == 2 and tensor.dims[1:] == (x.rows, n) and tensor.dtype == DType.FP32:
             continue  # the partial results of a split along K
         elif tensor.numel > 1 or is_quantised:
-            require(is_quantised and tensor.numel * _FINEST_SCALES <= largest and not is_result)
+            require(is_quantised and tensor.numel * FINEST_SCALES <= largest and not is_result)
             require(tensor.dims != (n, x.rows) or tensor.dtype == DType.FP32 or tensor.is_narrow)  # a result, turned
             scales.append(tensor)
     groups = {scale.dims[0] for scale in scales if scale.rank == 2 and not scale.is_index}

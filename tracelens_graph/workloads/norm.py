@@ -6,8 +6,9 @@ from perf_models import DType, Norm, Quantize
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.workloads.cues import fp4_format
 from tracelens_graph.workloads.operands import Operands, Tensor, require, total_bytes
+from tracelens_graph.workloads.weights import FINEST_SCALES
 
-_GROUP_SIZES = (16, 32, 64, 128, 256)
+_GROUP_SIZES = (16, 32, 64, 128, 256)  # an unnamed scalar of these values is taken for the quantisation's group
 _SCALE_BYTES = 4
 
 
@@ -18,7 +19,7 @@ def read_norm(operands: Operands) -> Estimate:
     alike = [tensor for tensor in others if tensor.numel == x.numel and tensor.is_float and tensor.rank > 1]
     narrow = narrow_output(x, others)
     small = [tensor for tensor in others if tensor not in alike and tensor is not narrow]
-    require(all(tensor.numel <= max(width, x.numel // 8) for tensor in small))
+    require(all(tensor.numel <= max(width, x.numel // FINEST_SCALES) for tensor in small))
     residual = operands.optional("residual")
     require(residual is None or residual in alike or residual.dims == x.dims)
     is_backward = bool(operands.roles.get("backward"))
@@ -47,7 +48,9 @@ def read_quantize(operands: Operands) -> Estimate:
     narrow = narrow_output(x, others)
     scales = [tensor for tensor in others if tensor is not narrow]
     require(x.is_float and x.rank and all(tensor.numel * 2 <= x.numel or tensor.numel == 1 for tensor in scales))
-    require(all(tensor.bytes * 8 <= x.bytes or tensor.numel <= x.rows or tensor.is_narrow for tensor in scales))
+    require(
+        all(tensor.bytes * FINEST_SCALES <= x.bytes or tensor.numel <= x.rows or tensor.is_narrow for tensor in scales)
+    )
     require(not any(tensor.is_narrow and tensor.numel * 2 == x.numel for tensor in scales))  # a fused activation
     require(x.rank < 3 or not any(tensor.is_index for tensor in scales), "masked rows are data")
     out, scale_bytes, assumptions = _quantised(operands, x, narrow, scales)
@@ -80,6 +83,8 @@ def _quantised(
     if fp4_format(operands.call):
         dtype = DType.MXFP4 if fp4_format(operands.call) == DType.MXFP4 else DType.NVFP4
         return dtype, 0, (f"the output is not recorded; {dtype} assumed",)
-    groups = [size for size in operands.integers if size in _GROUP_SIZES and x.width % size == 0]
-    count = x.numel // groups[0] if groups else x.rows
-    return DType.FP8, total_bytes(scales) or count * _SCALE_BYTES, ("the output is not recorded; 8 bits assumed",)
+    unlisted = "the output is not recorded; 8 bits assumed"
+    if scales:
+        return DType.FP8, total_bytes(scales), (unlisted,)
+    group = next((size for size in operands.integers if size in _GROUP_SIZES and x.width % size == 0), x.width)
+    return DType.FP8, x.numel // group * _SCALE_BYTES, (f"{unlisted}, with a scale for every {group} values",)

@@ -32,7 +32,10 @@ Reader = Callable[[Operands], Reading | Work | Model]  # raises Unfit
 
 
 def at_step(work: Work, load: StepLoad) -> Estimate:
-    return work(load) if callable(work) else work
+    try:
+        return work(load) if callable(work) else work
+    except (ValueError, OverflowError) as refusal:
+        return Estimate(missing=f"the step's sizes cannot be right ({refusal})")
 
 
 def assuming(work: Work, assumption: str) -> Work:

@@ -7,9 +7,10 @@ from perf_models import DType
 from tracelens_graph.workloads.operands import Operands, Tensor, dtype_named, require, tensors_of
 
 _BLOCK_SIZES = (16, 32, 48, 64, 96, 128, 256)  # to which sorting pads each expert's rows
-_EXPERTS_STEP = 8  # routed experts come in multiples of this
-_MOST_EXPERTS = 1024
-_MOST_TOP_K = 32
+_EXPERTS_STEP = 8  # where no shape gives the total, routed experts are taken to come in multiples of this
+# Limits of inference, above any model that vLLM or SGLang serves. docs/models.md states them.
+_MOST_EXPERTS = 1024  # a wider row is activations, not a router's logits
+_MOST_TOP_K = 32  # a wider table is not the tokens' expert ids
 
 
 class Routing(TypedDict):
@@ -21,7 +22,7 @@ class Routing(TypedDict):
 
 
 def tokens_and_top_k(operands: Operands, x: Tensor, experts: int) -> tuple[int, int] | None:
-    """From the best evidence that there is. x has a row per token, or per token and expert."""
+    """The tokens and the top-k, from the best evidence. x has a row per token, or per token and expert."""
     if x.is_stated:
         return x.dims[0], operands.roles["top_k"] + operands.roles.get("shared", 0)
     for pairs in _evidence(operands, x, experts):
@@ -32,17 +33,11 @@ def tokens_and_top_k(operands: Operands, x: Tensor, experts: int) -> tuple[int, 
 
 
 def routing(operands: Operands, tokens: int, top_k: int, listed: int) -> tuple[Routing, tuple[str, ...]]:
-    """Parts the `listed` experts of the weights into routed and shared ones, and finds those of other ranks."""
+    """How the `listed` experts of the weights split into routed and shared ones, of how many; and what that assumes."""
     stated = operands.integer("experts")
-    shared = (
-        operands.roles.get("shared", 0)
-        if stated
-        else int(listed > _EXPERTS_STEP and listed % _EXPERTS_STEP == 1 and top_k > 1)
-    )
-    local = listed - shared
-    lists = [operands.tensors, *(tensors_of([op]) for op in operands.call.site.ancestors[:3])]
-    experts = stated or max(_all_experts(tensors, tokens, top_k, local) for tensors in lists)
+    experts, shared = (stated, operands.integer("shared") or 0) if stated else _split(operands, tokens, top_k, listed)
     require(top_k - shared <= experts, "tokens go to more experts than this rank holds, and the total is not recorded")
+    local = listed - shared
     found = Routing(
         tokens=tokens,
         experts=experts,
@@ -50,11 +45,13 @@ def routing(operands: Operands, tokens: int, top_k: int, listed: int) -> tuple[R
         shared_experts=shared,
         local_experts=local if local < experts else None,
     )
-    return found, ("the last expert is taken to be a shared one",) if shared and not stated else ()
+    notes = ["the last expert is taken to be a shared one"] if shared and not stated else []
+    notes += ["redundant experts on other ranks are not counted"] if experts % local else []
+    return found, tuple(notes)
 
 
 def router_width(tensors: list[Tensor], tokens: int, top_k: int) -> int | None:
-    """The logits have a row per token like the activations, but a shorter one. So do the scales of quantised ones."""
+    """The number of the router's logits: the narrowest row per token. None beside quantised rows, which have scales."""
     rows = [tensor for tensor in tensors if tensor.rank == 2 and tensor.dims[0] == tokens and not tensor.is_index]
     widths = sorted({tensor.width for tensor in rows} - {top_k})
     is_plain = len(widths) > 1 and all(tensor.is_float for tensor in rows) and widths[0] <= _MOST_EXPERTS
@@ -82,7 +79,7 @@ def _evidence(operands: Operands, x: Tensor, experts: int) -> Iterator[list[tupl
 
 
 def _is_result(operands: Operands, stack: Tensor) -> bool:
-    """With as many tokens as experts, [tokens, top-k, N] could be scales, but those of FP8 weights are never so."""
+    """Whether a tensor with as many rows as experts is the result. FP8 weights' scales are never as wide as they."""
     widths = [t.dims[1:] for t in operands.tensors if t.rank == 3 and dtype_named(t.type) == DType.FP8]
     return stack.is_float and stack.dims[1] > 1 and any(stack.width in pair for pair in widths)
 
@@ -91,17 +88,38 @@ def _pair(tensor: Tensor) -> tuple[int, int]:
     return tensor.dims[0], tensor.dims[1]
 
 
-def _all_experts(tensors: list[Tensor], tokens: int, top_k: int, local: int) -> int:
-    """Under expert parallelism, an op's map or its router's logits have an entry for each expert of any rank."""
-    vectors = [tensor.numel for tensor in tensors if tensor.rank == 1 and tensor.is_index]
-    if any(tensor.is_index and tensor.dims == (tokens, top_k) for tensor in tensors):
+def _split(operands: Operands, tokens: int, top_k: int, listed: int) -> tuple[int, int]:
+    """The routed experts of all ranks, and the shared ones among those listed.
+
+    A server that fuses a shared expert adds one to the weights and one to the top-k. Models route to one expert or
+    an even number, so a fused top-k is 2 or odd. An expert map or the router's logits decide wherever they can.
+    """
+    may_share = listed > 1 and listed % 2 and (top_k == 2 or (top_k > 1 and top_k % 2))
+    lists = [operands.tensors, *(tensors_of([op]) for op in operands.call.site.ancestors[:3])]
+    totals = [found for tensors in lists if (found := _total(tensors, tokens, top_k, listed))]
+    for shared in (1, 0) if may_share else (0,):
         # A map may end in entries for the shared expert and for padding.
-        sizes = [vectors[0] - extra for extra in (0, 1, 2)] if len(vectors) == 1 and vectors != [tokens * top_k] else []
+        sizes = [size - spare for size, is_map in totals for spare in range(shared + 2 if is_map else 1)]
+        if fitting := [size for size in sizes if size > 0 and size % (listed - shared) == 0]:
+            return max(fitting), shared
+    if listed % 2 and (beyond := [size for size, _ in totals if size > listed > 1]):
+        return max(beyond), 0  # load balancing adds redundant experts, which the router does not know
+    shared = int(may_share and listed % _EXPERTS_STEP == 1)
+    return listed - shared, shared
+
+
+def _total(tensors: list[Tensor], tokens: int, top_k: int, listed: int) -> tuple[int, bool] | None:
+    """The length of an op's expert map or router logits, which cover all ranks; and whether it is a map."""
+    vectors = [tensor.numel for tensor in tensors if tensor.rank == 1 and tensor.is_index]
+    stacks = sum(tensor.rank > 2 for tensor in tensors)
+    has_ids = any(tensor.is_index and tensor.dims == (tokens, top_k) for tensor in tensors)
+    if has_ids:
+        size = vectors[0] if len(vectors) == 1 and vectors != [tokens * top_k] else None
     else:
-        # An op for one product has a narrow output, and one with a row per expert may be a bias.
-        is_layer = not vectors and sum(tensor.rank > 2 for tensor in tensors) != 1 and tokens != local
-        sizes = [router_width(tensors, tokens, top_k) or 0] if is_layer else []
-    return next((size for size in sizes if 0 < size <= _MOST_EXPERTS and size % local == 0), local)
+        # One product's output is narrow like the logits, and a bias has as many rows if tokens equal experts.
+        is_layer = not vectors and stacks != 1 and not (stacks and tokens == listed)
+        size = router_width(tensors, tokens, top_k) if is_layer else None
+    return (size, has_ids) if size and size <= _MOST_EXPERTS + 2 else None
 
 
 def _sorted_lengths(tokens: int, top_k: int, experts: int) -> set[int]:

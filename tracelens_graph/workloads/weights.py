@@ -9,6 +9,7 @@ from tracelens_graph.classify import Category
 from tracelens_graph.workloads.cues import fp4_format, fp32_arithmetic
 from tracelens_graph.workloads.operands import Operands, Tensor, require
 
+FINEST_SCALES = 8  # values per scale: NVFP4 has 16, and its scales may be padded to twice their number
 _MARLIN_TILE = 16
 
 

@@ -52,7 +52,7 @@ def padding(analysis: Analysis, rows: OpRows) -> Iterator[Finding]:
 
 def _without_padding(model: Model, real: int, padded: int) -> Model | None:
     for name in _TOKEN_FIELDS:
-        size = getattr(model, name, None)
+        size = vars(model).get(name)  # only a field can be replaced, and the experts' `rows` is derived
         if size and size % padded == 0:
             return replace(model, **{name: size // padded * real})
     return None

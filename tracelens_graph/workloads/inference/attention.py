@@ -12,7 +12,9 @@ from tracelens_graph.workloads.cues import kernels_say, says
 from tracelens_graph.workloads.operands import Operands, Roles, Tensor, Unfit, require, tensors_of
 from tracelens_graph.workloads.reading import Reading
 
-_LEAST_HEAD_DIM = 8
+# Limits of inference, which docs/models.md states.
+_MOST_HEADS = 128  # a longer axis is the sequence
+_LEAST_HEAD_DIM = 8  # a narrower tensor holds scales or statistics
 _LEAST_LATENT = 256  # wider than any ordinary head that has a narrower value
 
 
@@ -76,7 +78,7 @@ def _keys(groups: list[list[Tensor]]) -> list[Tensor]:
         return min(groups, key=lambda group: group[0].dims[1])
     longest = [max(group[0].dims[1:3]) for group in groups]
     if longest[0] != longest[1]:
-        require(max(longest) > attention.MOST_HEADS, "the shapes do not tell the heads from the sequence")
+        require(max(longest) > _MOST_HEADS, "the shapes do not tell the heads from the sequence")
         # A long Q over short keys (cross attention) looks the same, unless a lone Q shows which is which.
         pairs = [group for group in groups if len(group) == 2]
         return pairs[0] if len(pairs) == 1 else groups[longest.index(max(longest))]
@@ -121,8 +123,8 @@ def _mask(operands: Operands) -> Roles:
 
 def _dense(operands: Operands, q: Tensor, k: Tensor) -> Roles:
     def fits(heads: int, sequence: int) -> bool:
-        grouped = q.dims[heads] <= attention.MOST_HEADS and q.dims[heads] % k.dims[heads] == 0
-        return grouped and (q.dims[sequence] <= k.dims[sequence] or q.dims[sequence] > attention.MOST_HEADS)
+        grouped = q.dims[heads] <= _MOST_HEADS and q.dims[heads] % k.dims[heads] == 0
+        return grouped and (q.dims[sequence] <= k.dims[sequence] or q.dims[sequence] > _MOST_HEADS)
 
     orders = [axes for axes, heads, sequence in (("bhsd", 1, 2), ("bshd", 2, 1)) if fits(heads, sequence)]
     if len(orders) != 1 and not (orders and q.dims[1] == q.dims[2] and k.dims[1] == k.dims[2]):
