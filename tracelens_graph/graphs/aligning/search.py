@@ -6,8 +6,9 @@ stream is at. The capture's order is one that all dependencies allow, so each st
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -49,12 +50,6 @@ REACHES = (Reach(6, inf), Reach(16, 60), Reach(64, 20))
 _ALWAYS_AFFORDED = 30_000  # states
 
 
-class _State(NamedTuple):
-    read: int  # launches of the capture
-    heads: tuple[int, ...]  # the next event of each stream that has begun or soon will, in order of time
-    lane: int  # of the last event
-
-
 @dataclass(frozen=True)
 class Alignment:
     best: list[int]  # per node of the replay: its launch in the best reading, NONE for one that was not captured
@@ -63,7 +58,9 @@ class Alignment:
 
 Cost = Callable[[int, int], float]
 _Edge = tuple[int, int, float, int, int]  # from, to, cost, event, launch
-_Layer = dict[_State, list[float]]  # the state's number, its cost, and how many events end no later than its own
+_Heads = tuple[int, ...]  # the next event of each stream that has begun or soon will, in order of time
+_State = tuple[int, _Heads, int]  # the launches read, the heads, and the lane of the last event
+_Layer = dict[_State, list[Any]]  # the state's cost, its number, and how many events end no later than its own
 
 
 def align(program: Program, nodes: Pattern, lane: Ints, cost: Cost, slack: Slack, reach: Reach) -> Alignment | None:
@@ -106,7 +103,7 @@ class _Search:
         self._cut_ends = {self._lane[last] for last in near_end if slack.open_end}
 
     def run(self) -> Alignment | None:
-        layer: _Layer = {_State(0, self._first[: self._due[0]], NONE): [0, 0.0, 0]}
+        layer: _Layer = {(0, self._first[: self._due[0]], NONE): [0.0, 0, 0]}
         edges: list[_Edge] = []
         forward = {0: 0.0}
         for done in range(len(self._token)):
@@ -114,9 +111,9 @@ class _Search:
             layer = _pruned(reached, self._margin)
             if not layer or len(forward) > max(self._reach.states * len(self._token), _ALWAYS_AFFORDED):
                 return None
-            forward.update((int(number), cost) for number, cost, _ in layer.values())
+            forward.update({number: cost for cost, number, _ in layer.values()})
             edges += [edge for edge in steps if edge[1] in forward]
-        unread = {int(number): len(self._program) - state.read for state, (number, *_) in layer.items()}
+        unread = {number: len(self._program) - read for (read, _, _), (_, number, _) in layer.items()}
         ended = {number: self._skips[min(count, len(self._skips) - 1)] for number, count in unread.items()}
         if not self._slack.open_end:
             return self._readings(edges, forward, ended)
@@ -128,62 +125,70 @@ class _Search:
         return Alignment(cut.best, [one | other for one, other in zip(cut.candidates, whole.candidates, strict=True)])
 
     def _advance(self, layer: _Layer, done: int) -> tuple[_Layer, list[_Edge]]:
+        """The states after one more event, and the edges to them. Many states share their heads or their moves."""
         reached: _Layer = {}
         edges = []
-        limit = inf
-        for state, (source, so_far, ended) in layer.items():
-            ready = int(ended)
-            for place, event in enumerate(state.heads[:_MAX_STREAMS]):
-                overtaken = self._ended_before[event] - ready
-                if overtaken > self._reach.overtaken:
-                    break
-                delay = self._lateness(event, ready, overtaken)
-                moves = self._moves(state, event, done, limit - so_far - delay)
-                if not moves:
-                    continue
-                then = max(ready, self._ended_with[event])
-                heads = [*state.heads[:place], *state.heads[place + 1 :]]
-                heads += self._first[self._due[ready] : self._due[then]]
-                heads += [self._following[event]] * (self._following[event] != NONE)
-                heads.sort()
-                for launch, read, cost in moves:
-                    total = so_far + cost + delay
-                    limit = min(limit, total + _BEAM)
-                    target = _State(read, tuple(heads), self._lane[event])
-                    if target not in reached:
-                        reached[target] = [self._states, total, then]
-                        self._states += 1
-                    known = reached[target]
-                    known[1] = min(known[1], total)
-                    edges.append((int(source), int(known[0]), cost + delay, event, launch))
+        limit, number = inf, self._states
+        next_events, moves = cache(self._next_events), cache(self._moves)
+        for (read, heads, lane), (so_far, source, ready) in layer.items():
+            ended_early = lane in self._cut_ends and all(self._lane[head] != lane for head in heads)
+            for event, own_lane, delay, then, later_heads in next_events(heads, ready):
+                allowed = limit - so_far - delay
+                for launch, now_read, least, switch in moves(read, event, done, ended_early):
+                    if least > allowed and launch != NONE:
+                        continue
+                    cost = least if lane in (own_lane, NONE) else least + switch
+                    total, target = so_far + cost + delay, (now_read, later_heads, own_lane)
+                    if (known := reached.get(target)) is None:
+                        known = reached[target] = [total, number, then]
+                        number += 1
+                    elif total < known[0]:
+                        known[0] = total
+                    if total + _BEAM < limit:
+                        limit = total + _BEAM
+                    edges.append((source, known[1], cost + delay, event, launch))
+        self._states = number
         return reached, edges
 
-    def _moves(self, state: _State, event: int, done: int, allowed: float) -> list[tuple[int, int, float]]:
-        """The launches that the event can be: each with how far the capture is then read, and the cost."""
-        order, token, read = self._program.order, self._token[event], state.read
+    def _next_events(self, heads: _Heads, ready: int) -> list[tuple[int, int, float, int, _Heads]]:
+        """The events that can come next: each with its lane, its lateness, and the next `ready` and heads."""
+        found = []
+        for place, event in enumerate(heads[:_MAX_STREAMS]):
+            overtaken = self._ended_before[event] - ready
+            if overtaken > self._reach.overtaken:
+                break
+            then = max(ready, self._ended_with[event])
+            later = [*heads[:place], *heads[place + 1 :], *self._first[self._due[ready] : self._due[then]]]
+            later += [self._following[event]] * (self._following[event] != NONE)
+            found.append(
+                (event, self._lane[event], self._lateness(event, ready, overtaken), then, tuple(sorted(later)))
+            )
+        return found
+
+    def _moves(self, read: int, event: int, done: int, ended_early: bool) -> list[tuple[int, int, float, float]]:
+        """The launches that the event can be: each with how far the capture is then read, the cost, and what a change
+        of stream adds to it."""
+        program, token = self._program, self._token[event]
         spare = self._missing - (read - done)  # lost events still to be placed; below 0, uncaptured ones
-        moves = [(NONE, read, _UNCAPTURED)] if spare < 0 else []
-        for launch, lost in enumerate(self._skip_costs(state, event, done, max(spare, 0))[: len(order) - read], read):
-            if lost <= allowed and (cost := lost + self._cost(order[launch], token)) < inf and cost <= allowed:
-                if state.lane not in (NONE, self._lane[event]) and launch not in self._program.waits:
-                    in_call = launch == read and self._program.launches[order[launch]].position
-                    cost += _SWITCH_IN_CALL if in_call else _SWITCH
-                moves.append((launch, launch + 1, cost))
+        moves = [(NONE, read, _UNCAPTURED, 0.0)] if spare < 0 else []
+        skips = self._skip_costs(event, done, max(spare, 0), ended_early)
+        for launch, lost in enumerate(skips[: len(program.order) - read], read):
+            if (cost := lost + self._cost(program.order[launch], token)) < inf:
+                in_call = launch == read and program.launches[program.order[launch]].position
+                switch = 0.0 if launch in program.waits else _SWITCH_IN_CALL if in_call else _SWITCH
+                moves.append((launch, launch + 1, cost, switch))
         return moves
 
-    def _skip_costs(self, state: _State, event: int, done: int, spare: int) -> list[float]:
+    def _skip_costs(self, event: int, done: int, spare: int, ended_early: bool) -> list[float]:
         """Of passing over none, one and more launches before the event's own."""
         if not done and self._slack.open_start:
             return [0.0] * (spare + 1)
         if self._id_gaps and done:  # a gap in the ids is of lost events, or rarely of nodes that run nothing
             gap = self._id_gaps[event]
             return [0.0 if run == gap else _LOSS for run in range(min(gap, spare) + 1)]
-        if spare and (event in self._cut_starts or self._has_ended_early(state)):
+        if spare and (event in self._cut_starts or ended_early):
             return [0.0] + [_CUT] * min(spare, _CUT_LENGTH)
         return self._skips[: spare + 1]
-
-    def _has_ended_early(self, state: _State) -> bool:
-        return state.lane in self._cut_ends and all(self._lane[head] != state.lane for head in state.heads)
 
     def _lateness(self, event: int, ready: int, overtaken: int) -> float:
         """All that an event depends on was captured before it, so it was ready once that had ended. It may then have
@@ -196,9 +201,9 @@ class _Search:
         limit = min(forward[state] + rest for state, rest in backward.items()) + self._margin
         candidates: list[set[int]] = [set() for _ in self._token]
         onward: dict[int, _Edge] = {}
-        for edge in reversed(edges):
+        for edge in (edge for edge in reversed(edges) if edge[1] in backward):
             source, target, cost, event, launch = edge
-            rest = cost + backward.get(target, inf)
+            rest = cost + backward[target]
             if rest < backward.get(source, inf):
                 backward[source], onward[source] = rest, edge
             if forward[source] + rest < limit:
@@ -212,7 +217,8 @@ class _Search:
 
 def _pruned(layer: _Layer, margin: float) -> _Layer:
     """Empty if readings within the margin would have to go: then nothing could be called certain."""
-    ranked = sorted(layer.items(), key=lambda item: item[1][1])
-    if not ranked or (len(ranked) > _MAX_STATES and ranked[_MAX_STATES][1][1] < ranked[0][1][1] + margin):
+    most = min((known[0] for known in layer.values()), default=0) + _BEAM
+    ranked = sorted([(known, state) for state, known in layer.items() if known[0] <= most])
+    if len(ranked) > _MAX_STATES and ranked[_MAX_STATES][0][0] < ranked[0][0][0] + margin:
         return {}
-    return {state: known for state, known in ranked[:_MAX_STATES] if known[1] <= ranked[0][1][1] + _BEAM}
+    return {state: known for known, state in ranked[:_MAX_STATES]}
