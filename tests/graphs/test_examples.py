@@ -173,3 +173,14 @@ def test_pipeline_stages_whose_captures_share_a_name_each_get_their_own(tmp_path
     events = [decode(8, 0, 20), *rocm_replay(1, 2, KERNELS)]
     trace = write_trace(tmp_path / "replay.json", events, MI300X, distributedInfo={"rank": 8})
     assert norm_inputs(quietly(trace)) == [[8, 256]]
+
+
+def test_a_piece_without_a_gemm_has_the_batch_of_its_step(tmp_path):
+    pieces = {"layer": launches(8), "heads": [("_C::rms_norm", [[8 * 32, 128], [128]], "rms_norm_kernel")]}
+    captures = [
+        [annotation(f"tracelens_graph#{name}", 0, 40), *rocm_capture(0, own)[1:]] for name, own in pieces.items()
+    ]
+    events = [decode(7, 0, 50), annotation("tracelens_graph#layer", 1, 3), *rocm_replay(1, 2, KERNELS)]
+    events += [annotation("tracelens_graph#heads", 21, 3), *rocm_replay(2, 22, KERNELS[:1])]
+    report = report_of(tmp_path, captures, events)
+    assert (report.graphs.padded_tokens.tolist(), report.steps.padded_tokens.tolist()) == ([8, 8], [8])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct
+from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, pick
 from tracelens_graph.graphs.aligning.fitting import Fit
 from tracelens_graph.graphs.captures.captured import CapturedGraph
 from tracelens_graph.graphs.choosing.matching import Match
@@ -48,7 +48,10 @@ class _Graph:
         return True
 
 
-def assemble(found: FoundReplays, placements: list[Placement], match: Ints, matches: list[Match]) -> Assembled:
+def assemble(
+    found: FoundReplays, placements: list[Placement], match: Ints, matches: list[Match], step: Ints
+) -> Assembled:
+    """`match` and `step` have an entry per replay."""
     members = _gather(matches)
     graphs = list(dict.fromkeys(members[at][0] for at in match[distinct(match)[1]].tolist()))
     number_of = {graph: number for number, graph in enumerate(graphs)}
@@ -57,7 +60,8 @@ def assemble(found: FoundReplays, placements: list[Placement], match: Ints, matc
     replays = np.bincount(graph, minlength=len(graphs)).tolist()
     sizes = np.array([_size(graph, count) for graph, count in zip(graphs, replays, strict=True)], np.int64)
     lost = np.maximum(sizes[graph] - found.size, 0)
-    finished = [_finish(graph, keys[graph], found) for graph in graphs]
+    batches = _padded_tokens([graph.captured for graph in graphs], graph, step)
+    finished = [_finish(graph, keys[graph], found, tokens) for graph, tokens in zip(graphs, batches, strict=True)]
 
     views = {id(view): (graph, view) for graph, view in members}
     readers = {number: _NodeReader(graph, keys[graph], view) for number, (graph, view) in views.items()}
@@ -136,10 +140,25 @@ def _size(graph: _Graph, replays: int) -> int:
     return len(graph.captured.program) + sum(count > 0 for _, count in graph.tokens)
 
 
-def _finish(graph: _Graph, keys: list[_Key], found: FoundReplays) -> ReplayedGraph:
+def _finish(graph: _Graph, keys: list[_Key], found: FoundReplays, tokens: int | None) -> ReplayedGraph:
     nodes = tuple(Node(*found.tokens[graph.tokens[key]][:2], graph.links.get(key)) for key in keys)
-    captured = graph.captured
-    return ReplayedGraph(nodes, captured.name, captured.tokens) if captured else ReplayedGraph(nodes)
+    return ReplayedGraph(nodes, graph.captured.name if graph.captured else None, tokens)
+
+
+def _padded_tokens(captures: list[CapturedGraph | None], graph: Ints, step: Ints) -> list[int | None]:
+    """Each graph's padded batch. A piece with no label and no GEMM takes that of the other pieces in its steps."""
+    tokens = [captured.tokens if captured else None for captured in captures]
+    vague = [
+        at for at, captured in enumerate(captures) if captured and not (captured.label or captured.program.has_gemm)
+    ]
+    firm = np.array([size or 0 for size in tokens], np.int64)
+    firm[vague] = 0
+    of_step = np.zeros(step.max(initial=0) + 1, np.int64)
+    np.maximum.at(of_step, step[step != NONE], firm[graph[step != NONE]])
+    for at in vague:
+        if sizes := set(pick(of_step, step[graph == at], 0).tolist()) - {0}:
+            tokens[at] = sizes.pop() if len(sizes) == 1 else None
+    return tokens
 
 
 class _NodeReader:

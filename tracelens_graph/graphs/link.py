@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool
+from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, pick
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs.aligning.evidence import Evidence
@@ -56,7 +56,8 @@ def link_replays(
     match, matches = match_replays(forms.listed, form, hints, trace.names, choosers)
     explain(matches, np.bincount(match).tolist(), library, steps.server, diagnostics, has_config=has_config)
 
-    graphs, graph, lost, node_of_event, backfilled = assemble(found, placements, match, matches)
+    step = pick(steps.of_api, found.launch)
+    graphs, graph, lost, node_of_event, backfilled = assemble(found, placements, match, matches, step)
     cutting = _cutting_edges(edges, found, placements, match, matches)
     health = check_health(trace, roles, windows.inside, found, lost, cutting, diagnostics)
     return Replays(graphs, graph, found.launch, found.of_event, node_of_event, backfilled, lost, health)

@@ -37,6 +37,10 @@ class Launch:
     geometry: Geometry = _NO_GEOMETRY  # likewise
     warm_up: frozenset[tuple[str, Geometry]] = frozenset()  # what the same launch ran outside the capture
 
+    @property
+    def is_gemm(self) -> bool:
+        return self.op is not None and name_facts(self.op.name.rpartition("::")[2]).role is Role.GEMM
+
 
 @dataclass(frozen=True)
 class Program:
@@ -65,18 +69,21 @@ class Program:
         return tuple(self.launches[launch].op for launch in self.order)
 
     @cached_property
+    def has_gemm(self) -> bool:
+        return any(launch.is_gemm for launch in self.launches)
+
+    @cached_property
     def tokens(self) -> int | None:
         """The batch that the shapes show: the rows that most GEMMs have in an operand, as their weights differ.
 
         A graph without GEMMs gives the commonest rows of its ops' first operands.
         """
         in_gemms, first_in_op = Counter[int](), Counter[int]()
-        for launch, nodes in self.counts.items():
-            if op := self.launches[launch].op:
-                shapes = [arg.dims for arg in op.args if len(arg.dims) > 1]
-                first_in_op.update({dims[0]: nodes for dims in shapes[:1]})
-                if name_facts(op.name.rpartition("::")[2]).role is Role.GEMM:
-                    in_gemms.update({dims[0]: nodes for dims in shapes if len(dims) == 2})
+        for number, nodes in self.counts.items():
+            launch = self.launches[number]
+            shapes = [arg.dims for arg in launch.op.args if len(arg.dims) > 1] if launch.op else []
+            first_in_op.update({dims[0]: nodes for dims in shapes[:1]})
+            in_gemms.update({dims[0]: nodes for dims in shapes if len(dims) == 2 and launch.is_gemm})
         return max(in_gemms or first_in_op, key=lambda rows: (in_gemms[rows], first_in_op[rows]), default=None)
 
 
