@@ -68,7 +68,7 @@ def _count_setting(flag: str, field: str, text: str) -> _Decorator:
     help="The share of calls that get a workload record.",
 )
 @_count_setting("--max-records", "max_records", "The most workload records of one process.")
-@_setting("--stacks/--no-stacks", "stacks", show_default=True, help="Keep Python stacks in the captures.")
+@_setting("--stacks/--no-stacks", "stacks", help="Python stacks in all captures, or none; by default where cheap.")
 @click.option("--agent", metavar="COMMAND", help="Ask this command for targets in place of the missed ones.")
 @click.option("--disable-cuda-graph", "eager", is_flag=True, help="Add vLLM's or SGLang's flags for that.")
 @click.option("--server-version", metavar="X.Y", help="The SGLang release, for those flags, where it is not found.")

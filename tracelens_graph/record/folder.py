@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tracelens_graph.base import workload_ranges
-from tracelens_graph.record.injected.tracelens_recorder import graphs, journal
+from tracelens_graph.record.injected.tracelens_recorder import captures, journal
 
-CAPTURES = graphs.CAPTURE_FOLDER
+CAPTURES = captures.FOLDER
 JOURNALS = journal.FOLDER
 RANGES = workload_ranges.FILE_NAME
 SHAPES = "target_kernel_tensor_shapes.json"

@@ -13,6 +13,8 @@ _THREADS = "/proc/self/task"
 _OLDEST_SAFE = (12, 6)  # before this CUDA, PyTorch reports crashes when CUPTI attaches again to a process with graphs
 _PATIENCE_S = 3.0
 
+is_attached = False  # by a profile of the recorder's
+
 
 def can_detach() -> bool:
     """Not where the user or torch has decided for or against it."""
@@ -23,18 +25,23 @@ def can_detach() -> bool:
 
 
 def detach(profilers: Profilers) -> None:
-    profile = profilers.start()
-    os.environ[_SWITCH] = "1"
-    try:
-        stop(profile)
-    finally:
-        del os.environ[_SWITCH]
-    log.debug("CUPTI detached")
+    """Kineto detaches only as a profile stops, so this runs an empty one."""
+    if not profilers.is_free:
+        return
+    with log.timed("detach"):
+        profile = profilers.start()
+        os.environ[_SWITCH] = "1"
+        try:
+            stop(profile)
+        finally:
+            del os.environ[_SWITCH]
 
 
 def stop(profile: Profile) -> None:
     """Kineto detaches on a new thread, at some later CUDA call. Unless we wait, that can fall into the next profile."""
-    if os.environ.get(_SWITCH) != "1" or not torch_api.torch.version.cuda or not os.path.isdir(_THREADS):
+    global is_attached
+    is_attached = os.environ.get(_SWITCH) != "1"
+    if is_attached or not torch_api.torch.version.cuda or not os.path.isdir(_THREADS):
         profile.stop()
         return
     before = set(os.listdir(_THREADS))
@@ -44,3 +51,4 @@ def stop(profile: Profile) -> None:
     while new and new <= set(os.listdir(_THREADS)) and time.monotonic() < deadline:
         torch_api.torch.cuda.is_current_stream_capturing()  # a call that is allowed at any time
         time.sleep(0.001)
+    log.debug("CUPTI detached" if time.monotonic() < deadline else "CUPTI did not detach in time")

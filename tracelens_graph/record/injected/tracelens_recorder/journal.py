@@ -45,8 +45,15 @@ class Journal:
             self.wants_calls = False
             self.write("capped", max_records=self._settings.max_records)
 
+    def end_calls(self) -> None:
+        """No more calls get a record, since a server's graphs have taken over."""
+        if self.wants_calls:
+            self.wants_calls = False
+            self.write("serving")
+
     def write(self, event: str, **fields: Any) -> None:
-        log.debug(" ".join([event, *(f"{name}={value}" for name, value in fields.items())]))
+        if log.verbose and event != "capture":  # a server has thousands of those
+            log.debug(" ".join([event, *(f"{name}={value}" for name, value in fields.items())]))
         self._append(_line(event, fields))
 
     def open(self) -> None:

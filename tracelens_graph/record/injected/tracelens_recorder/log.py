@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 if TYPE_CHECKING:
@@ -15,6 +18,8 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 verbose = False
+seconds: defaultdict[str, float] = defaultdict(float)  # where the recorder's time went
+_times: Counter[str] = Counter()
 _said: set[str] = set()
 
 
@@ -37,6 +42,21 @@ def warn(message: str, *, key: str = "", traceback: bool = False) -> None:
 def debug(message: str) -> None:
     if verbose:
         warn(message)
+
+
+@contextlib.contextmanager
+def timed(task: str) -> Iterator[None]:
+    start = time.perf_counter()
+    try:
+        yield
+    finally:
+        seconds[task] += time.perf_counter() - start
+        _times[task] += 1
+
+
+def report_times() -> None:
+    if verbose and _times:
+        debug("time spent: " + ", ".join(f"{task} {seconds[task]:.3f} s ({n}x)" for task, n in list(_times.items())))
 
 
 def guarded(doing: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R | None]]:

@@ -157,6 +157,13 @@ class LauncherPatches:
             if self._applied:
                 _rebind([rebinding], True)
 
+    def keep_applied(self, always: bool) -> None:
+        """Puts the wrappers in place for good, or takes them out until the next profile."""
+        with self._lock:
+            self._always = False
+            self.follow_profiler(always)
+            self._always = always
+
     def follow_profiler(self, running: bool) -> None:
         with self._lock:
             if not self._always and running != self._applied:

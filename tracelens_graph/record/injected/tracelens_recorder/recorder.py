@@ -11,7 +11,7 @@ from . import dynamo, expert_sites, log, registry, torch_api
 from .experts import ExpertCounter
 from .graphs import Graphs
 from .patches import replace
-from .profiles import Profilers
+from .profiles import Profilers, raise_kineto_limits
 from .replays import Replays
 from .settings import Settings, from_environment
 from .state import State
@@ -23,6 +23,7 @@ def start(environment: Mapping[str, str]) -> ExitStack:
     """Closing the result undoes it all."""
     state = State(from_environment(environment))
     log.verbose = state.settings.debug
+    raise_kineto_limits(state.undo)
     targets = Targets(state, _chosen_targets(state.settings))
 
     def on_profiler_change(running: bool) -> None:

@@ -66,10 +66,10 @@ class Replays:
     @log.guarded("saving a profile of replays")
     def after_replay(self) -> None:
         with self._lock:
-            if self._profile is not None and self._profile.can_stop_here:
+            if self._profile is not None and self._profile.covers_this_thread:
                 self._profiled += 1
                 if self._profiled >= self._state.settings.profile_replays:
-                    self._end()
+                    self._profile.when_stoppable(self.give_way)
 
     @log.guarded("saving a profile of replays")
     def give_way(self) -> None:

@@ -22,7 +22,7 @@ class Settings(NamedTuple):
     profile_replays: int = 0
     skip_replays: int = 0
     count_experts: bool = False
-    stacks: bool = True
+    stacks: bool | None = None  # None: where they are cheap
     debug: bool = False
 
     @property

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,6 +13,8 @@ from .journal import Journal
 from .launchers import Launcher
 from .patches import LauncherPatches
 from .settings import Settings
+
+_SERVERS = ("vllm", "sglang")
 
 
 class State:
@@ -36,6 +39,29 @@ class State:
 
     def allows(self, name: str) -> bool:
         return self.settings.allows(name, name.rpartition("::")[2].rpartition(".")[2])
+
+    @property
+    def in_server(self) -> bool:
+        return any(package in sys.modules for package in _SERVERS)
+
+    @property
+    def _spares_serving(self) -> bool:
+        """Whether launchers are left alone once graphs serve the requests. Not if the user has set the records."""
+        defaults = Settings(self.settings.folder)
+        chosen = self.settings.sample_rate, self.settings.max_records
+        is_default = chosen == (defaults.sample_rate, defaults.max_records)
+        return self.in_server and (is_default or not self.settings.records_calls)
+
+    def begin_capturing(self) -> None:
+        """A server's captures hold its launchers' shapes, so records of them would only cost time and space."""
+        if self._spares_serving:
+            self.journal.end_calls()
+            self.patches.keep_applied(True)  # cheaper than switching them for each profile
+
+    def end_capturing(self) -> None:
+        if self._spares_serving:
+            self.patches.keep_applied(False)
+            self._write_totals()  # now, since servers kill their workers
 
     def after_fork(self) -> None:
         self.journal.begin_process()

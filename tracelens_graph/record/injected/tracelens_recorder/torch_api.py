@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+import weakref
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from . import log
+from .patches import Function, replace
 
 Range = AbstractContextManager[Any]
 _RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
@@ -23,6 +25,7 @@ tensor_types: tuple[type, ...] = ()
 is_compiling: Callable[[], bool] = _never
 profiling = False  # whether any profiler is collecting, the program's or the recorder's
 _fast_op: Any = None
+_open_ranges: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()  # in the order of entry
 
 
 def bind(module: Any) -> None:
@@ -49,6 +52,16 @@ def annotation(name: str) -> Range:
     return _Annotation(name, [])
 
 
+@log.guarded("marking a graph")
+def open_mark(mark: str | None) -> Range | None:
+    """An annotation that has been entered, or None where no profiler would see it."""
+    if mark is None or not profiling:
+        return None
+    opened = annotation(mark)
+    opened.__enter__()
+    return opened
+
+
 class _Annotation:
     """Unlike `record_function`, it does not pass through the dispatcher, where the program may be listening."""
 
@@ -57,6 +70,7 @@ class _Annotation:
 
     def __enter__(self) -> None:
         self._handle = torch.autograd._record_function_with_args_enter(*self._arguments)
+        _open_ranges[self] = None
 
     def __exit__(self, *_: object) -> None:
         torch.autograd._record_function_with_args_exit(self._handle)
@@ -65,6 +79,38 @@ class _Annotation:
 @log.guarded("closing an op")
 def close(opened: Range) -> None:
     opened.__exit__(None, None, None)
+
+
+def follow_ranges(undo: ExitStack) -> None:
+    """When `undo` closes, the annotations and `record_function` blocks entered since now are ended.
+
+    torch ignores the second end that their owners give them later.
+    """
+
+    def noting(enter: Function) -> Function:
+        def enter_noted(block: Any) -> Any:
+            if not is_compiling():
+                _open_ranges[block] = None
+            return enter(block)
+
+        return enter_noted
+
+    _open_ranges.clear()
+    undo.callback(_end_ranges)
+    replace(undo, torch.autograd.profiler.record_function, "__enter__", noting)
+
+
+def _end_ranges() -> None:
+    for opened in reversed(list(_open_ranges)):
+        close(opened)
+
+
+def collect_ops(collecting: bool) -> None:
+    """Switches this thread's ops on or off in the running profile, and with them the ops of Inductor's kernels."""
+    global profiling
+    profiling = collecting
+    torch.autograd._enable_record_function(collecting)
+    torch.autograd.profiler._is_profiler_enabled = collecting
 
 
 def rank() -> int | None:

@@ -158,6 +158,8 @@ class TritonHooks:
 
     def _inductor_launcher(self, tuner: Any) -> Launcher | None:
         name = tuner.inductor_meta.get("kernel_name") or tuner.fn.__name__
+        if "DESCRIPTIVE_NAME" in name:  # Inductor's placeholder: it is only timing a candidate while it compiles
+            return None
         # The generated launcher takes exactly what is passed; the kernel's own signature also has constants.
         code = getattr(tuner.launchers[0], "__code__", None) if tuner.launchers else None
         names = [] if code is None else [n for n in code.co_varnames[: code.co_argcount] if n not in ("grid", "stream")]
