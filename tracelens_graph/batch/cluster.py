@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tracelens_graph.base.errors import TraceError
+from tracelens_graph.base.errors import TraceError, how_to_install
 
 # They log tracebacks for what gets one line here. Dask gives the inner ones levels of their own.
 _TALKATIVE = ("distributed", "distributed.client", "tornado", "tornado.application", "asyncio")
@@ -18,10 +18,7 @@ def connected(address: str) -> Iterator[Any]:
     try:
         import distributed
     except ImportError:
-        raise TraceError(
-            "--scheduler needs the package distributed. In the checkout of tracelens-graph, run: "
-            'pip install ".[cluster]"'
-        ) from None
+        raise TraceError(f"--scheduler needs the package distributed. {how_to_install('cluster')}") from None
     if not address.strip():  # Dask would start a cluster of its own
         raise TraceError("--scheduler: the address is empty; write it as tcp://HOST:PORT")
     for name in _TALKATIVE:

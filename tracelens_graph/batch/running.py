@@ -55,7 +55,7 @@ def run_all(calls: Sequence[Callable[[], _Result]], executor: Any, progress: boo
     rounds = deque([list(range(len(calls)))])
     with progress_bar("Analysing", len(calls), "trace", progress) as advance:
         while rounds:
-            numbers, lost = rounds.popleft(), []
+            numbers, lost = rounds.popleft(), list[int]()
             is_last_try = len(numbers) == 1 and numbers[0] in results
             for number, result in _completed({number: calls[number] for number in numbers}, executor):
                 results[number] = result

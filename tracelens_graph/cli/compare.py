@@ -44,8 +44,11 @@ def compare(before: Path, after: Path, fail_above: float | None, output: Path, *
     from tracelens_graph.comparison.result import compare_sides
     from tracelens_graph.comparison.screen import print_comparison
     from tracelens_graph.render import terminal
+    from tracelens_graph.trace.discovery import single_trace
 
-    formats, traces = Formats(flags["formats"], flags["events"]), [_one_trace(before), _one_trace(after)]
+    formats, traces = Formats(flags["formats"], flags["events"]), [single_trace(before), single_trace(after)]
+    for trace in traces:
+        trace.stat()  # a mistyped path must not wait for the other's analysis
     options = [for_workers(analysis_options(flags, side)) for side in SIDES]
     with ExitStack() as stack:  # the three folders change together, or not at all
         staging = stack.enter_context(ownership.writing(output, keep=traces))
@@ -62,16 +65,6 @@ def compare(before: Path, after: Path, fail_above: float | None, output: Path, *
     terminal.print_line(screen, f"Wrote the comparison and both reports to {output}", lines=3)
     if fail_above is not None:
         _judge(comparison, fail_above)
-
-
-def _one_trace(path: Path) -> Path:
-    from tracelens_graph.trace.discovery import expand
-
-    trace, *others = expand([path])
-    if others:
-        raise TraceError(f"{path}: this folder holds {len(others) + 1} traces; name the one to compare")
-    trace.stat()  # a mistyped AFTER must not wait for the analysis of BEFORE
-    return trace
 
 
 def _side(trace: Path, folder: Path, formats: Formats, options: Options) -> "Side":

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from tracelens_graph.base.errors import how_to_install
 from tracelens_graph.cli.report import report_one
 from tracelens_graph.render.formats import Formats
 
@@ -18,4 +19,4 @@ def demo(output: Path) -> None:
     has_html = all(map(find_spec, ("jinja2", "plotly")))
     click.echo(report_one(DEMO, output, Formats("csv,html" if has_html else "csv"), {}), nl=False)
     if not has_html:
-        click.echo('For report.html too, run in the checkout of tracelens-graph: pip install ".[html]"')
+        click.echo(f"report.html needs an extra. {how_to_install('html')}")

@@ -11,7 +11,7 @@ from tracelens_graph.base.text import printable
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-_MODULES = {"report": "report", "compare": "compare", "record": "record", "targets": "targets", "demo": "demo"}
+_COMMANDS = ("report", "compare", "record", "targets", "demo")  # each is the function NAME of the module cli/NAME.py
 
 
 def _fail(message: str, status: int) -> NoReturn:
@@ -23,12 +23,12 @@ class _Commands(click.Group):
     """Imports only the command that runs."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
+        if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"tracelens_graph.cli.{_MODULES[cmd_name]}"), cmd_name)
+        command: click.Command = getattr(import_module(f"tracelens_graph.cli.{cmd_name}"), cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

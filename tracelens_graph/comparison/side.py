@@ -9,6 +9,7 @@ import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, pick, sums
 from tracelens_graph.graphs.api_calls import BEGIN_CAPTURE, END_CAPTURE, GRAPH_LAUNCH, has_gpu_events, roles_of
+from tracelens_graph.render.summary import gpu_names
 from tracelens_graph.shapes.waterfall import RECORDED
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import optional, texts
@@ -64,7 +65,7 @@ def side_of(tables: Tables) -> Side:
     lost = lost_in_step[:-1][analysis.selection.steps].sum() if len(analysis.steps) else lost_in_step.sum()
     return Side(
         name=str(analysis.trace.path),
-        gpus=", ".join(dict.fromkeys(tables.timeline.gpu.fillna("unknown GPU"))),
+        gpus=gpu_names(tables),
         cells=pd.DataFrame(cells),
         steps=units(analysis.steps.of_event, _step_features(analysis).assign(whole=lost_in_step[:-1] == 0)),
         replays=units(analysis.replays.of_event, _replay_features(analysis).assign(whole=lost_in_replay == 0)),

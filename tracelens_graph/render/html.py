@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from tracelens_graph.base.atomic import write_text
-from tracelens_graph.base.errors import TraceError
+from tracelens_graph.base.errors import TraceError, how_to_install
 from tracelens_graph.base.text import printable, shorten
 from tracelens_graph.classify import COLOURS
 from tracelens_graph.render import summary, views
@@ -23,9 +23,7 @@ try:
     import jinja2
     from plotly.offline import get_plotlyjs
 except ImportError as error:
-    raise TraceError(
-        f'format html needs the package {error.name}. In the checkout of tracelens-graph, run: pip install ".[html]"'
-    ) from None
+    raise TraceError(f"format html needs the package {error.name}. {how_to_install('html')}") from None
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _OPS = 1000

@@ -34,12 +34,16 @@ def percent(value: float, digits: int = 0) -> str:
 
 
 def compact_dims(input_dims: str) -> str:
-    return input_dims.replace(", []", "").replace(", ", ",")
+    return input_dims.replace(", []", "").replace("[], ", "").replace(", ", ",")
+
+
+def gpu_names(tables: Tables) -> str:
+    return ", ".join(dict.fromkeys(tables.timeline.gpu.fillna("unknown GPU")))
 
 
 def headline(tables: Tables) -> str:
     timeline, graphs = tables.timeline, tables.graphs
-    gpus = ", ".join(dict.fromkeys(timeline.gpu.fillna("unknown GPU")))
+    gpus = gpu_names(tables)
     parts = [f"{len(timeline)} x {gpus}" if len(timeline) > 1 else gpus]
     parts.append(counted(int(tables.ops.launches.sum()), "GPU event"))
     if len(tables.steps):

@@ -46,7 +46,7 @@ def print_summary(tables: Tables, screen: Console) -> None:
 
 
 def print_line(screen: Console, text: str, *, lines: int = 1, indent: str = "", style: str = "") -> None:
-    text = printable(shorten(text, 10 * _WIDEST)).encode(screen.encoding, "backslashreplace").decode(screen.encoding)
+    text = _showable(shorten(text, 10 * _WIDEST), screen)
     if lines == 1:
         wrapped = [shorten(indent + text, screen.width)]
     else:
@@ -61,7 +61,9 @@ def print_grid(screen: Console, grid: summary.Grid) -> None:
     for number, title in enumerate(grid.header):
         table.add_column(title, justify="right" if number else "left", no_wrap=True, overflow="crop")
     for row in grid.rows:
-        table.add_row(
-            *(Text(printable(cell).encode(screen.encoding, "replace").decode(screen.encoding)) for cell in row)
-        )
+        table.add_row(*(Text(_showable(cell, screen)) for cell in row))
     screen.print(table, soft_wrap=False)
+
+
+def _showable(text: str, screen: Console) -> str:
+    return printable(text).encode(screen.encoding, "backslashreplace").decode(screen.encoding)

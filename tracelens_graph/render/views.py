@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import pandas as pd
 
 from tracelens_graph.base.text import counted, printable, shorten
-from tracelens_graph.render.summary import UNKNOWN, duration, findings_in_order, percent
+from tracelens_graph.render.summary import UNKNOWN, compact_dims, duration, findings_in_order, percent
 from tracelens_graph.shapes.ledger import is_synthetic
 from tracelens_graph.tables.tables import Tables
 
@@ -43,7 +43,7 @@ def _fraction(value: float) -> str:
 TEXT, CATEGORY, CODE = Style("text", _name), Style("category", _name), Style("code", _name)
 WORDS = Style("text", lambda name: name.replace("_", " "))
 YES_NO = Style("text", lambda true: "yes" if true else "no")
-SHAPES = Style("code", lambda dims: _name(dims.replace(", []", "").replace("[], ", "").replace(", ", ",")))
+SHAPES = Style("code", lambda dims: _name(compact_dims(dims)))
 COUNT, RATE, TIME = Style("number", "{:,.0f}".format), Style("number", _rate), Style("number", duration)
 PERCENT, SHARE, FRACTION = Style("number", _percent), Style("share", _percent), Style("fraction", _fraction)
 

@@ -40,7 +40,8 @@ def load_device(option: str | os.PathLike[str]) -> Device:
 def _read_device(path: Path) -> Device:
     content = fold_keys(read_mapping(path), path)
     check_version(content.pop("version", None), 1, path)
-    base, inherited = Device(name="", bandwidth_gb_per_s=0, peak_tflops={}), {}
+    base = Device(name="", bandwidth_gb_per_s=0, peak_tflops={})
+    inherited: dict[str, Any] = {}
     if "base" in content:
         try:
             base = device(str(content["base"]))

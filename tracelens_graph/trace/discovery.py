@@ -38,7 +38,7 @@ def expand(paths: Iterable[Path]) -> list[Path]:
 def single_trace(path: Path) -> Path:
     first, *others = expand([path])
     if others:
-        raise TraceError(f"{path}: this folder holds {len(others) + 1} traces; name one, or use analyze_many")
+        raise TraceError(f"{path}: this folder holds {len(others) + 1} traces; name one, or analyse them as a batch")
     return first
 
 
