@@ -1,4 +1,4 @@
-"""Mixtures of experts. The weights read depend on the routing, so bytes are an expected value with a range."""
+"""Mixtures of experts. The weights read depend on the routing, so bytes have a range unless it was counted."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -18,6 +18,9 @@ class Routed(Model):
     shared_experts: int = 0  # as wide as the others, and computed by the same kernels
     local_experts: int | None = None  # the routed ones on this rank, under expert parallelism
     scale_bytes: float = 0  # per expert, of the scales that the weights' dtype does not include
+    # What one call really did on this rank, shared experts included. They replace the assumption of uniform routing.
+    counted_experts: int | None = None
+    counted_rows: int | None = None
 
     needs_peak = True
 
@@ -29,15 +32,21 @@ class Routed(Model):
     @property
     def rows(self) -> float:
         """Pairs of a token and an expert that this rank computes."""
+        if self.counted_rows is not None:
+            return self.counted_rows
         return self.tokens * (self.top_k * self._local / self.experts + self.shared_experts)
 
     @property
     def active_experts(self) -> float:
-        """The expected number of distinct experts on this rank, under uniform routing."""
+        """The number of distinct experts on this rank: as counted, or as expected under uniform routing."""
+        if self.counted_experts is not None:
+            return self.counted_experts
         return self._local * (1 - (1 - self.top_k / self.experts) ** self.tokens) + self._active_shared
 
     @property
     def active_experts_range(self) -> tuple[int, int]:
+        if self.counted_experts is not None:
+            return self.counted_experts, self.counted_experts
         fewest = max(self.top_k - (self.experts - self._local), 0) if self.tokens else 0
         return fewest + self._active_shared, min(self._local, self.tokens * self.top_k) + self._active_shared
 

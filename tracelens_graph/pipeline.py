@@ -13,6 +13,7 @@ from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs import link_replays
 from tracelens_graph.options import FLAGS, Options, PathLike, spell_out_options
 from tracelens_graph.report import Report
+from tracelens_graph.shapes.counted_experts import with_counted_experts
 from tracelens_graph.shapes.ledger import build_ledger
 from tracelens_graph.shapes.waterfall import resolve_calls
 from tracelens_graph.sources import SourceIndex
@@ -23,6 +24,7 @@ from tracelens_graph.tables.selection import Narrowing
 from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.device_option import load_device
 from tracelens_graph.trace.discovery import single_trace
+from tracelens_graph.trace.expert_counts import take_out_counting
 from tracelens_graph.trace.gpus import identify_gpus
 from tracelens_graph.trace.reader import read_trace
 from tracelens_graph.trace.timing import measure_timing
@@ -72,6 +74,7 @@ class Pipeline:
         capture, context_length = self.options.get("capture"), self.options.get("context_length")
         with stage("reading"):
             trace = read_trace(single_trace(path), diagnostics, progress=progress)
+            trace, expert_counts = take_out_counting(trace, diagnostics)
         with stage("timing"):
             timing, steps = measure_timing(trace, diagnostics), find_steps(trace, classifier)
             devices = identify_gpus(trace, timing, self.device, diagnostics)
@@ -87,6 +90,7 @@ class Pipeline:
             calls = resolve_calls(trace, replays, roles, classifier)
         with stage("models"):
             ledger = build_ledger(calls, steps, devices, timing.gpu_of_event, context_length)
+            ledger = with_counted_experts(ledger, calls, expert_counts, diagnostics)
         with stage("tables"):
             sources = SourceIndex(self.source_folders)
             return Report(Tables(Analysis(*stages, roles, calls, ledger, selection, sources, diagnostics)))

@@ -1,8 +1,12 @@
 """A model of some kernels' work, with what it took for granted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from perf_models import GroupedGemm, Model, Moe
+
+_EVEN_SHARE = "this rank gets an even share of the routed tokens"
+_UNIFORM = "uniform routing assumed"
+_COUNTED = "experts counted by the recorder"
 
 
 @dataclass(frozen=True)
@@ -14,11 +18,18 @@ class Estimate:
 
 
 def routed_estimate(model: Moe | GroupedGemm, *assumptions: str) -> Estimate:
-    """The estimate for experts, with what it assumes of the routing, which no trace holds."""
+    """Return the estimate for experts, with what it assumes of a routing that was not counted."""
     fewest, most = model.active_experts_range
     if model.local_experts not in (None, model.experts):
-        assumptions += ("this rank gets an even share of the routed tokens",)
+        assumptions += (_EVEN_SHARE,)
     if fewest == most:
         return Estimate(model, assumptions)
-    routing = f"uniform routing assumed: {model.active_experts:.0f} experts read (range {fewest} to {most})"
+    routing = f"{_UNIFORM}: {model.active_experts:.0f} experts read (range {fewest} to {most})"
     return Estimate(model, (*assumptions, routing), above_cause="skewed routing, which reads fewer experts")
+
+
+def counted_estimate(routed: Estimate, experts: int, rows: int) -> Estimate:
+    """Return an estimate of `routed_estimate` with the experts and rows that a call really had."""
+    assert isinstance(routed.model, Moe | GroupedGemm)
+    others = (text for text in routed.assumptions if not text.startswith((_EVEN_SHARE, _UNIFORM)))
+    return Estimate(replace(routed.model, counted_experts=experts, counted_rows=rows), (*others, _COUNTED))

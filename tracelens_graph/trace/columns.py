@@ -1,6 +1,6 @@
 """A trace in memory: columns over pools of names, ops and launch geometries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Bools, Hashes, Ints, groups
+from tracelens_graph.trace.cuts import Cuts
 from tracelens_graph.trace.op_pool import OpPool
 from tracelens_graph.trace.spans import Spans
 
@@ -83,6 +84,7 @@ class Trace:
     ops: HostOps
     api: ApiCalls
     gpu: GpuEvents
+    cuts: Cuts = field(default_factory=Cuts)  # the time of the recorder's own work, which is left out
 
     def rank_of(self, thread: Ints) -> Ints:
         return np.array([known.rank for known in self.threads], np.int32)[thread]

@@ -59,8 +59,8 @@ def rank_records(tables: Tables) -> list[RankRecord]:
 def _record(analysis: Analysis, row: dict[Any, Any], shares_file: bool) -> RankRecord:
     trace, gpu = analysis.trace, analysis.trace.gpu
     own = analysis.selection.in_steps & gpu.timed & (gpu.rank == row["rank"]) & (gpu.device == row["device"])
-    origin = int(gpu.start[own].min())
-    end = gpu.start + gpu.duration - origin
+    origin = int(trace.cuts.restore(gpu.start[own]).min())  # each rank has other cuts, and clocks must agree
+    end = trace.cuts.restore(gpu.start + gpu.duration) - origin
     events = np.flatnonzero(
         own & (gpu.kind == KERNEL) & (gpu.duration > 0) & analysis.in_category(Category.COMMUNICATION)
     )
