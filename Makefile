@@ -10,8 +10,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-html
 	$(BIN)/tracelens-graph demo -o out/demo
 
+# Many tests start a Python process, which is faster with cached bytecode and without a thread per core in NumPy.
 test: $(VENV)/.has-test
-	$(BIN)/pytest
+	PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses=logical --maxprocesses=8 --dist=worksteal
 
 test-torch: $(TORCH_VENV)/.has-torch
 	$(TORCH_VENV)/bin/pytest -m torch

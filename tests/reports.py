@@ -2,8 +2,10 @@
 
 import json
 import warnings
+from functools import cache
 
 from tests.builders import annotation, api, eager, kernel, op, write_trace
+from tests.cases import case_folder
 from tracelens_graph import analyze
 
 # One byte takes 1e-6 us, and one bf16 FLOP 1e-8 us.
@@ -17,6 +19,12 @@ def quietly(trace, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)
         return analyze(trace, **options)
+
+
+@cache
+def case_report(name):
+    """A recorded case's report with the default options. Tests share it, so they must not edit its tables."""
+    return quietly(case_folder(name))
 
 
 def report_of(folder, events, **options):

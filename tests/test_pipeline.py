@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from tests.cases import CASES, case_folder, read_json, write_json
-from tests.reports import quietly
+from tests.reports import case_report, quietly
 from tracelens_graph.tables.tables import TABLE_NAMES
 
 NAMES = sorted(path.name for path in CASES.iterdir() if path.is_dir() and path.name != "__pycache__")
@@ -23,7 +23,7 @@ def assert_same_tables(one, other):
 def test_time_is_conserved(name):
     events = read_json(next(case_folder(name).glob("replay*.json.gz")))["traceEvents"]
     durations = [event["dur"] for event in events if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")]
-    report = quietly(case_folder(name))
+    report = case_report(name)
     assert len(report.events) == report.ops.launches.sum() == report.kernels.calls.sum() == len(durations)
     tables = (report.ops, report.categories, report.kernels, report.coverage)
     totals = [report.events.duration_us.sum(), *(table.time_us.sum() for table in tables)]
@@ -34,7 +34,7 @@ def test_time_is_conserved(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_findings_promise_no_more_than_there_is(name):
-    report = quietly(case_folder(name))
+    report = case_report(name)
     findings = report.priorities.dropna(subset="recoverable_us")
     assert findings.recoverable_us.is_monotonic_decreasing and (findings.recoverable_us <= findings.time_us).all()
     assert findings.recoverable_us.sum() < report.events.exclusive_us.sum() + report.timeline.idle_us.sum()
@@ -52,7 +52,7 @@ def test_the_order_of_events_and_keys_changes_no_table(tmp_path, name):
 def test_a_bare_array_gives_the_same_times_and_no_device(tmp_path):
     folder = case_folder("serving")
     bare = write_json(tmp_path / "bare.json", read_json(folder / "replay.json.gz")["traceEvents"])
-    report, whole = quietly(bare, capture=folder / "capture"), quietly(folder)
+    report, whole = quietly(bare, capture=folder / "capture"), case_report("serving")
     pd.testing.assert_frame_equal(report.events, whole.events)
     assert "unknown_device" in set(report.diagnostics.code) and report.ops.roofline_time_us.isna().all()
 
@@ -61,7 +61,7 @@ def test_the_demo_s_gemms_have_the_flops_of_its_model():
     hidden, heads, inter, experts, vocabulary = 2048, 16, 1408, 64, 32000
     attention = hidden * heads * 192 + hidden * 576 + 2 * heads * 128 * 512 + heads * 128 * hidden
     weights = 2 * (attention + hidden * experts + 3 * hidden * 2 * inter) + hidden * vocabulary
-    flops = quietly(case_folder("serving")).categories.set_index("category").flops
+    flops = case_report("serving").categories.set_index("category").flops
     assert flops["GEMM"] == 2 * weights * (32 + 32 + 8 + 8)
 
 

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -182,6 +183,11 @@ PLATFORMS = {"cuda": CUDA, "warm_up": Platform(warm_up=True), "node_ids": Platfo
 
 def served(folder, platform, seed, forks, sizes=SIZES):
     """Writes a random model's captures, and returns a profile of its replays."""
-    model = Model.random(seed, forks=forks)
-    platform.write_captures(folder / "capture", model, sizes)
-    return platform.serve(model, BATCHES, seed)
+    platform.write_captures(folder / "capture", Model.random(seed, forks=forks), sizes)
+    return replayed(platform, seed, forks)
+
+
+@lru_cache(maxsize=64)
+def replayed(platform, seed, forks):
+    """The profile of a random model's replays. Tests share it, so damage makes a copy."""
+    return platform.serve(Model.random(seed, forks=forks), BATCHES, seed)

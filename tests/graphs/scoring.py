@@ -1,15 +1,15 @@
 """Damages a profile of replays as profilers do, and scores its links against the truth."""
 
-import json
 import random
 from collections import defaultdict, deque
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import orjson
 
 from tests.cases import read_json
-from tests.reports import quietly
+from tracelens_graph.pipeline import Pipeline
 
 SHAPED = ("torch_trace", "capture_link", "capture_backfill")
 GPU = ("kernel", "gpu_memcpy", "gpu_memset")
@@ -38,7 +38,7 @@ class Profile:
             launches[row["correlation"]][row["position"]]["truth"] = row["ops"][:1] + owners
         return cls(document)
 
-    @property
+    @cached_property
     def replays(self):
         """The events of each, in order of time."""
         found = defaultdict(list)
@@ -104,13 +104,16 @@ class Profile:
     def analyze(self, folder, **options):
         path = folder / "replay.json"
         path.write_bytes(orjson.dumps(self.document))
-        return quietly(path, **options)
+        return Pipeline(options).run(path, progress=False)  # `analyze` would also build tables, for its warning
 
     def score(self, report):
-        events, found = report.events.sort_values("start_us", kind="stable"), defaultdict(deque)
+        events, found = report.events, defaultdict(deque)
+        order = events.start_us.to_numpy().argsort(kind="stable")
         columns = ("correlation", "stream", "kernel", "shape_provenance", "op", "input_dims")
-        for *key, provenance, op, dims in zip(*(events[name].tolist() for name in columns), strict=True):
-            found[tuple(key)].append([op, json.loads(dims)] if provenance in SHAPED else None)
+        for *key, provenance, op, dims in zip(
+            *(events[name].to_numpy()[order].tolist() for name in columns), strict=True
+        ):
+            found[tuple(key)].append([op, orjson.loads(dims)] if provenance in SHAPED else None)
         right = wrong = owned = total = 0
         mistakes = []
         for event in (event for replay in self.replays for event in replay):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.graphs.generated import BATCHES, PLATFORMS, SIZES, Model, served
+from tests.graphs.generated import PLATFORMS, SIZES, Model, replayed, served
 
 SEEDS = (0, 1, 135, 136, 1060, 1084)  # the last four lose events at a fork where another reading tempts
 
@@ -58,7 +58,7 @@ def test_a_batch_size_that_was_not_captured_gets_no_shapes_of_another(tmp_path, 
 @every_seed
 def test_the_capture_of_another_model_is_refused(tmp_path, platform, forks, seed):
     platform.write_captures(tmp_path / "capture", Model.random(seed + 1000, forks=forks), SIZES)
-    profile = platform.serve(Model.random(seed, forks=forks), BATCHES, seed)
+    profile = replayed(platform, seed, forks)
     report = profile.analyze(tmp_path)
     assert profile.score(report) == (0, 0, [])
     assert "capture_mismatch" in set(report.diagnostics.code)
