@@ -22,7 +22,7 @@ _ROLES = {
 
 
 def roles_of(trace: Trace) -> Ints:
-    """Per API call. A driver call inside a runtime call of the same role is that call again, so it is OTHER."""
+    """Each API call's role. A driver call that only carries out the runtime call around it is OTHER."""
     api = trace.api
     of_name = np.full(len(trace.names), OTHER, np.int8)
     for number in np.flatnonzero(np.bincount(api.name)).tolist():

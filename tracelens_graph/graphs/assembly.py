@@ -1,4 +1,4 @@
-"""From matches to replayed graphs, and from their nodes to the events."""
+"""Builds the replayed graphs from the matches, and gives each GPU event its node."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -10,19 +10,11 @@ from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, pick
 from tracelens_graph.graphs.aligning.fitting import Fit
 from tracelens_graph.graphs.captures.captured import CapturedGraph
 from tracelens_graph.graphs.choosing.matching import Match
-from tracelens_graph.graphs.linked import Node, NodeLink, ReplayedGraph
+from tracelens_graph.graphs.linked import Node, NodeLink, ReplayedGraph, Replays
 from tracelens_graph.graphs.replays.folding import Form, Placement
-from tracelens_graph.graphs.replays.patterns import FoundReplays
+from tracelens_graph.graphs.replays.patterns import FoundReplays, blocks
 
 _Key = tuple[int, int]  # a node's place: its launch and 0, or for one without, the launch before and a count
-
-
-class Assembled(NamedTuple):
-    graphs: list[ReplayedGraph]
-    graph: Ints  # per replay
-    lost: Ints  # per replay
-    node_of_event: Ints
-    backfilled: Bools
 
 
 class _View(NamedTuple):
@@ -50,8 +42,8 @@ class _Graph:
 
 def assemble(
     found: FoundReplays, placements: list[Placement], match: Ints, matches: list[Match], step: Ints
-) -> Assembled:
-    """`match` and `step` have an entry per replay."""
+) -> Replays:
+    """The linked replays, without their health. `match` and `step` have an entry per replay."""
     members = _gather(matches)
     graphs = list(dict.fromkeys(members[at][0] for at in match[distinct(match)[1]].tolist()))
     number_of = {graph: number for number, graph in enumerate(graphs)}
@@ -68,11 +60,11 @@ def assemble(
     reader = np.array([id(view) for _, view in members], np.int64)[match]
     case, examples = distinct(found.pattern, reader)
     tables = [readers[int(reader[at])].read(placements[found.pattern[at]]) for at in examples.tolist()]
-    return Assembled(finished, graph, lost, *_spread(found, case, tables))
+    return Replays(finished, graph, found.launch, found.of_event, *_spread(found, case, tables), lost)
 
 
 def _gather(matches: list[Match]) -> list[tuple[_Graph, _View]]:
-    """Forms share a graph if they are one captured graph, or differ only in how their streams interleave."""
+    """Each match's graph. Forms share one if they have the same capture, or differ only in how streams interleave."""
     known: dict[object, list[_Graph]] = defaultdict(list)
     members: dict[tuple[Form, object], tuple[_Graph, _View]] = {}
     homes = [(match.graph, match.rank) if match.graph else None for match in matches]
@@ -134,7 +126,7 @@ def _link(graph: CapturedGraph, best: int, candidates: frozenset[int]) -> NodeLi
 
 
 def _size(graph: _Graph, replays: int) -> int:
-    """A launch that none of several replays shows made no node, so it is no loss."""
+    """The events of a whole replay. A launch that several replays all lack made no node, and does not count."""
     if graph.captured is None or replays > 1:
         return len(graph.tokens)
     return len(graph.captured.program) + sum(count > 0 for _, count in graph.tokens)
@@ -190,7 +182,7 @@ def _spread(found: FoundReplays, case: Ints, tables: list[tuple[Ints, Bools]]) -
     if tables:
         nodes, flags = (np.concatenate(column) for column in zip(*tables, strict=True))
         shift = np.cumsum([0, *(len(table) for table, _ in tables)])[case] - found.bounds[:-1]
-        for first, last in found.blocks():
+        for first, last in blocks(found.bounds):
             bounds = found.bounds[first : last + 1]
             rows = np.arange(bounds[0], bounds[-1]) + np.repeat(shift[first:last], np.diff(bounds))
             events = found.events[bounds[0] : bounds[-1]]

@@ -1,5 +1,6 @@
 """Links the replays of a trace to the graphs that were captured."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -36,7 +37,7 @@ def link_replays(
     *,
     has_config: bool,
 ) -> Replays:
-    """`capture` is a file or a folder. None looks in the trace and beside it, and False uses none."""
+    """The trace's replays, linked to `capture`: a file, a folder, None to look in and beside the trace, or False."""
     roles = roles_of(trace)
     windows = capture_windows(trace, roles)
     found = find_replays(trace, roles)
@@ -56,11 +57,10 @@ def link_replays(
     match, matches = match_replays(forms.listed, form, hints, trace.names, choosers)
     explain(matches, np.bincount(match).tolist(), library, steps.server, diagnostics, has_config=has_config)
 
-    step = pick(steps.of_api, found.launch)
-    graphs, graph, lost, node_of_event, backfilled = assemble(found, placements, match, matches, step)
+    replays = assemble(found, placements, match, matches, pick(steps.of_api, found.launch))
     cutting = _cutting_edges(edges, found, placements, match, matches)
-    health = check_health(trace, roles, windows.inside, found, lost, cutting, diagnostics)
-    return Replays(graphs, graph, found.launch, found.of_event, node_of_event, backfilled, lost, health)
+    health = check_health(trace, roles, windows.inside, found, replays.lost, cutting, diagnostics)
+    return replace(replays, health=health)
 
 
 def _seen(found: FoundReplays, edges: Edges) -> list[Seen]:
@@ -75,7 +75,7 @@ def _seen(found: FoundReplays, edges: Edges) -> list[Seen]:
 def _cutting_edges(
     edges: Edges, found: FoundReplays, placements: list[Placement], match: Ints, matches: list[Match]
 ) -> Edges:
-    """An edge of the recording does not explain a hole in the middle of a replay."""
+    """The replays whose missing events are all explained by the start or the end of the recording."""
     at_start, at_end = edges.at_start.copy(), edges.at_end.copy()
     for replay in np.flatnonzero(at_start | at_end).tolist():
         placement, option = placements[found.pattern[replay]], matches[match[replay]].option

@@ -1,6 +1,6 @@
 """What linking hands to the later stages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tracelens_graph.base.arrays import Bools, Ints
 from tracelens_graph.trace.ops import OpSite
@@ -9,14 +9,14 @@ from tracelens_graph.trace.stacks import CallStack
 
 @dataclass(frozen=True, slots=True)
 class NodeLink:
-    """The captured launch that a replayed node is."""
+    """The captured launch behind a replayed node."""
 
     site: OpSite | None  # None for a launch that no op owns
     stack: CallStack | None = None
     call: int = 0  # shared by the nodes that one call of the op launched, and by no others of this graph
     position: int = 0  # among that call's launches
     call_size: int = 1  # how many launches that call made
-    exact: bool = True  # False: the node is not settled, but all its candidates have this op and these shapes
+    exact: bool = True  # False: it may be one of several launches, which all have this op and these shapes
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,4 +55,4 @@ class Replays:
     node_of_event: Ints  # per GPU event: its place in the graph's `nodes`; NONE outside graphs or where unsettled
     backfilled: Bools  # per GPU event: it may be another node than that, but one with the same op and shapes
     lost: Ints  # per replay: how many of its graph's events it lacks, also at an edge of the recording
-    health: Health
+    health: Health = field(default_factory=Health)

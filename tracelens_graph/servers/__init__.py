@@ -7,10 +7,19 @@ from dataclasses import replace
 from importlib import import_module
 
 from tracelens_graph.servers import vllm
-from tracelens_graph.servers.server import Server
+from tracelens_graph.servers.server import Label, Server
 from tracelens_graph.servers.step_load import StepLoad
 
-__all__ = ["CAPTURE_FOLDERS", "SERVERS", "Server", "rank_in_name", "read_step_mark", "server_of"]
+__all__ = [
+    "CAPTURE_FOLDERS",
+    "SERVERS",
+    "Label",
+    "Server",
+    "rank_in_name",
+    "read_capture_mark",
+    "read_step_mark",
+    "server_of",
+]
 
 _MODULES = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
 SERVERS: tuple[Server, ...] = tuple(module.SERVER for module in _MODULES if hasattr(module, "SERVER"))
@@ -27,6 +36,12 @@ def server_of(event_names: Iterable[str]) -> Server:
 def read_step_mark(annotation: str) -> StepLoad | None:
     """The batch that a server's step annotation describes; None for any other annotation."""
     return next(filter(None, (server.read_step(annotation) for server in SERVERS)), None)
+
+
+def read_capture_mark(annotation: str) -> Label | None:
+    """The padded batch that a server's annotation around a capture states; None for any other annotation."""
+    # In the order of the modules' names: SGLang takes its own modes, and vLLM any other.
+    return next(filter(None, (server.read_capture(annotation) for server in SERVERS)), None)
 
 
 def rank_in_name(file_name: str) -> int | None:

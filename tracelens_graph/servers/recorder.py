@@ -11,6 +11,10 @@ STEP_MARK = "tracelens_step["
 _PHASE = re.compile(r"\bphase=(\w+)")
 
 
+def is_graph_mark(annotation: str) -> bool:
+    return annotation.startswith(GRAPH_MARK)
+
+
 def _read_step(name: str) -> StepLoad | None:
     """Reads `tracelens_step[phase=decode d_n=24 d_sq=24 d_sk=40000 ...]`: p_ for prefill, d_ for decode, n requests."""
     if not name.startswith(STEP_MARK):

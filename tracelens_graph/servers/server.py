@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tracelens_graph.servers.step_load import StepLoad
 
@@ -10,10 +10,25 @@ from tracelens_graph.servers.step_load import StepLoad
 Ladder = tuple[tuple[int | None, int], ...]
 
 
+class Label(NamedTuple):
+    """A captured graph's padded batch, as the annotation around its capture states it."""
+
+    tokens: int | None
+    mode: str = ""  # graphs of one mode are one ladder of sizes
+    requests: int | None = None  # where the server picks the graph by the step's requests
+    is_auxiliary: bool = False  # of a model beside the main one, which has a batch of its own
+    is_from_shapes: bool = False  # no annotation stated it
+
+    @property
+    def size(self) -> int:
+        return self.requests or self.tokens or 0
+
+
 @dataclass(frozen=True, eq=False)
 class Server:
     name: str  # as its makers write it
     read_step: Callable[[str], StepLoad | None]  # from an annotation's name; None if it is no step mark
+    read_capture: Callable[[str], Label | None] = lambda annotation: None
     name_prefixes: tuple[str, ...] = ()  # of events that only this server's traces have
     # Annotations around a draft model's work, and whether that runs before or after the target's step.
     draft_spans: Mapping[str, Literal["before", "after"]] = field(default_factory=dict)

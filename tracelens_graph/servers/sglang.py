@@ -3,10 +3,11 @@
 import re
 from dataclasses import replace
 
-from tracelens_graph.servers.server import Ladder, Server, next_size, tokens_per_request
+from tracelens_graph.servers.server import Label, Ladder, Server, next_size, tokens_per_request
 from tracelens_graph.servers.step_load import SUMS, Lengths, StepLoad, numbers_in
 
 _STEP = re.compile(r"step\[(\w+)([^\]]*)\]?")
+_CAPTURE = re.compile(r"capture_(\d{1,9})_(\w*(?:DECODE|VERIFY|DRAFT|IDLE)\w*)")  # the requests, then the mode
 # The first word found in the forward mode decides.
 _PHASES = {
     "DRAFT": "draft",
@@ -58,6 +59,13 @@ def _with_queries(group: Lengths | None) -> Lengths | None:
     return replace(group, sk=group.sk + (group.sq or 0), sqsk=sqsk)
 
 
+def _read_capture(name: str) -> Label | None:
+    if not (found := _CAPTURE.fullmatch(name)):
+        return None
+    requests, mode = int(found[1]), found[2]
+    return Label(requests if mode == "DECODE" else None, mode, requests)
+
+
 def _padded_tokens(phase: str, tokens: int, requests: int) -> int:
     if phase in ("prefill", "mixed"):
         return next_size(tokens, _PREFILL_SIZES)
@@ -68,6 +76,7 @@ def _padded_tokens(phase: str, tokens: int, requests: int) -> int:
 SERVER = Server(
     name="SGLang",
     read_step=_read_step,
+    read_capture=_read_capture,
     name_prefixes=("step[", "sglang::"),
     draft_spans={"draft": "before", "draft_extend": "after"},
     token_kernels="ArgMaxOps|cunn_SoftMaxForward",  # ATen's, over a verify step's logits

@@ -3,12 +3,13 @@
 import re
 from dataclasses import replace
 
-from tracelens_graph.servers.server import Ladder, Server, next_size, round_up, tokens_per_request
+from tracelens_graph.servers.server import Label, Ladder, Server, next_size, round_up, tokens_per_request
 from tracelens_graph.servers.step_load import NUMBER, Lengths, StepLoad
 
 _STEP = re.compile(rf"execute_(?:\d+_)?context_{NUMBER}\(([^)]*)\)_generation_{NUMBER}\(([^)]*)\)")
 _SUMS = re.compile(rf"(sqsq|sqsk|sq|sk){NUMBER}")
 _OLD_STEP = re.compile(rf"execute_new_{NUMBER}_cached_{NUMBER}")
+_CAPTURE = re.compile(r"capture_(\d{1,9})(?:_(.*))?")  # the tokens, then a mode such as FULL or draft_PIECEWISE
 _GRAPH_SIZES: Ladder = ((2, 1), (8, 4), (256, 8), (None, 16))
 # On SM 10.x, release 0.35 has its own sizes for prefill, in tokens, and for decode, in requests.
 _SM10_PREFILL_SIZES: Ladder = ((2, 1), (4, 4), *((64 << n, 8 << n) for n in range(5)), (7680, 256), (None, 512))
@@ -39,6 +40,13 @@ def _lengths(requests: int, text: str) -> Lengths | None:
     return Lengths(requests, **{key: int(value) for key, value in _SUMS.findall(text)})
 
 
+def _read_capture(name: str) -> Label | None:
+    if not (found := _CAPTURE.fullmatch(name)):
+        return None
+    mode = found[2] or ""
+    return Label(int(found[1]), mode, is_auxiliary=mode.endswith(("_FULL", "_PIECEWISE")))
+
+
 def _padded_tokens(phase: str, tokens: int, requests: int) -> int:
     """With speculation, each graph size is rounded up to whole requests."""
     each = tokens_per_request(phase, tokens, requests)
@@ -55,6 +63,7 @@ def _padded_tokens_on_sm10(phase: str, tokens: int, requests: int) -> int:
 _SERVER = Server(
     name="vLLM",
     read_step=_read_step,
+    read_capture=_read_capture,
     name_prefixes=("execute_", "vllm::"),
     draft_spans={"gpu_model_runner: draft": "after"},  # of the V1 runner, with VLLM_CUSTOM_SCOPES_FOR_PROFILING=1
     token_kernels="reshape_and_cache_(?:flash_)?kernel|concat_and_cache_mla_kernel",

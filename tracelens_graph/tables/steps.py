@@ -87,7 +87,7 @@ def _gpus_per_rank(analysis: Analysis) -> Ints:
 
 
 def _wall_us(analysis: Analysis) -> tuple[Floats, Bools]:
-    """From a step's first GPU event to the next step's first. A rank's last step, marked, ends with its own."""
+    """Each step's time from its first GPU event to the next step's, and whether it is last and ends with its own."""
     steps, gpu = analysis.steps, analysis.trace.gpu
     slot = np.where(gpu.timed, steps.of_event + 1, 0)
     first, last = (np.full(len(steps) + 1, limit) for limit in (np.iinfo(np.int64).max, np.iinfo(np.int64).min))

@@ -6,9 +6,9 @@ from math import inf
 from typing import NamedTuple
 
 from tracelens_graph.classify import Classifier, Trait, categories_with
+from tracelens_graph.graphs.aligning.grid_laws import Verdict, has_block_per_row, judge_grid
 from tracelens_graph.graphs.aligning.kinship import Kinship, aten_name, kinship
 from tracelens_graph.graphs.captures.captured import Launch
-from tracelens_graph.graphs.grid_laws import Verdict, has_block_per_row, judge_grid
 from tracelens_graph.graphs.replays.patterns import Token
 from tracelens_graph.trace.columns import KERNEL, MEMCPY, MEMSET, Geometry, Trace
 
@@ -19,8 +19,8 @@ _STAND_INS = {
 }
 _COMPILED = re.compile(r"triton_[a-z]{3}_fused")
 _UNNAMED_COMPILED = "triton_"  # Inductor without unique kernel names
-_UNLIKE_WARM_UP = 6.0
-_NO_BLOCK_PER_ROW = 1.0
+_UNLIKE_WARM_UP = 6.0  # the cost of a kernel other than the warm-up's: rare, but autotuning can change it
+_NO_BLOCK_PER_ROW = 1.0  # low, because many norms take several rows in a block
 _LONE_HELPER = 4.0  # such as a split-K reduction as a product's only kernel
 
 
@@ -37,7 +37,7 @@ _REFUTED = Pairing(inf)
 
 
 class Evidence:
-    """With `trusting`, the graph is known to be right, so a grid can speak against a pairing but not refute it."""
+    """Scores pairings. With `trusting`, the graph is known to be right, so a wrong grid only raises the cost."""
 
     def __init__(self, trace: Trace, tokens: list[Token], classifier: Classifier, *, trusting: bool = False) -> None:
         self._trace, self._tokens, self._classifier, self.trusting = trace, tokens, classifier, trusting

@@ -16,7 +16,7 @@ from tracelens_graph.graphs.captures.captured import Program
 from tracelens_graph.graphs.replays.patterns import Pattern
 
 Pairings = Callable[[int, int], Pairing]  # of a program's distinct launch and a token
-_SHORTEST_CUT = 8  # nodes
+_SHORTEST_CUT = 8  # nodes; a shorter part of a replay would fit almost any graph
 _RAGGED = 16  # launches; an edge of the recording cuts each branch of a fork at another place
 _SYSTEMATIC = 3  # chance does not lose every one of this many equal launches
 
@@ -33,7 +33,7 @@ class Fit:
 
 
 def slack_for(program: Program, replays: int, open_start: bool = False, open_end: bool = False) -> Slack:
-    """A node that several replays all lack was hardly lost: the graph is another one."""
+    """How many launches a form may lack: fewer with more replays, which would hardly all lose the same ones."""
     lost = max(3, len(program) // 8) if replays < 2 else max(2 if replays == 2 else 1, len(program) // 100)
     return Slack(min(lost, len(program) // 2), open_start, open_end)
 
@@ -45,8 +45,8 @@ class Fitter:
         self._unmatched = cache(self._unmatched_launches)
         self._fits: dict[tuple[object, ...], Fit | None] = {}
 
-    def fit(self, program: Program, nodes: Pattern, tokens: frozenset[int], slack: Slack) -> Fit | None:
-        if not self._may_fit(program, nodes, tokens, slack):
+    def fit(self, program: Program, nodes: Pattern, slack: Slack) -> Fit | None:
+        if not self._may_fit(program, nodes, slack):
             return None
         ids = b"" if nodes.node_id is None else (nodes.node_id - nodes.node_id[0]).tobytes()
         key = (program, slack, nodes.token.tobytes(), ids, nodes if nodes.is_forked else None)
@@ -54,43 +54,40 @@ class Fitter:
             self._fits[key] = self._fit(program, nodes, slack)
         return self._fits[key]
 
-    def most_support(self, program: Program, nodes: Pattern, tokens: frozenset[int], slack: Slack) -> int | None:
-        """What a fit's `support` can be at best, without the cost of aligning; None if there is certainly no fit."""
-        if not self._may_fit(program, nodes, tokens, slack):
+    def most_support(self, program: Program, nodes: Pattern, slack: Slack) -> int | None:
+        """An upper bound on a fit's `support`, found without aligning; None if there is certainly no fit."""
+        if not self._may_fit(program, nodes, slack):
             return None
         if len(program) == len(nodes) and not nodes.is_forked:
-            fit = self.fit(program, nodes, tokens, slack)
+            fit = self.fit(program, nodes, slack)
             return fit.support if fit else None
         pairing = self._pairings(program)
-        with_grid = filter(self._evidence.has_grid, tokens)
+        with_grid = filter(self._evidence.has_grid, nodes.tokens)
         return sum(any(pairing(launch, token).suggests_size for launch in program.counts) for token in with_grid)
 
     def has_rival(self, programs: list[Program], part: Pattern, whole: Pattern) -> bool:
         """Whether `part` may be a captured graph of its own, and not a replay of `whole` that lost events."""
-        if not programs:
-            return False
-        tokens, all_tokens = part.tokens, whole.tokens
         # Without grids, the kernel that it lacks may be all that tells two batch sizes apart.
-        vague = tokens != all_tokens and not any(map(self._evidence.has_grid, tokens))
+        vague = part.tokens != whole.tokens and not any(map(self._evidence.has_grid, part.tokens))
         return any(
-            self.fit(program, part, tokens, slack_for(program, 1))
+            self.fit(program, part, slack_for(program, 1))
             for program in programs
-            if (vague or len(program) == len(part)) and not self.fit(program, whole, all_tokens, slack_for(program, 1))
+            if (vague or len(program) == len(part)) and not self.fit(program, whole, slack_for(program, 1))
         )
 
-    def _may_fit(self, program: Program, nodes: Pattern, tokens: frozenset[int], slack: Slack) -> bool:
+    def _may_fit(self, program: Program, nodes: Pattern, slack: Slack) -> bool:
         missing = len(program) - len(nodes)
         if (slack.open_start or slack.open_end) and len(nodes) >= _SHORTEST_CUT and missing > 0:
             return True
         if not len(nodes) or -missing > len(program) // 50 or missing > slack.lost:
             return False
-        return self._unmatched(program, tokens, slack.lost) <= max(missing, 0)
+        return self._unmatched(program, nodes.tokens, slack.lost) <= max(missing, 0)
 
     def _pairings_of(self, program: Program) -> Pairings:
         return cache(lambda launch, token: self._evidence.pairing(program.launches[launch], token))
 
     def _unmatched_launches(self, program: Program, tokens: frozenset[int], limit: int) -> int:
-        """A quick way to refuse: counts, to just above the limit, the nodes that no token can be."""
+        """How many launches match none of the tokens. Counting stops just above `limit`."""
         pairing, count = self._pairings(program), 0
         for launch, nodes in program.counts.items():
             if all(pairing(launch, token).cost == inf for token in tokens):
@@ -121,7 +118,7 @@ class Fitter:
         return self._judged(program, nodes, slack, found) if found else None
 
     def _has_strangers(self, program: Program, nodes: Pattern) -> bool:
-        """Whether more kernels are unlike all launches than any reading could explain."""
+        """Whether too many of the kernels match no launch for any alignment to be right."""
         pairing = self._pairings(program)
         strangers = sum(
             all(
@@ -133,7 +130,7 @@ class Fitter:
         return not self._evidence.trusting and strangers > 1 + max(len(nodes) - len(program), 0)
 
     def _with_repeats(self, program: Program, nodes: Pattern, lane: Ints, slack: Slack, found: Alignment) -> Alignment:
-        """Equal calls launch equal kernels, so what is settled in one layer settles the others."""
+        """A second alignment, in which a kernel that is certain in one layer guides the equal calls of the others."""
         if all(len(places) == 1 for places in found.candidates):
             return found
         seen = defaultdict(set)
@@ -175,7 +172,7 @@ class Fitter:
 
 
 def _lanes_to_try(program: Program, nodes: Pattern) -> list[Ints]:
-    """Node ids count in the order of capture. The streams are the second try."""
+    """Ways to split the nodes into ordered lanes: one lane by node id, which follows the capture, then by stream."""
     one = np.zeros(len(nodes), np.int64)
     if not nodes.is_forked:
         return [one]
@@ -184,7 +181,7 @@ def _lanes_to_try(program: Program, nodes: Pattern) -> list[Ints]:
 
 
 def _aligned(program: Program, nodes: Pattern, lane: Ints, cost: Cost, slack: Slack) -> Alignment | None:
-    """Branches mostly run side by side. The searches for one that waited long cost much more."""
+    """The first alignment with no odd node. Wider searches allow a branch to wait longer, and cost much more."""
     if not lane.any():
         return align(program, nodes, lane, cost, slack, REACHES[0])
     known = None
@@ -200,7 +197,7 @@ def _aligned(program: Program, nodes: Pattern, lane: Ints, cost: Cost, slack: Sl
 
 
 def _odd_nodes(program: Program, nodes: Pattern, cost: Cost, found: Alignment) -> set[int]:
-    """Those that another launch would suit far better, and those of a call that changes stream without a wait."""
+    """The nodes that another launch suits far better, and those of a call that changes stream without a wait."""
     node_of = {at: node for node, at in enumerate(found.best) if at != NONE}
     torn = {
         each
@@ -218,7 +215,7 @@ def _odd_nodes(program: Program, nodes: Pattern, cost: Cost, found: Alignment) -
 
 
 def _certain_places(program: Program, nodes: Pattern) -> list[int] | None:
-    """On one lane the order says all, if nothing is lost or the node ids show where."""
+    """Each node's launch on a single lane, if no event is lost or the node ids show which; else None."""
     if len(program) == len(nodes):
         return list(range(len(nodes)))
     ids = nodes.node_id
@@ -228,7 +225,7 @@ def _certain_places(program: Program, nodes: Pattern) -> list[int] | None:
 
 
 def _by_name(program: Program, nodes: Pattern, pairing: Pairings) -> Alignment | None:
-    """For branches that ran in an order of the runtime's own: a node is any launch that is known to run its kernel."""
+    """An alignment by kernel name and grid alone, for branches that the runtime ran in an order of its own."""
     if not program.waits or not all(launch.kernel or launch.warm_up or launch.kind for launch in program.launches):
         return None
     places = {
@@ -245,7 +242,7 @@ def _by_name(program: Program, nodes: Pattern, pairing: Pairings) -> Alignment |
 
 
 def _looks_foreign(pairs: list[tuple[int, int]], judged: dict[tuple[int, int], Pairing]) -> bool:
-    """A few odd pairings are the gaps of our tables; more are another model."""
+    """Whether so many pairings are odd that it is another model. A few are only gaps in the tables of kinship."""
     kinships = Counter(judged[pair].kinship for pair in pairs)
     unlike = sum(known.unlike_warm_up for known in judged.values())
     return (
@@ -256,7 +253,7 @@ def _looks_foreign(pairs: list[tuple[int, int]], judged: dict[tuple[int, int], P
 
 
 def _lost_launches(program: Program, nodes: Pattern, places: list[int], slack: Slack) -> Counter[int]:
-    """Without those beyond an edge of the recording."""
+    """The launches that have no event, except those before the start or after the end of the recording."""
     shown, ragged = set(places) - {NONE}, _RAGGED * nodes.is_forked
     first = min(shown, default=0) if slack.open_start else 0
     last = max(shown, default=0) + 1 if slack.open_end else len(program)
@@ -265,6 +262,6 @@ def _lost_launches(program: Program, nodes: Pattern, places: list[int], slack: S
 
 
 def _lost_by_chance(program: Program, lost: Counter[int], slack: Slack) -> bool:
-    """Not if a launch is missing from every layer."""
+    """Whether the losses can be chance: few enough, and no launch is missing from every layer."""
     systematic = any(_SYSTEMATIC <= count == program.counts[at] for at, count in lost.items())
     return lost.total() <= slack.lost and not systematic

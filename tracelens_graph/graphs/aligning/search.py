@@ -16,19 +16,20 @@ from tracelens_graph.base.arrays import NONE, Ints, groups
 from tracelens_graph.graphs.captures.captured import Program
 from tracelens_graph.graphs.replays.patterns import Pattern
 
+# A cost is about the negative logarithm of the odds. A reading is one way to pair all events with launches.
 _MARGIN = 3.5  # a reading that costs less than this above the best one is not ruled out
 _WIDE_MARGIN = 6.0  # where streams and lost events come together, a wrong reading is easily the best
-_BEAM = 18.0
-_MAX_STATES = 400
+_BEAM = 18.0  # a state that costs this much more than the best is dropped: it would hardly catch up
+_MAX_STATES = 400  # kept per event, to bound the time
 _MAX_STREAMS = 12  # tried at each step, the earliest first
 _LOSS, _BURST, _BURST_LENGTH = 4.0, 8.0, 4.0  # one lost event; a run of them, and the most that its length adds
 _CUT, _CUT_STREAMS, _CUT_LENGTH = 2.0, 4, 64  # a branch that an edge of the recording cuts; how many; their events
 _NEAR_EDGE = 12  # events; a stream that begins or ends further from the edge was not cut by it
-_UNCAPTURED = 6.0
+_UNCAPTURED = 6.0  # an event with no launch, such as a copy that the runtime adds
 _SWITCH, _SWITCH_IN_CALL = 0.5, 8.0  # between streams: with no wait between the two launches; inside one op
 _LATE, _LATEST = 0.75, 8.0  # an event that was ready and waited: for each other that ended meanwhile; the most
-_LAUNCH_LATENCY_US = 3.0
-_WORK = 300_000  # events times the longest burst that is tried
+_LAUNCH_LATENCY_US = 3.0  # an event that starts within this of being ready did not wait
+_WORK = 300_000  # events times the longest run of losses that is tried, to bound the time
 
 
 class Slack(NamedTuple):
@@ -47,7 +48,7 @@ class Reach(NamedTuple):
 
 
 REACHES = (Reach(6, inf), Reach(16, 60), Reach(64, 20))
-_ALWAYS_AFFORDED = 30_000  # states
+_ALWAYS_AFFORDED = 30_000  # states; a search this small is never given up
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ _Layer = dict[_State, list[Any]]  # the state's cost, its number, and how many e
 
 
 def align(program: Program, nodes: Pattern, lane: Ints, cost: Cost, slack: Slack, reach: Reach) -> Alignment | None:
-    """The nodes of one `lane` are in order. `cost` takes a distinct launch and a token."""
+    """Each node's likely launches, or None if the search gives up. The nodes of one `lane` keep their order."""
     return _Search(program, nodes, lane, cost, slack, reach).run()
 
 
@@ -180,7 +181,7 @@ class _Search:
         return moves
 
     def _skip_costs(self, event: int, done: int, spare: int, ended_early: bool) -> list[float]:
-        """Of passing over none, one and more launches before the event's own."""
+        """The cost of skipping 0, 1, 2 and more launches before the event's own, as if their events were lost."""
         if not done and self._slack.open_start:
             return [0.0] * (spare + 1)
         if self._id_gaps and done:  # a gap in the ids is of lost events, or rarely of nodes that run nothing
@@ -191,8 +192,7 @@ class _Search:
         return self._skips[: spare + 1]
 
     def _lateness(self, event: int, ready: int, overtaken: int) -> float:
-        """All that an event depends on was captured before it, so it was ready once that had ended. It may then have
-        waited for a kernel or two that filled the GPU, but hardly for many."""
+        """The cost of an event's wait after all earlier launches had ended: a kernel or two is usual, many are not."""
         if overtaken <= 0 or self._start[event] - self._ends[ready] <= _LAUNCH_LATENCY_US:
             return 0.0
         return min(_LATE * overtaken, _LATEST)
@@ -216,7 +216,7 @@ class _Search:
 
 
 def _pruned(layer: _Layer, margin: float) -> _Layer:
-    """Empty if readings within the margin would have to go: then nothing could be called certain."""
+    """The cheapest states; none if more than _MAX_STATES are within the margin, so that nothing is certain."""
     most = min((known[0] for known in layer.values()), default=0) + _BEAM
     ranked = sorted([(known, state) for state, known in layer.items() if known[0] <= most])
     if len(ranked) > _MAX_STATES and ranked[_MAX_STATES][0][0] < ranked[0][0][0] + margin:

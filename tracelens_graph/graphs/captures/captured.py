@@ -9,18 +9,18 @@ import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, groups, pick
 from tracelens_graph.classify import Role, name_facts
+from tracelens_graph.graphs.annotations import annotations_over
 from tracelens_graph.graphs.api_calls import BEGIN_CAPTURE, END_CAPTURE, WAIT, has_gpu_events
-from tracelens_graph.graphs.captures.labels import CAPTURE_LABEL, Label, annotations_over, parse_label
 from tracelens_graph.graphs.linked import NodeLink
-from tracelens_graph.servers.recorder import GRAPH_MARK
+from tracelens_graph.servers import Label, read_capture_mark
+from tracelens_graph.servers.recorder import is_graph_mark
 from tracelens_graph.trace.columns import KERNEL, MEMSET, Geometry, Trace
 from tracelens_graph.trace.ops import Op
 from tracelens_graph.trace.owners import find_owners
 from tracelens_graph.trace.spans import Spans
 from tracelens_graph.trace.stacks import CallStack
 
-_MAX_WARM_UP = 200_000  # launches; a trace that also holds a long eager run has no more to teach
-_NO_GEOMETRY = Geometry()
+_MAX_WARM_UP = 200_000  # launches; a trace that also holds a long eager run would only cost time
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,10 @@ class Launch:
     op: Op | None
     position: int  # among the launches of the op's call
     call_size: int
-    caller: str = ""  # for a launch without an op: the Python function that made it
-    kernel: str = ""  # only ROCm says
-    geometry: Geometry = _NO_GEOMETRY  # likewise
-    warm_up: frozenset[tuple[str, Geometry]] = frozenset()  # what the same launch ran outside the capture
+    caller: str  # for a launch without an op: the Python function that made it
+    kernel: str  # only ROCm records it; else empty
+    geometry: Geometry  # likewise
+    warm_up: frozenset[tuple[str, Geometry]]  # the kernels that the same launch ran before the capture
 
     @property
     def is_gemm(self) -> bool:
@@ -44,7 +44,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Program:
-    """A captured graph without its place: the pieces of a model's repeated layers are equal programs."""
+    """The launches of a captured graph. Equal graphs, such as the pieces of repeated layers, share one program."""
 
     launches: tuple[Launch, ...]  # distinct
     order: tuple[int, ...]  # per node: into `launches`
@@ -101,9 +101,7 @@ class CapturedGraph:
     @property
     def tokens(self) -> int | None:
         """The padded batch in tokens: the annotation's where that counts tokens, else what the shapes show."""
-        if self.label and (self.label.counts_tokens or self.label.mode == "DECODE"):
-            return self.label.size
-        return self.program.tokens
+        return (self.label and self.label.tokens) or self.program.tokens
 
 
 class Windows(NamedTuple):
@@ -145,6 +143,7 @@ def capture_windows(trace: Trace, roles: Ints) -> Windows:
 
 
 def _pair_edges(threads: list[int], rows: list[int], roles: Ints) -> tuple[list[tuple[int, int]], list[int]]:
+    """Each capture's begin and end call, and the calls whose partner is missing."""
     pairs, cut = [], []
     begun: dict[int, int] = {}
     for thread, row in zip(threads, rows, strict=True):
@@ -160,7 +159,7 @@ def _pair_edges(threads: list[int], rows: list[int], roles: Ints) -> tuple[list[
 
 
 def captured_graphs(trace: Trace, roles: Ints, windows: Windows) -> list[CapturedGraph]:
-    """In order of time. A launch that ran while another thread was capturing is no node."""
+    """The graphs captured in these windows, in order of time. A launch that really ran in one is not a node."""
     if not windows.calls:
         return []
     ran = has_gpu_events(trace)
@@ -168,8 +167,8 @@ def captured_graphs(trace: Trace, roles: Ints, windows: Windows) -> list[Capture
     nodes = [calls[is_node[calls]] for calls in windows.calls]
     reader = _LaunchReader(trace, roles, nodes, _warm_up_rows(trace, roles, ran, nodes))
     names = trace.annotations.name
-    marks = pick(names, annotations_over(trace, GRAPH_MARK, windows.spans)).tolist()
-    labelled = annotations_over(trace, CAPTURE_LABEL, windows.spans)
+    marks = pick(names, annotations_over(trace, is_graph_mark, windows.spans)).tolist()
+    labelled = annotations_over(trace, read_capture_mark, windows.spans)
     is_merged = len({thread.rank for thread in trace.threads}) > 1
     graphs = []
     for number, (calls, row, mark) in enumerate(zip(windows.calls, labelled.tolist(), marks, strict=True)):
@@ -180,7 +179,7 @@ def captured_graphs(trace: Trace, roles: Ints, windows: Windows) -> list[Capture
         program, links = reader.graph(number, frozenset(waits.tolist()))
         place = f" #{number + 1}" * (len(nodes) > 1) + f" ({annotation})" * bool(annotation)
         rank = trace.threads[windows.spans.thread[number]].rank if is_merged else trace.rank
-        label = parse_label(annotation)
+        label = read_capture_mark(annotation)
         series = (str(trace.path), row) if annotation else None
         token = None if mark == NONE else trace.names[mark]
         graphs.append(CapturedGraph(trace.path.name + place, program, links, rank, label, token, series))
@@ -188,7 +187,7 @@ def captured_graphs(trace: Trace, roles: Ints, windows: Windows) -> list[Capture
 
 
 def _warm_up_rows(trace: Trace, roles: Ints, ran: Bools, nodes: list[Ints]) -> Ints:
-    """The launches before the last capture, where they can say more than the captured ones do."""
+    """The launches of warm-up runs, which show the kernels of each op. None if the capture itself names them."""
     api, captured = trace.api, np.concatenate(nodes)
     if all(trace.names[name] for name in np.unique(api.kernel[captured[roles[captured] == KERNEL]]).tolist()):
         return np.empty(0, np.int64)
@@ -258,7 +257,7 @@ class _LaunchReader:
         return keys
 
     def _seen_in_warm_up(self, rows: Ints) -> dict["_Key", set[tuple[str, Geometry]]]:
-        """Only for ops with shapes: without them, equal calls need not launch equal kernels."""
+        """The kernels that each launch ran in the warm-up. Ops without shapes are left out, as theirs may vary."""
         trace, seen = self._trace, defaultdict(set)
         if len(rows):
             event_of = np.full(len(trace.api) + 1, NONE, np.int64)

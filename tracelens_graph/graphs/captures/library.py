@@ -31,7 +31,7 @@ class Library:
     of_other_ranks: list[Path] = field(default_factory=list)  # files that some rank of the trace may not use
 
     def of_rank(self, rank: int, diagnostics: Diagnostics) -> list[CapturedGraph]:
-        """Ranks can hold different layers, shards or experts, so another rank's graphs are used only on request."""
+        """The graphs that a rank may use. Another rank's may hold other layers, so they count only on request."""
         ranks = sorted({graph.rank for graph in self.graphs if graph.rank is not None})
         if None in self.wanted.ranks:
             marked = [graph.rank for graph in self.graphs if graph.mark in self.wanted.marks]
@@ -72,7 +72,7 @@ def read_library(
     diagnostics: Diagnostics,
     progress: bool | None,
 ) -> Library:
-    """One file is in memory at a time. Another rank's file is not read."""
+    """The graphs of the wanted ranks' capture files. One file is in memory at a time."""
     files = capture_files(trace, capture)
     library = Library(wanted, files, named=files == [capture])
     unread = [path for path in files if path.resolve() != trace.path.resolve()]
@@ -98,7 +98,7 @@ def read_library(
 
 
 def _is_of_other_rank(path: Path, wanted: Wanted) -> bool:
-    """The rank that a file states overrules its name, which may count within a host or a pipeline stage."""
+    """Whether a file need not be read. Its stated rank overrules its name, which pipeline stages can share."""
     return rank_in_name(path.name) not in (None, *wanted.ranks) and stated_rank(path) not in wanted.ranks
 
 

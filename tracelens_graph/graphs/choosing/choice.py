@@ -9,9 +9,9 @@ from typing import NamedTuple
 from tracelens_graph.graphs.aligning.fitting import Fit, Fitter, slack_for
 from tracelens_graph.graphs.aligning.search import Slack
 from tracelens_graph.graphs.captures.captured import CapturedGraph, Program
-from tracelens_graph.graphs.captures.labels import Label
 from tracelens_graph.graphs.choosing.padding import Padding, StepHint, padding
 from tracelens_graph.graphs.replays.folding import Form
+from tracelens_graph.servers import Label
 
 _Rank = tuple[int, Padding, bool]  # better first
 
@@ -28,7 +28,7 @@ class Outcome(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    """The captured graphs that nothing but their place in a forward pass tells apart."""
+    """Captured graphs with the same launches and batch, such as the pieces of repeated layers."""
 
     program: Program
     label: Label | None  # where the capture has none, the batch that the shapes suggest
@@ -54,14 +54,14 @@ class Choice(NamedTuple):
 
     @property
     def single(self) -> Option | None:
-        """A whole replay of one graph is likelier than a replay of another that lost just what tells them apart."""
+        """The option that needs the fewest lost events, or None if different graphs tie."""
         fewest = min((option.fit.missing for option in self.options), default=0)
         best = [option for option in self.options if option.fit.missing == fewest]
         return best[0] if len({option.variant.program for option in best}) == 1 else None
 
 
 class Chooser:
-    """Knows the captured graphs of one rank."""
+    """Chooses among the captured graphs of one rank."""
 
     def __init__(self, graphs: list[CapturedGraph], strict: Fitter, trusting: Fitter) -> None:
         self.graphs, self._strict, self._trusting = graphs, strict, trusting
@@ -76,53 +76,40 @@ class Chooser:
         self._sizes = {mode: sorted(found) for mode, found in sizes.items()}
         self._promising = cache(self._promising_variants)
 
-    def choose(self, form: Form, batch: StepHint, mark: str | None) -> Choice:
+    def choose(self, form: Form, step: StepHint, mark: str | None) -> Choice:
         if not self.graphs:
             return Choice([], Outcome.NO_CAPTURE)
         if mark in self._marked:
             fits = [(variant, self._fit_of_marked(variant.program, form)) for variant in self._marked[mark]]
             options = [Option(variant, fit, Padding.EXPECTED, True) for variant, fit in fits if fit]
             return Choice(options) if options else Choice([], Outcome.NO_MATCH)
-        return self._by_evidence(form, batch, self._promising(form, mark is not None))
+        return self._by_evidence(form, step, self._promising(form, mark is not None))
 
-    def _by_evidence(self, form: Form, batch: StepHint, promising: list[tuple[Variant, int]]) -> Choice:
-        """Aligning is dear, so graphs are tried from the most promising down, until none of the rest could win."""
-        paddings = {variant: self._padding(variant, batch) for variant, _ in promising}
-        hopes = [(_rank(variant, support, paddings[variant], batch), variant) for variant, support in promising]
+    def _by_evidence(self, form: Form, step: StepHint, promising: list[tuple[Variant, int]]) -> Choice:
+        """The best-supported graphs. Aligning is slow, so it stops once no remaining graph could rank as high."""
+        paddings = {variant: padding(step, variant.label, self._sizes) for variant, _ in promising}
+        hopes = [(_rank(variant, support, paddings[variant], step), variant) for variant, support in promising]
         ranked: list[tuple[_Rank, Option]] = []
         failure = Outcome.NO_MATCH
         for hope, variant in sorted(hopes, key=lambda pair: pair[0]):
             if any(rank < hope for rank, _ in ranked):
                 break
-            if fit := self._strict.fit(variant.program, form.nodes, form.tokens, _slack(variant.program, form)):
-                option, failure = (
-                    Option(variant, fit, paddings[variant], variant.graphs[0].in_trace),
-                    Outcome.OTHER_SIZE,
-                )
+            if fit := self._strict.fit(variant.program, form.nodes, _slack(variant.program, form)):
+                option = Option(variant, fit, paddings[variant], variant.graphs[0].in_trace)
+                failure = Outcome.OTHER_SIZE
                 if _is_admitted(option):
-                    ranked.append((_rank(variant, fit.support, option.padding, batch), option))
-        if not ranked:
-            return Choice([], failure)
-        best = min(rank for rank, _ in ranked)
-        return Choice([option for rank, option in ranked if rank == best])
+                    ranked.append((_rank(variant, fit.support, option.padding, step), option))
+        best = min((rank for rank, _ in ranked), default=None)
+        return Choice([option for rank, option in ranked if rank == best]) if ranked else Choice([], failure)
 
     def _promising_variants(self, form: Form, unmarked_only: bool) -> list[tuple[Variant, int]]:
-        found = [
-            (
-                variant,
-                self._strict.most_support(variant.program, form.nodes, form.tokens, _slack(variant.program, form)),
-            )
-            for variant in (self._unmarked if unmarked_only else self.variants)
-        ]
-        return [(variant, support) for variant, support in found if support is not None]
+        variants = self._unmarked if unmarked_only else self.variants
+        most = (self._strict.most_support(each.program, form.nodes, _slack(each.program, form)) for each in variants)
+        return [(variant, support) for variant, support in zip(variants, most, strict=True) if support is not None]
 
     def _fit_of_marked(self, program: Program, form: Form) -> Fit | None:
         slack = _slack(program, form)._replace(lost=len(program))
-        strict = self._strict.fit(program, form.nodes, form.tokens, slack)
-        return strict or self._trusting.fit(program, form.nodes, form.tokens, slack)
-
-    def _padding(self, variant: Variant, batch: StepHint) -> Padding:
-        return padding(batch, variant.label, self._sizes[variant.label.mode] if variant.label else [])
+        return self._strict.fit(program, form.nodes, slack) or self._trusting.fit(program, form.nodes, slack)
 
 
 def _slack(program: Program, form: Form) -> Slack:
@@ -138,7 +125,7 @@ def _variants(graphs: list[CapturedGraph]) -> list[Variant]:
 
 
 def _is_admitted(option: Option) -> bool:
-    """Grids overrule the annotation: a step can also launch the graphs of an encoder, or of half its batch."""
+    """Whether the graph may be linked. Exact grids overrule the step's batch, since an encoder's graph has another."""
     if option.fit.proof:
         return True
     if option.fit.support or option.certain:
@@ -146,5 +133,5 @@ def _is_admitted(option: Option) -> bool:
     return option.padding < Padding.UNKNOWN or (option.padding is Padding.UNKNOWN and not option.fit.doubted)
 
 
-def _rank(variant: Variant, support: int, padded: Padding, batch: StepHint) -> _Rank:
-    return -support, max(padded, Padding.PLAUSIBLE), not (variant.label and batch.is_of_phase(variant.label))
+def _rank(variant: Variant, support: int, padded: Padding, step: StepHint) -> _Rank:
+    return -support, max(padded, Padding.PLAUSIBLE), not (variant.label and step.is_of_phase(variant.label))

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, pick
+from tracelens_graph.graphs.annotations import annotations_over
 from tracelens_graph.graphs.captures.captured import CapturedGraph, Program
-from tracelens_graph.graphs.captures.labels import annotations_over
 from tracelens_graph.graphs.choosing.choice import Choice, Chooser, Option, Outcome, Variant
 from tracelens_graph.graphs.choosing.padding import Padding, StepHint
 from tracelens_graph.graphs.replays.folding import Form
-from tracelens_graph.servers.recorder import GRAPH_MARK
+from tracelens_graph.servers.recorder import is_graph_mark
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.steps import Steps
 
@@ -45,14 +45,15 @@ def hints_of(trace: Trace, steps: Steps, launch: Ints, first_event: Ints) -> Hin
     batch = [batches[StepHint(steps.server, at.queries, at.requests, at.phase, within)] for at, within in loads]
     mark = np.full(len(launch), NONE, np.int32)
     launched = np.flatnonzero(launch != NONE)
-    mark[launched] = pick(trace.annotations.name, annotations_over(trace, GRAPH_MARK, trace.api.take(launch[launched])))
+    calls = trace.api.take(launch[launched])
+    mark[launched] = pick(trace.annotations.name, annotations_over(trace, is_graph_mark, calls))
     return Hints(trace.gpu.rank[first_event], np.array(batch, np.int32)[numbers], mark, batches.listed)
 
 
 def match_replays(
     forms: list[Form], form: Ints, hints: Hints, names: list[str], choosers: dict[int, Chooser]
 ) -> tuple[Ints, list[Match]]:
-    """Each replay's number among the distinct matches."""
+    """The distinct matches, after each replay's index into them."""
     numbers = np.empty(len(form), np.int32)
     matches: list[Match] = []
     for rank, replays in groups(hints.rank):
@@ -83,8 +84,7 @@ def _match(form: Form, rank: int, choice: Choice, piece: CapturedGraph | None) -
 
 
 def _pieces(chooser: Chooser, case: Ints, choices: list[Choice]) -> Ints:
-    """The graphs under one capture annotation are replayed in their order. Returns, for each replay in such a run,
-    its place in `chooser.graphs`."""
+    """Each replay's index in `chooser.graphs` where a forward pass's pieces replay in their order; else NONE."""
     series = defaultdict(list)
     for number, graph in enumerate(chooser.graphs):
         series[graph.series].append(number)
@@ -109,7 +109,7 @@ def _pieces(chooser: Chooser, case: Ints, choices: list[Choice]) -> Ints:
 
 
 def _without_contradictions(matches: list[Match]) -> list[Match]:
-    """One captured launch is one kernel with one grid. Of forms that disagree about it, only a clearly better stays."""
+    """The matches, unlinked where two give one captured launch different kernels and neither is the stronger."""
     claims: dict[Program, dict[Form, Option]] = defaultdict(dict)
     for match in matches:
         if match.option:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from tracelens_graph.graphs.captures.labels import Label
-from tracelens_graph.servers import Server
+from tracelens_graph.servers import Label, Server
 
 _POWERS_OF_TWO = [1 << power for power in range(20)]  # the coarsest set of graph sizes in common use
 
@@ -22,7 +21,7 @@ class StepHint(NamedTuple):
 
     def needs(self, label: Label) -> set[int]:
         """The batches, in the label's unit, that such a graph may have had to hold. Empty where that is unknown."""
-        if not label.counts_tokens:
+        if label.requests:
             return {self.requests} if self.requests else set()
         # A draft pass has some tokens for each request, and so has a verify step whose annotation lacks them.
         if (self.phase == "verify" and not self.tokens) or (self.phase == "draft" and label.is_from_shapes):
@@ -36,7 +35,7 @@ class StepHint(NamedTuple):
 
     def default_sizes(self, need: int, label: Label) -> Iterator[int]:
         """The sizes from `need` upwards that the server captures by default, without end."""
-        is_per_request = self.phase == "verify" and label.counts_tokens and self.requests and need % self.requests == 0
+        is_per_request = self.phase == "verify" and not label.requests and self.requests and need % self.requests == 0
         each = need // (self.requests or 1) if is_per_request else 1
         while True:
             yield (size := self.server.padded_tokens(self.phase, need, need // each))
@@ -54,10 +53,10 @@ class Padding(IntEnum):
     TOO_SMALL = 5
 
 
-def padding(step: StepHint, label: Label | None, captured: list[int]) -> Padding:
-    """How a graph with this label suits the step. `captured` are the sorted sizes of the graphs of its kind."""
+def padding(step: StepHint, label: Label | None, captured: dict[str, list[int]]) -> Padding:
+    """How a graph with this label suits the step. `captured` has the sorted sizes of the graphs of each mode."""
     if label and (needs := step.needs(label)):
-        return min(_padding(step, need, label, captured) for need in needs)
+        return min(_padding(step, need, label, captured[label.mode]) for need in needs)
     fewest = (step.requests or 0) * (2 if step.phase == "verify" else 1)  # a verify step adds a draft token or more
     return Padding.TOO_SMALL if label and label.size < fewest else Padding.UNKNOWN
 

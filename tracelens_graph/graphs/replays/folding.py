@@ -1,8 +1,8 @@
-"""Folds replays that lost events into the graph that the other replays show."""
+"""Groups the replays of each graph into one form, also those that lost events, without the help of a capture."""
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,27 +13,23 @@ from tracelens_graph.graphs.replays.patterns import Pattern
 from tracelens_graph.graphs.replays.sequences import differences, embed
 
 _SMALL_GRAPH = 40  # nodes; a piece of a piecewise graph is easily a part of another piece by chance
-_MAX_DIFFERENCES = 400
+_MAX_DIFFERENCES = 400  # between two replays that are compared, since the time grows with their square
 _APART = 6  # nodes between two losses, so that the order of the lost nodes is certain
 _RAGGED = 8  # nodes; the branches of a fork do not keep the same pace in every replay
-_TOKEN_BITS = 20
+_TOKEN_BITS = 20  # so that one integer holds a stream and a token
 
 HasRival = Callable[[Pattern, Pattern], bool]  # whether a captured graph fits the first and not the second
 
 
 @dataclass(eq=False)
 class Form:
-    """All nodes that the replays of one graph show."""
+    """One graph as its replays show it: every node that any of them has."""
 
     nodes: Pattern
     may_grow: bool = False  # it began as a single replay, which may have lost events
     replays: int = 0  # those that show nearly all of it
     open_start: bool = True  # every replay began before the recording
     open_end: bool = True
-    tokens: frozenset[int] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.tokens = self.nodes.tokens
 
 
 class Seen(NamedTuple):
@@ -57,7 +53,7 @@ class Placement(NamedTuple):
 
     @property
     def is_head(self) -> bool:
-        """Whether all that it lacks would have ended after all that it has."""
+        """Whether the replay lacks only the end of the form, as when the recording stopped inside it."""
         nodes = self.form.nodes
         return _come_first(self.first, nodes.start + nodes.duration * nodes.is_forked, nodes)
 
@@ -67,6 +63,7 @@ class Placement(NamedTuple):
 
 
 def fold(patterns: list[Pattern], seen: list[Seen], has_rival: HasRival) -> list[Placement]:
+    """For each pattern, its form and its events' places in that form."""
     with_ids = {number: pattern for number, pattern in enumerate(patterns) if pattern.node_id is not None}
     placed = _fold_by_node_id(with_ids)
     folder = _Folder(patterns, seen, has_rival)
@@ -89,7 +86,7 @@ def _ids(pattern: Pattern) -> Ints:
 
 
 def _fold_by_node_id(patterns: dict[int, Pattern]) -> dict[int, Placement]:
-    """Ids are unique only within a process, so patterns that disagree about a node stay apart."""
+    """Placements by node id. Ids repeat between processes, so patterns that disagree about a node stay apart."""
     forms: dict[tuple[int, int], list[Form]] = defaultdict(list)
     form_of = {}
     for number, pattern in sorted(patterns.items(), key=lambda item: -len(item[1])):
@@ -100,7 +97,7 @@ def _fold_by_node_id(patterns: dict[int, Pattern]) -> dict[int, Placement]:
             if (shared.any() or pattern.graph_id > 0) and (form.nodes.token[at] == pattern.token)[shared].all():
                 if not shared.all():
                     both = form.nodes.joined(pattern.take(np.flatnonzero(~shared)))
-                    form.nodes, form.tokens = both.take(np.argsort(_ids(both), kind="stable")), both.tokens
+                    form.nodes = both.take(np.argsort(_ids(both), kind="stable"))
                 break
         else:
             known.append(form := Form(pattern))
@@ -121,9 +118,7 @@ class _Folder:
             if placement := self._admit(number):
                 drafts[number] = placement, placement.form.nodes
         for form in [form for form in self._forms if form.may_grow]:
-            if any(
-                other is not form and self._embedding(form.nodes, form.tokens, False, other) for other in self._forms
-            ):
+            if any(other is not form and self._embedding(form.nodes, False, other) for other in self._forms):
                 self._forms.remove(form)
         current = {id(form.nodes) for form in self._forms}
         placed = {number: placement for number, (placement, nodes) in drafts.items() if id(nodes) in current}
@@ -133,7 +128,7 @@ class _Folder:
         return self._without_repeated_losses(placed)
 
     def _admit(self, number: int) -> Placement | None:
-        """Starts a form for each graph. Where no replay is whole, the others fill the gaps of the longest."""
+        """The pattern's placement in a known or a new form; None if it is ambiguous, or filled the gaps of a form."""
         pattern, single = self._patterns[number], self._seen[number].replays == 1
         if found := self._embeddings(number):
             return _nearest(found)
@@ -144,13 +139,12 @@ class _Folder:
 
     def _embeddings(self, number: int) -> list[Placement]:
         pattern, at_edge = self._patterns[number], self._seen[number].at_edge
-        tokens = pattern.tokens
-        return [placement for form in self._forms if (placement := self._embedding(pattern, tokens, at_edge, form))]
+        return [placement for form in self._forms if (placement := self._embedding(pattern, at_edge, form))]
 
-    def _embedding(self, pattern: Pattern, tokens: frozenset[int], at_edge: bool, form: Form) -> Placement | None:
+    def _embedding(self, pattern: Pattern, at_edge: bool, form: Form) -> Placement | None:
         nodes = form.nodes
         missing = len(nodes) - len(pattern)
-        if missing < 0 or not tokens or not tokens <= form.tokens:
+        if missing < 0 or not len(pattern) or not pattern.tokens <= nodes.tokens:
             return None
         few = missing <= max(2, len(nodes) // 10) and missing < len(pattern)
         telling = few or (len(nodes) >= _SMALL_GRAPH and len(pattern) >= _SMALL_GRAPH // 2)
@@ -164,11 +158,11 @@ class _Folder:
         union = _union(form.nodes, pattern)
         if union is None or self._has_rival(pattern, union) or self._has_rival(form.nodes, union):
             return False
-        form.nodes, form.tokens = union, union.tokens
+        form.nodes = union
         return True
 
     def _without_repeated_losses(self, placed: dict[int, Placement]) -> dict[int, Placement]:
-        """Replays that lack the very same nodes are a graph of their own, unless losses are that common."""
+        """The placements, with a form of its own for a pattern that repeats too often to be a chance loss."""
         lossy: dict[Form, int] = defaultdict(int)
         short = {number: at for number, at in placed.items() if len(at.first) < len(at.form.nodes)}
         for number, placement in short.items():
@@ -192,7 +186,7 @@ def _symbols(pattern: Pattern) -> Ints:
 
 
 def _embed_lanes(pattern: Pattern, nodes: Pattern) -> tuple[Ints, Ints] | None:
-    """Stream by stream. A graph keeps its streams from replay to replay, but may be launched into any."""
+    """Each event's first and last possible node, stream by stream: a replay may run on other stream ids."""
     if not nodes.is_forked:
         return None if pattern.is_forked else embed(pattern.token, nodes.token)
     if places := embed(_symbols(pattern), _symbols(nodes)):

@@ -16,7 +16,7 @@ _EDGE_NS = 1_000_000  # the host's and the GPU's recordings do not start and sto
 
 
 class Edges(NamedTuple):
-    """Per replay."""
+    """Which replays the start or the end of the recording may have cut."""
 
     at_start: Bools  # the first of its GPU, and launched before the recording began
     at_end: Bools  # no GPU event of its rank follows it
@@ -35,7 +35,7 @@ def edges_of(trace: Trace, found: FoundReplays) -> Edges:
 def check_health(
     trace: Trace, roles: Ints, capturing: Bools, found: FoundReplays, lost: Ints, edges: Edges, diagnostics: Diagnostics
 ) -> Health:
-    """`edges` are those that would explain all that a replay lacks."""
+    """Counts and reports the lost events. Replays marked in `edges` were cut by the recording, and lost none."""
     if not len(trace.gpu):  # a profile of the host alone
         return Health()
     ran = has_gpu_events(trace)
@@ -60,7 +60,7 @@ def check_health(
 
 
 def _launches_at_edges(trace: Trace, roles: Ints, ran: Bools) -> Bools:
-    """Those whose work may have run before the GPU's recording began, or after it ended."""
+    """The launches whose work may have run before the GPU's recording began, or after it ended."""
     api, gpu = trace.api, trace.gpu
     found = np.zeros(len(api), bool)
     for rank, calls in groups(trace.rank_of(api.thread)):

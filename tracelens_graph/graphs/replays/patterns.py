@@ -13,11 +13,11 @@ from tracelens_graph.graphs.api_calls import GRAPH_LAUNCH
 from tracelens_graph.trace.columns import KERNEL, NO_CORRELATION, GpuEvents, Trace
 
 _BLOCK = 1 << 17  # events at a time, which keeps the temporary arrays small
-_DEVICE_SHIFT = 40
+_DEVICE_SHIFT = 40  # bits for the stream, so that one integer holds a device and a stream
 
 
 class Token(NamedTuple):
-    """What a node shows in every replay."""
+    """What identifies a GPU event across replays: its name, launch geometry, kind and bytes."""
 
     name: int
     geometry: int
@@ -50,7 +50,7 @@ class Pattern:
         start, duration = np.append(self.start, other.start), np.append(self.duration, other.duration)
         return Pattern(token, stream, start, duration, ids, self.graph_id)
 
-    @property
+    @cached_property
     def tokens(self) -> frozenset[int]:
         return frozenset(np.flatnonzero(np.bincount(self.token)).tolist())
 
@@ -81,9 +81,6 @@ class FoundReplays:
     def __len__(self) -> int:
         return len(self.launch)
 
-    def blocks(self) -> list[tuple[int, int]]:
-        return _blocks(self.bounds)
-
 
 def find_replays(trace: Trace, roles: Ints) -> FoundReplays:
     gpu = trace.gpu
@@ -94,7 +91,7 @@ def find_replays(trace: Trace, roles: Ints) -> FoundReplays:
     events = events[np.argsort(of_event[events], kind="stable")]
     bounds = np.searchsorted(of_event[events], np.arange(len(launch) + 1, dtype=np.int32))
     hashes = np.zeros(len(launch), np.uint64)
-    for first, last in _blocks(bounds):
+    for first, last in blocks(bounds):
         hashes[first:last] = _sort_and_hash(
             gpu, events[bounds[first] : bounds[last]], np.diff(bounds[first : last + 1])
         )
@@ -122,7 +119,10 @@ def _number_replays(trace: Trace, roles: Ints) -> tuple[Ints, Ints, Ints]:
 
 
 def _replays_without_launch(trace: Trace) -> tuple[Ints, Ints]:
-    """Only a graph launch gives one correlation to different kernels, and only its events have a graph id."""
+    """The events of replays whose launch is not in the trace, and a number for the replay of each.
+
+    Such a replay is different kernels with one correlation id, or events with a graph id.
+    """
     gpu = trace.gpu
     rows = np.flatnonzero(trace.launch == NONE)
     rows = rows[(gpu.correlation[rows] != NO_CORRELATION) & (gpu.correlation[rows] != 0)]
@@ -133,8 +133,8 @@ def _replays_without_launch(trace: Trace) -> tuple[Ints, Ints]:
     return rows[is_graph[call]], call[is_graph[call]]
 
 
-def _blocks(bounds: Ints) -> list[tuple[int, int]]:
-    """Runs of replays with about _BLOCK events."""
+def blocks(bounds: Ints) -> list[tuple[int, int]]:
+    """Ranges of replays with about _BLOCK events each, to bound memory."""
     return list(pairwise([*run_starts(bounds[:-1] // _BLOCK).tolist(), len(bounds) - 1]))
 
 
@@ -143,7 +143,7 @@ def _streams(gpu: GpuEvents, events: Ints) -> Ints:
 
 
 def _sort_and_hash(gpu: GpuEvents, events: Ints, sizes: Ints) -> Hashes:
-    """Sorts in place, so that the jitter between streams leaves no mark."""
+    """A hash of each replay. Sorts `events` in place by node id or stream, so that timing does not change it."""
     replay = np.repeat(np.arange(len(sizes)), sizes)
     begin = np.cumsum(sizes) - sizes
     node_id, stream = gpu.graph_node[events], _streams(gpu, events)

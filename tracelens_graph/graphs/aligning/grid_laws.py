@@ -41,20 +41,20 @@ def _exactly(blocks: int, grid: Grid) -> Verdict:
 
 
 def _elements(op: Op) -> int:
-    """0 where unknown, as for an output that the op has yet to resize."""
+    """The elements of a pointwise op's output; 0 where unknown."""
     sizes = [set(column) - {1} for column in zip_longest(*(dims[::-1] for dims in _shapes(op)), fillvalue=1)]
     known = _POINTWISE.fullmatch(aten_name(op.name) or "") and all(len(size) < 2 for size in sizes)
     return prod(size.pop() for size in sizes if size) if known else 0
 
 
 def _strided(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
-    """Its template arguments are the threads of a block and the elements of a thread."""
+    """ATen's strided kernel: its template arguments are the threads of a block and the elements of a thread."""
     elements = _elements(op)
     return _exactly(_ceil(elements, int(name[1]) * int(name[2])), grid) if elements else Verdict.SILENT
 
 
 def _vectorized(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
-    """The elements of a block depend on PyTorch's version, the GPU and the dtypes."""
+    """ATen's vectorized kernel: the elements of a block depend on PyTorch's version, the GPU and the dtypes."""
     if not (elements := _elements(op)):
         return Verdict.SILENT
     fits = any(prod(grid) == _ceil(elements, block) for block in (256, 512, 1024, 2048, 4096))
@@ -83,7 +83,7 @@ def _gather(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
 
 
 def _inductor(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
-    """The number of elements is among the scalar arguments, and the block among the tuned constants."""
+    """Inductor's kernels: the elements are a scalar argument, and a block takes XBLOCK of them."""
     tiling = re.fullmatch(r"XBLOCK=([1-9]\d*)(?:,R\d?_?BLOCK=\d+)*", op.attribute("kernel_kwargs") or "")
     scalars = [arg.value for arg in op.args if not arg.is_tensor]
     if tiling and _is_combined(scalars, int(tiling[1]), grid):
@@ -133,7 +133,7 @@ def judge_grid(op: Op, kernel: str, grid: Grid) -> Verdict:
 
 
 def has_block_per_row(op: Op, category: str, grid: Grid) -> bool | None:
-    """A habit of row-wise kernels and no law; None for other kernels."""
+    """Whether a row-wise kernel runs one block per row, as most do; None for other kernels."""
     dims = next((dims for dims in _shapes(op) if len(dims) > 1), None)
     if dims is None or category not in _ROW_WISE:
         return None
