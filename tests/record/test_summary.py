@@ -51,6 +51,12 @@ def test_the_processes_add_up(tmp_path):
     } <= set((tmp_path / "summary.md").read_text().splitlines())
 
 
+def test_a_killed_process_made_at_least_its_recorded_calls(tmp_path):
+    summarize(tmp_path, [call(4), call(8)])
+    assert "| norm | k:norm | triton | at least 2 | 2 |" in (tmp_path / "summary.md").read_text()
+    assert read(tmp_path, "target_kernel_tensor_shapes.json")["targets"]["norm"]["calls"] is None
+
+
 def test_kernels_of_one_name_stay_apart(tmp_path):
     summarize(tmp_path, [call(1, "_fwd", "decode:_fwd"), call(2, "_fwd", "extend:_fwd")])
     assert list(read(tmp_path, "workload_ranges.json")["kernels"]) == ["decode:_fwd", "extend:_fwd"]

@@ -61,6 +61,11 @@ def notes(recording: Recording) -> Iterator[str]:
     if capped := len(recording.of("capped")):
         processes = counted(capped, "process", "processes")
         yield f"{processes} reached --max-records {settings.max_records}, so the ranges lack later calls"
+    if recording.of("serving"):
+        yield (
+            "the server's calls have records only up to its first graph capture, and are not counted while it serves; "
+            "--disable-cuda-graph records the sizes of real requests"
+        )
     if by_program := sum(event.by_program for event in captures):
         yield f"the program's own profiler took {counted(by_program, 'capture')}; give its trace to `report --capture`"
     if lost := sum(not (event.file or event.by_program) for event in captures):
@@ -114,7 +119,7 @@ def _markdown(recording: Recording, ranges: Mapping[str, Any], missed: Sequence[
     launchers = recording.named_launchers()
     for title, discovered in (("Launchers", False), ("Discovered launchers", True)):
         rows = [
-            (name, it.target, it.kind, "unknown" if it.calls is None else it.calls, it.workloads.total())
+            (name, it.target, it.kind, _calls_cell(it), it.workloads.total())
             for name, it in launchers.items()
             if it.discovered == discovered
         ]
@@ -128,6 +133,11 @@ def _markdown(recording: Recording, ranges: Mapping[str, Any], missed: Sequence[
         arguments = [(argument, *_range_cells(seen)) for argument, seen in kernel["arguments"].items()]
         title = f"### {_escape(name)}: {counted(kernel['distinct_workloads'], 'distinct call')}"
         yield from _table(title, ("Argument", "Type", "Range"), arguments)
+
+
+def _calls_cell(launcher: Launcher) -> str:
+    """A killed process leaves no total, so only its records are known."""
+    return f"at least {max(launcher.workloads.total(), 1)}" if launcher.calls is None else str(launcher.calls)
 
 
 def _range_cells(seen: Mapping[str, Any]) -> tuple[str, str]:

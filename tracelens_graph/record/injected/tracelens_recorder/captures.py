@@ -120,15 +120,17 @@ class Captures:
             batch = self._batch
             if batch is None or not batch.profile.can_stop_here:
                 return
-            if any(capture.batch is batch for capture in self.under_way.values()):
+            by_program = batch.profile.handed_over
+            if not by_program and any(capture.batch is batch for capture in self.under_way.values()):
                 log.warn("a capture was cut short by the program's profiler or its exit, and is not saved")
             self._batch, name = None, None
             try:
-                cupti.stop(batch.profile)
-                name = self._save(batch) if batch.marks else None
+                if not by_program:
+                    cupti.stop(batch.profile)
+                    name = self._save(batch) if batch.marks else None
             finally:
                 for mark in batch.marks:
-                    self._state.journal.write("capture", mark=mark, file=name, by_program=False)
+                    self._state.journal.write("capture", mark=mark, file=name, by_program=by_program)
 
     def _save(self, batch: _Batch) -> str:
         name = f"{FOLDER}/{file_name(f'graph_{next(self._numbers)}', batch.token)}"

@@ -138,7 +138,7 @@ class Profile:
                 options["experimental_config"] = torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
                 self._thread = None
         self._earlier_ops = set(map(stack.number_of, self._op_frames()))
-        self._paused = self._handed_over = False
+        self._paused = self.handed_over = False
         self._profile = torch.autograd.profiler.profile(
             use_kineto=True, record_shapes=True, with_stack=stacks, **options
         )
@@ -165,7 +165,7 @@ class Profile:
 
     @property
     def can_stop_here(self) -> bool:
-        return self._handed_over or (self.covers_this_thread and self._open_op() is None)
+        return self.handed_over or (self.covers_this_thread and self._open_op() is None)
 
     def when_stoppable(self, action: Callable[[], object]) -> None:
         """Runs the action now or, on the op's thread, when the open op has returned. It must not raise."""
@@ -194,10 +194,10 @@ class Profile:
         """Leaves it to the program, whose profiler will stop it."""
         self.pause(False)
         self._ranges.pop_all()
-        self._handed_over = True
+        self.handed_over = True
 
     def stop(self) -> None:
-        if self._handed_over:
+        if self.handed_over:
             return
         if not self.can_stop_here:
             raise RuntimeError("a profile can be stopped only on its thread, and outside its ops")
@@ -211,7 +211,7 @@ class Profile:
 
     def export(self, path: str) -> None:
         """Writes plain JSON, and frees the events. The file appears whole or not at all."""
-        if self._handed_over:
+        if self.handed_over:
             raise RuntimeError("the program's profiler has taken this profile")
         with log.timed("export"), packing.replacing(path) as draft:
             self._profile.export_chrome_trace(draft)
