@@ -1,6 +1,6 @@
 """FLOPs, bytes and rooflines of GPU operations, without a trace."""
 
-from perf_models.attention import Attention, AttentionLengths, Mla
+from perf_models.attention import Attention, AttentionLengths, Indexer, Mla
 from perf_models.conv import Conv
 from perf_models.device_table import Device, device, devices
 from perf_models.dtypes import DType
@@ -11,6 +11,7 @@ from perf_models.moe import GroupedGemm, Moe
 from perf_models.movement import Copy, Gather, KvCacheWrite
 from perf_models.norm import Norm
 from perf_models.quantize import Quantize
+from perf_models.recurrent import CausalConv, Recurrence
 from perf_models.rooflines import Roofline, roofline
 from perf_models.rope import Rope
 from perf_models.transfers import Collective, Transfer
@@ -18,6 +19,7 @@ from perf_models.transfers import Collective, Transfer
 __all__ = [
     "Attention",
     "AttentionLengths",
+    "CausalConv",
     "Collective",
     "Conv",
     "Copy",
@@ -27,6 +29,7 @@ __all__ = [
     "Gather",
     "Gemm",
     "GroupedGemm",
+    "Indexer",
     "KvCacheWrite",
     "Mla",
     "Model",
@@ -34,6 +37,7 @@ __all__ = [
     "Norm",
     "OptimizerStep",
     "Quantize",
+    "Recurrence",
     "Reduction",
     "Roofline",
     "Rope",

@@ -87,6 +87,7 @@ class Mla(Model):
     kv: DType | str
     out: DType | str
     compute: DType | str | None = None
+    key_bytes: float | None = None  # of a row of the cache, where it also holds scales or mixes dtypes
 
     needs_peak = True
 
@@ -98,8 +99,41 @@ class Mla(Model):
     def bytes(self) -> float:
         row = self.latent_dim + self.rope_dim
         per_query = self.heads * (size_of(row, self.q) + size_of(self.latent_dim, self.out))
-        return self.lengths.queries * per_query + size_of(self.lengths.keys * row, self.kv)
+        return self.lengths.queries * per_query + self.lengths.keys * (self.key_bytes or size_of(row, self.kv))
 
     @property
     def precision(self) -> str:
         return executing_precision(self.q, self.kv, self.compute)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Indexer(Model):
+    """Sparse attention's indexer: small heads score every key, and each query keeps the `top_k` best.
+
+    Scores pass through memory in fp32. With no `top_k` this is the scoring alone, and with no `heads` the choice alone.
+    """
+
+    lengths: AttentionLengths
+    heads: int
+    head_dim: int
+    q: DType | str
+    key_bytes: float  # of a key, which all heads share, and its scale
+    top_k: int = 0
+
+    needs_peak = True
+
+    @property
+    def flops(self) -> float:
+        return 2 * self.heads * self.head_dim * self.lengths.pairs
+
+    @property
+    def bytes(self) -> float:
+        lengths, scores = self.lengths, size_of(self.lengths.pairs, DType.FP32)
+        per_query = self.heads * (size_of(self.head_dim, self.q) + size_of(1, DType.FP32))  # each head has a weight
+        scoring = lengths.queries * per_query + lengths.keys * self.key_bytes + scores
+        choosing = scores + size_of(lengths.queries * self.top_k, DType.INT32)
+        return (scoring if self.heads else 0) + (choosing if self.top_k else 0)
+
+    @property
+    def precision(self) -> str:
+        return DType(self.q).precision

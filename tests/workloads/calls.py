@@ -1,5 +1,7 @@
 """Calls of one op, built without a trace."""
 
+from dataclasses import replace
+
 from tracelens_graph.classify import Classifier
 from tracelens_graph.servers.step_load import Lengths, StepLoad
 from tracelens_graph.trace.ops import Arg, Op, OpSite
@@ -47,6 +49,11 @@ def kernel(name, size=None):
 def call(own, *kernels, nested=(), ancestors=()):
     made = tuple(each if isinstance(each, Kernel) else kernel(each) for each in kernels)
     return Call(OpSite(own, tuple(ancestors), tuple(nested)), made)
+
+
+def launch(name, ancestors=(), **arguments):
+    named = replace(op(name, *arguments.values()), attributes=(("argument_names", ",".join(arguments)),))
+    return call(named, name, ancestors=ancestors)
 
 
 def group(*requests):

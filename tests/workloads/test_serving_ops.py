@@ -143,7 +143,7 @@ CASES = [
            bf16(POOL, 1, 512), bf16(POOL, 1, 64), i32(10**6), LATENT_OUT, NONE, 0, 16, 1)),
     mla(op("sgl_kernel::fwd", bf16(B, 16, 64), bf16(POOL, 1, 1, 64), bf16(POOL, 1, 1, 512), NONE, NONE, LATENT_OUT,
               NONE,
-           OFFSETS, NONE, NONE, NONE, i32(B), 1, NONE, TABLE, *[NONE] * 9, True, -1, -1), "FlashAttnFwdSm90"),
+           OFFSETS, NONE, NONE, NONE, i32(B), 1, NONE, i32(B, 4096), *[NONE] * 9, True, -1, -1), "FlashAttnFwdSm90"),
     mla(op("vllm::unified_mla_attention_with_output", bf16(B, 16, 192), bf16(B, 512), bf16(B, 1, 64), bf16(B, 2048))),
 
     streaming("RMSNorm", 4 * T * H + 2 * H, op("_C::rms_norm", X, X, WEIGHT, 1e-6), "rms_norm_kernel"),

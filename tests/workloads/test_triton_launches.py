@@ -1,17 +1,10 @@
 """The recorder's ops for Triton launches. They list a kernel's own arguments: outputs, workspaces and strides too."""
 
-from dataclasses import replace
-
 import pytest
 
-from tests.workloads.calls import bf16, call, estimates, fp8, fp32, i32, i64, only, op, u8
+from tests.workloads.calls import bf16, call, estimates, fp8, fp32, i32, i64, launch, only, op, u8
 
 LENGTH = 4096
-
-
-def launch(name, ancestors=(), **arguments):
-    named = replace(op(name, *arguments.values()), attributes=(("argument_names", ",".join(arguments)),))
-    return call(named, name, ancestors=ancestors)
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,12 @@ from dataclasses import replace
 from perf_models import Attention, AttentionLengths, DType, KvCacheWrite, Mla
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.classify import Category
-from tracelens_graph.workloads.attention_steps import CallRequests, by_step
+from tracelens_graph.workloads.attention_steps import NO_LENGTHS_YET, CallRequests, by_step
 from tracelens_graph.workloads.cues import says
 from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require, tensors_of
 from tracelens_graph.workloads.reading import Reading, Slot
 
 _PAGE_STEP = 16  # vLLM's pages hold a multiple of this many tokens, and SGLang's those or one
-_UNSET = AttentionLengths(queries=0, keys=0, pairs=0)
 _SPARSE = r"sparse|(^|_)(nsa|dsa)(_|$| )|mqa_logits|indexer"
 _DECODE = r"decode|paged_attention|fwd_grouped_kernel|(^|_)(pa|xqa|mmha)_"
 
@@ -44,7 +43,7 @@ def read_packed(operands: Operands) -> Reading:
     require(k.dims[:2] == v.dims[:2] and q.width == k.width and not operands.optional("table"))
     require(operands.tensor("indptr", 1).is_index)
     batch, assumptions = _batch(operands, q)
-    model = _attention(operands, _UNSET, q.dims[1], k.dims[1], v.width)
+    model = _attention(operands, NO_LENGTHS_YET, q.dims[1], k.dims[1], v.width)
     return Reading(by_step(model, replace(batch, keys=k.dims[0], holds_keys=True), assumptions))
 
 
@@ -58,7 +57,7 @@ def read_paged(operands: Operands) -> Reading:
     require(q.rows // q.dims[-2] <= k.rows)
     kv_heads, of_pool = (k.dims[1], ()) if is_split or k.rank == 3 else _pool_heads(operands, q, k)
     batch, assumptions = _batch(operands, q)
-    model = _attention(operands, _UNSET, q.dims[-2], kv_heads, q.width if is_split else v.width)
+    model = _attention(operands, NO_LENGTHS_YET, q.dims[-2], kv_heads, q.width if is_split else v.width)
     return Reading(by_step(model, batch, assumptions + of_pool))
 
 
@@ -68,7 +67,7 @@ def read_hidden_cache(operands: Operands) -> Reading:
     require(q.dims[0] == k.dims[0] and k.dims[:2] == v.dims[:2] and q.width == k.width)
     batch, assumptions = _batch(operands, q)
     cache, of_cache = _hidden_dtype(operands, k, k.width)
-    model = replace(_attention(operands, _UNSET, q.dims[1], k.dims[1], v.width), kv=cache)
+    model = replace(_attention(operands, NO_LENGTHS_YET, q.dims[1], k.dims[1], v.width), kv=cache)
     write = KvCacheWrite(tokens=k.dims[0], width=k.dims[1] * (k.width + v.width), x=k.dtype, cache=cache)
     sides = {(Category.KV_CACHE, Slot.BEFORE): Estimate(write, of_cache)}
     return Reading(by_step(model, batch, assumptions + of_cache), sides=sides)
@@ -84,7 +83,13 @@ def read_mla(operands: Operands) -> Reading:
     require(row == pool.width + (k_pe.width if k_pe else 0) and row / 2 < latent <= row and batch.queries <= pool.rows)
     require((pool.rank < 4 or 1 in pool.dims[1:3]) and all(t.dims[:2] == q.dims[:2] for t in (q_pe, out) if t))
     model = _mla(q, latent, row - latent, _values(pool), out)
-    return Reading(by_step(model, replace(batch, window=0), assumptions), Category.MLA)
+    model = replace(model, key_bytes=operands.roles.get("key_bytes"))
+    # Sparse attention gives each query a table of one-token pages: the keys that it picked.
+    table = operands.optional("table")
+    picks = table.width if table and table.rows == batch.queries and pool.dims[1:-1] == (1, 1) else None
+    top_k, compression = operands.integer("top_k") or picks, operands.integer("compression") or 1
+    batch = replace(batch, window=operands.integer("local_keys") or 0, top_k=top_k, compression=compression)
+    return Reading(by_step(model, batch, assumptions), Category.MLA)
 
 
 def read_mla_hidden_cache(operands: Operands) -> Reading:
@@ -132,7 +137,9 @@ def _attention(operands: Operands, lengths: AttentionLengths, heads: int, kv_hea
 
 def _mla(q: Tensor, latent: int, rope: int, cache: DType, out: Tensor | None) -> Mla:
     heads, result = q.dims[-2], _out_dtype(q, out)
-    return Mla(lengths=_UNSET, heads=heads, latent_dim=latent, rope_dim=rope, q=_values(q), kv=cache, out=result)
+    return Mla(
+        lengths=NO_LENGTHS_YET, heads=heads, latent_dim=latent, rope_dim=rope, q=_values(q), kv=cache, out=result
+    )
 
 
 def _values(tensor: Tensor) -> DType:
@@ -182,7 +189,7 @@ def _check_not_sparse(operands: Operands) -> None:
     if operands.tensor("q").is_stated:
         return
     if says(operands.call, _SPARSE) or any(tensor.is_index and tensor.rank == 3 for tensor in operands.tensors):
-        raise Unfit("sparse attention reads keys that the trace does not count")
+        raise Unfit("the shapes do not show how many keys this sparse attention picks: pass --model-config")
 
 
 def _batch(operands: Operands, q: Tensor) -> tuple[CallRequests, tuple[str, ...]]:

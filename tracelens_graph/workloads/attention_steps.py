@@ -4,11 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from perf_models import Attention, AttentionLengths, Mla
+from perf_models import Attention, AttentionLengths, Indexer, Mla
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.servers.step_load import Lengths, StepLoad
 from tracelens_graph.trace.attention_lengths import NO_LENGTHS, NO_WINDOW, draft_pass, groups_of, step_lengths
 
+NO_LENGTHS_YET = AttentionLengths(queries=0, keys=0, pairs=0)  # `by_step` fills them in
 _Found = tuple[AttentionLengths, tuple[str, ...]]
 _PART_OF_STEP = "the call attends to a part of the step's requests, and the trace does not say which"
 _NO_REQUESTS = "the trace does not say how many requests the queries are: profile with the server's step annotations"
@@ -24,19 +25,21 @@ class CallRequests:
     holds_keys: bool = False  # K and V are operands, so an annotation with other totals is about another call
     causal: bool = True
     window: int | None = None
+    top_k: int | None = None  # the most keys that sparse attention picks for a query, besides those of a window
+    compression: int = 1  # tokens per key
     context_length: float | None = None
     group: Literal["prefill", "decode"] | None = None  # where the call serves only those requests of a mixed step
     shares_mixed_steps: bool = False  # another op or kernel may take the prefill or the decode requests
 
 
 def by_step(
-    model: Attention | Mla, batch: CallRequests, assumptions: tuple[str, ...] = ()
+    model: Attention | Mla | Indexer, batch: CallRequests, assumptions: tuple[str, ...] = ()
 ) -> Callable[[StepLoad], Estimate]:
     """The model, with each step's lengths in place of its own."""
 
     def estimate(load: StepLoad) -> Estimate:
         own = _own_requests(batch, load)
-        found = _lengths(batch, own)
+        found = _sparse_lengths(batch, own) if batch.top_k or batch.compression > 1 else _lengths(batch, own)
         if found is None:
             missing = _NO_REQUESTS if batch.context_length or batch.keys else NO_LENGTHS
             return Estimate(missing=_PART_OF_STEP if own is None else missing)
@@ -56,12 +59,27 @@ def _own_requests(batch: CallRequests, load: StepLoad) -> StepLoad | None:
         if batch.group == "decode" or (not batch.group and batch.queries == decode.sq != prefill.sq):
             return None if batch.shares_mixed_steps else StepLoad("decode", decode=decode)
         if batch.group == "prefill" or batch.queries == prefill.sq != decode.sq:
-            return StepLoad("prefill", prefill=prefill)
+            return StepLoad("prefill", prefill=prefill) if (prefill.sq or 0) <= batch.queries else None
         if batch.shares_mixed_steps:
             return None
     elif batch.group == "decode" and load.phase == "prefill":
         return None
     return load if sum(group.sq or 0 for group in groups) <= batch.queries else None
+
+
+def _sparse_lengths(batch: CallRequests, load: StepLoad | None) -> _Found | None:
+    """The lengths when each query picks its top-k keys. Those are as many as in a window of that size."""
+    ratio, dense = batch.compression, _lengths(replace(batch, window=0), load)
+    picked = _lengths(replace(batch, window=(batch.top_k or 0) * ratio), load)
+    if not dense or not picked:
+        return None
+    lengths, assumptions = dense
+    if picked[0].pairs < 0.999 * lengths.pairs:  # the top-k matters, by more than rounding
+        lengths = picked[0]
+        assumptions += (f"each query attends to at most {batch.top_k} keys, applied to the mean length",)
+    lengths = replace(lengths, keys=lengths.keys / ratio, pairs=lengths.pairs / ratio)
+    local = _lengths(batch, load) if batch.window else None
+    return (lengths + replace(local[0], queries=0) if local else lengths), assumptions
 
 
 def _lengths(batch: CallRequests, load: StepLoad | None) -> _Found | None:

@@ -7,14 +7,15 @@ the op's next row is tried, and then `inference`.
 """
 
 from tracelens_graph.classify import Category
-from tracelens_graph.workloads import aten, attention, sampling
+from tracelens_graph.workloads import aten, attention, recurrent, sampling, sparse
 from tracelens_graph.workloads.conv import read_conv, read_old_conv_gradient, read_pooling
 from tracelens_graph.workloads.gemm import read_gemm
+from tracelens_graph.workloads.inductor import read_inductor
 from tracelens_graph.workloads.moe import read_grouped_gemm, read_moe, read_ragged_matmul
 from tracelens_graph.workloads.norm import read_norm, read_quantize
 from tracelens_graph.workloads.per_token import read_cache_write, read_rope
 from tracelens_graph.workloads.reading import Reader
-from tracelens_graph.workloads.streaming import read_gated_activation, read_inductor, read_listed, read_routing
+from tracelens_graph.workloads.streaming import read_gated_activation, read_listed, read_routing
 from tracelens_graph.workloads.transfers import read_collective
 
 Table = dict[str, list[tuple[Reader, str, str]]]  # by category
@@ -125,6 +126,15 @@ _EXTEND = """q:Q_Extend new_k:K_Extend new_v:V_Extend k:K_Buffer v:V_Buffer out:
     causal:IS_CAUSAL window:SLIDING_WINDOW_SIZE"""
 _RAGGED = """x:XPtr w:WPtr out:YPtr n:N k:K bias:B scales:WMxScale gather:GatherIndx top_k:N_EXPTS_ACT
     reduction:ACTIVATION_REDUCTION_N"""
+_DELTA_RULES = """
+    fused_recurrent_gated_delta_rule_* fused_recurrent_kda_* fused_recurrent_linear_replayssm_* kda_packed_decode_*
+    fused_sigmoid_gating_delta_rule_update_kernel _gdn_mtp_update_kernel gdn_replayssm_spec_*
+    flashinfer::gated_delta_rule_*"""
+_STEP = """indptr:cu_seqlens|query_start_loc replay:write_pos speculates:num_accepted_tokens|intermediate_states_buffer
+    slots:ssm_state_indices|state_indices|h0_indices|initial_state_indices|state_batch_indices"""
+_DELTA = f"{_STEP} state:h0|ht|h0_source|state|initial_state k:k qkv:mixed_qkv decay:g|a|raw_g beta:b|beta|raw_beta"
+_MAMBA = f"{_STEP} state:state v:x k:B decay:dt gate:z"
+_CONV = "x:x w:w state:conv_state|initial_states|state indptr:query_start_loc slots:conv_state_indices|cache_indices"
 # These keep the batch's slots, positions and lengths, or touch a few logits of each request.
 _BOOKKEEPING = """
     _compute_slot_mapping*_kernel _gather_block_tables_kernel _apply_write_kernel _prepare_pos_seq_lens_kernel
@@ -175,6 +185,11 @@ SERVING: Table = {
         (attention.read_packed, "ragged_run", "q@3 k v indptr _ out _ causal _ window"),
     ],
     Category.MLA: [
+        (sparse.read_sparse_mla, "sparse_decode_fwd", "q k chosen compressed@7 latent@10"),
+        (sparse.read_sparse_mla, "sparse_prefill_fwd", "q k chosen _ latent"),
+        (sparse.read_sparse_mla, "fwd_kvcache_mla", "q k latent chosen@10 _ compressed"),
+        (sparse.read_indexer, "*paged_mqa_logits", "q:q.0|q k:kv_cache group=decode"),
+        (sparse.read_indexer, "*_mqa_logits", "q:q.0|q k:kv.0 scales:kv.1 group=prefill"),
         (attention.read_mla, "mla_decode_fwd rocm_aiter_mla_decode_fwd", "q k out indptr"),
         (attention.read_mla, "mla_decode_stage1_asm_fwd", "q k indptr out@16"),
         (attention.read_mla, "fwd_kvcache_mla fwd_kvcache_mla_fp8", "q k latent"),
@@ -182,8 +197,19 @@ SERVING: Table = {
         (attention.read_mla, "cutlass_mla_decode", "out q q_pe k _ table"),
         (attention.read_mla, "sm100_cutlass_mla_decode", "out _ q q_pe k _ table"),
         (attention.read_mla, "batch_mla_attention*::run", "q@3 q_pe k k_pe indices out _ causal"),
-        (attention.read_mla, "_vllm_fa3_C::fwd sgl_kernel::fwd", "q_pe k_pe k q@5 out indptr causal@24"),
+        (attention.read_mla, "_vllm_fa3_C::fwd sgl_kernel::fwd", "q_pe k_pe k q@5 out indptr table@14 causal@24"),
         (attention.read_mla_hidden_cache, "unified_mla_attention_with_output unified_mla_attention", "q k k_pe"),
+    ],
+    Category.LINEAR_ATTENTION: [
+        (recurrent.read_recurrence, _DELTA_RULES, f"{_DELTA} v:v|o|out delta=1"),
+        (recurrent.read_recurrence, "flashinfer::chunk_gated_delta_rule", f"{_DELTA} v:v delta=1 chunk=64"),
+        (recurrent.read_recurrence, "_linear_attn_decode_kernel", "k:k v:v state:kv_cache slots:slot_idx"),
+        (recurrent.read_recurrence, "_selective_scan_update_kernel _replayssm_output_only_kernel", _MAMBA),
+        (recurrent.read_recurrence, "flashinfer::selective_state_update", _MAMBA),
+        (recurrent.read_recurrence, "_C::selective_scan_fwd", "v decay _ k gate@6 indptr@9 slots _ state"),
+        (recurrent.read_causal_conv, "_causal_conv1d_update_kernel *_causal_conv1d_fwd_kernel", _CONV),
+        (recurrent.read_causal_conv, "sgl_kernel::causal_conv1d_fwd", "x w _ state indptr slots"),
+        (recurrent.read_causal_conv, "sgl_kernel::causal_conv1d_update", "x state w slots@6"),
     ],
     Category.RMS_NORM: [
         (read_norm, "_C::rms_norm rmsnorm gemma_rmsnorm rmsnorm_quant rms_norm_static_fp8_quant", "_ x"),
@@ -215,13 +241,24 @@ SERVING: Table = {
     ],
     Category.REDUCE: [(read_inductor, "triton_red_* triton_per_* triton_spl_*", "reduces=1")],
     Category.SAMPLING: [
-        (sampling.read_sampler, "_compute_local_logits_stats_kernel", "logits:target_logits_ptr"),
-        (sampling.read_sampler, "_ranks_kernel", "logits:logits_ptr"),
-        (sampling.read_sampler, "_resample_kernel", "logits:target_logits_ptr rows:rejected_step_ptr"),
+        (sampling.read_sampler, "_compute_local_logits_stats_kernel", "logits:target_logits"),
+        (sampling.read_sampler, "_ranks_kernel", "logits:logits"),
+        (sampling.read_sampler, "_resample_kernel", "logits:target_logits rows:rejected_step"),
         (sampling.read_sampler, "_temperature_kernel _min_p_kernel _topk_topp_kernel", "logits writes=1"),
-        (sampling.read_sampler, "_penalties_kernel", "logits counts:output_bin_counts_ptr writes=1"),
+        (sampling.read_sampler, "_penalties_kernel", "logits counts:output_bin_counts writes=1"),
         (sampling.read_sampler, "top_p_renorm_probs top_k_renorm_probs top_k_mask_logits", "logits writes=1"),
     ],
-    Category.OTHER: [(sampling.read_bookkeeping, _BOOKKEEPING, "")],
+    Category.OTHER: [  # these keep their kernels' category
+        (sampling.read_bookkeeping, _BOOKKEEPING, ""),
+        (read_norm, "layer_norm_fwd_kernel _layer_norm_fwd_1pass_kernel", "x:X gate:Z rms:IS_RMS_NORM"),
+        (read_norm, "layer_norm_gated_fwd_kernel*", "x:x gate:g residual:residual rms:IS_RMS_NORM"),
+        (read_listed, "fused_qkvzba_split_reshape_cat_*", ""),
+        (read_listed, "_convert_req_index_to_global_index_kernel", "x:token_indices out:out"),
+        (sparse.read_indexer_top_k, "_C::cooperative_topk _C::persistent_topk", "scores _ chosen group=decode"),
+        (sparse.read_indexer_top_k, "top_k_per_row_decode", "scores chosen@3 group=decode"),
+        (sparse.read_indexer_top_k, "top_k_per_row_prefill", "scores chosen@3 group=prefill"),
+        (sparse.read_indexer_top_k, "fast_topk", "scores chosen"),
+        (sparse.read_indexer_top_k, "fast_topk_transform_fused fast_topk_transform_ragged_fused", "scores _ chosen"),
+    ],
     Category.COMMUNICATION: [(read_collective, "record_param_comms c10d::* nccl:*", "")],
 }

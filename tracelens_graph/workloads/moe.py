@@ -6,13 +6,16 @@ from typing import Literal
 from perf_models import DType, Elementwise, GroupedGemm, Moe, Reduction
 from tracelens_graph.base.estimate import Estimate, routed_estimate
 from tracelens_graph.classify import Category, Trait, categories_with
+from tracelens_graph.workloads.cues import says
 from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require, tensors_of, total_bytes
 from tracelens_graph.workloads.reading import Reading, Slot
-from tracelens_graph.workloads.routing import routing, tokens_and_top_k
+from tracelens_graph.workloads.routing import expert_id_tables, routing, tokens_and_top_k
 from tracelens_graph.workloads.weights import Arithmetic, arithmetic, logical_width, matrices, matrices_for, quantising
 
 _NO_TOP_K = "the number of experts per token is in no recorded shape: pass the model's config.json with --model-config"
 _PRODUCTS = categories_with(Trait.PRODUCT)
+_CAPACITY = "each expert's rows are a capacity, and no shape gives the real tokens: pass --model-config"
+_EXPERT_PADDING = 128  # DeepGEMM's contiguous layout pads each expert's rows to a multiple of this
 _ID_BYTES = 4
 
 
@@ -62,14 +65,17 @@ def read_grouped_gemm(operands: Operands) -> Estimate:
     fitting = matrices_for(operands, x, weight)
     require(len({(matrix.n, matrix.packing) for matrix in fitting}) == 1)
     matrix, listed = fitting[0], weight.dims[0]
-    found = tokens_and_top_k(operands, x, listed)
+    found, of_padding = tokens_and_top_k(operands, x, listed), ()  # type: tuple[int, int] | None, tuple[str, ...]
+    is_masked = found is None and x.rank == 3 and x.dims[0] == listed
+    if is_masked or (x.rank == 2 and says(operands.call, "contig")):
+        found, of_padding = _before_padding(operands, x, listed)
     if found is None:
-        require(x.rank == 2 or x.dims[0] != listed, "each expert's rows are a capacity; the real counts are data")
         has_offsets = any(t.is_index and t.dims in ((listed,), (listed + 1,), (x.rows,)) for t in operands.rest)
         require(has_offsets and x.rank == 2, _NO_TOP_K)
     tokens, top_k = found or (x.rows, 1)
     routed, of_routing = routing(operands, tokens, top_k, listed)
-    scales = _scales(operands, [weight], tokens, top_k)
+    require(not (is_masked and routed["local_experts"]), _CAPACITY)  # other ranks' tokens may be among the rows
+    scales = [t for t in _scales(operands, [weight], tokens, top_k) if not (is_masked and t.dims[1] == x.dims[1])]
     outs = [t.dtype for t in operands.rest if t.is_float and t.width == matrix.n and t not in scales and t.rank > 1]
     types = arithmetic(operands, x, weight, matrix.packing, scales, outs[0] if outs else None)
     model = GroupedGemm(
@@ -82,7 +88,7 @@ def read_grouped_gemm(operands: Operands) -> Estimate:
         scale_bytes=total_bytes(scales) / listed,
         compute=types.compute,
     )
-    return routed_estimate(model, *types.assumptions, *of_routing)
+    return routed_estimate(model, *types.assumptions, *of_routing, *of_padding)
 
 
 def read_ragged_matmul(operands: Operands) -> Estimate:
@@ -126,6 +132,16 @@ def expert_weights(tensors: list[Tensor]) -> list[Tensor]:
 
 def count_products(operands: Operands) -> int:
     return sum(kernel.category in _PRODUCTS and not kernel.helper for kernel in operands.call.kernels)
+
+
+def _before_padding(operands: Operands, x: Tensor, listed: int) -> tuple[tuple[int, int], tuple[str, ...]]:
+    """The tokens and top-k of a grouped GEMM whose experts' rows are padded, as in DeepGEMM's layouts."""
+    most = x.rows if x.rank == 3 else (listed + 1) * _EXPERT_PADDING
+    fitting = {pair for pair in expert_id_tables(operands) if 0 <= x.rows - pair[0] * pair[1] <= most}
+    if len(fitting) == 1:
+        return fitting.pop(), ("the rows that pad each expert are not counted",)
+    require(x.rows >= 4 * most, _CAPACITY)
+    return (x.rows, 1), (f"each expert's rows include up to {_EXPERT_PADDING - 1} of padding",)
 
 
 def _sizes(up: Tensor, down: Tensor, gate: Tensor | None, width: int, stage: str) -> tuple[int, int, bool, int]:

@@ -22,8 +22,8 @@ def read_norm(operands: Operands) -> Estimate:
     require(all(tensor.numel <= max(width, x.numel // FINEST_SCALES) for tensor in small))
     residual = operands.optional("residual")
     require(residual is None or residual in alike or residual.dims == x.dims)
-    is_backward = bool(operands.roles.get("backward"))
-    require(is_backward or len(alike) <= (3 if residual else 1))
+    is_backward, is_gated = bool(operands.roles.get("backward")), operands.optional("gate") is not None
+    require(is_backward or len(alike) <= (3 if residual else 1) + is_gated)
     weights = [tensor for tensor in small if not narrow or (tensor.numel == width and tensor.rank == 1)]
     out, scale_bytes, assumptions = x.dtype, 0.0, ()  # type: DType, float, tuple[str, ...]
     if narrow or operands.roles.get("quantises"):
@@ -33,9 +33,10 @@ def read_norm(operands: Operands) -> Estimate:
         width=width,
         x=x.dtype,
         out=out,
-        centered=bool(operands.roles.get("centered")),
+        centered=bool(operands.roles.get("centered")) or operands.roles.get("rms") is False,
         residual=residual is not None,
         backward=is_backward,
+        gated=is_gated,
         weight_bytes=total_bytes(weights),
         scale_bytes=scale_bytes,
     )

@@ -161,10 +161,19 @@ class Operands:
     def integers(self) -> list[int]:
         return [value for value in self.inputs if type(value) is int and abs(value) < _TOO_LARGE]
 
+    @cached_property
+    def by_name(self) -> dict[str, Any]:
+        """The inputs that were passed, by lower-case name without `_ptr`. Only the recorder's ops name their inputs."""
+        names = (self.call.site.op.attribute("argument_names") or "").lower().split(",")
+        found: dict[str, Any] = {}
+        for name, value in zip(names, self.inputs, strict=False):
+            if name and value is not None:
+                found.setdefault(name.removesuffix("_ptr"), value)  # a tensor k comes before its size K
+        return found
+
     def named(self, *names: str) -> Any:
-        """The input with one of these names, in any letter case. Only the recorder's ops name their inputs."""
-        listed = (self.call.site.op.attribute("argument_names") or "").lower().split(",")
-        return next((value for name, value in zip(listed, self.inputs, strict=False) if name in names), None)
+        """The first input with one of these names, or None."""
+        return next((value for name, value in self.by_name.items() if name in names), None)
 
     def tensor(self, role: str, *ranks: int) -> Tensor:
         tensor = self.roles.get(role)

@@ -58,6 +58,13 @@ def router_width(tensors: list[Tensor], tokens: int, top_k: int) -> int | None:
     return widths[0] if is_plain else None
 
 
+def expert_id_tables(operands: Operands) -> set[tuple[int, int]]:
+    """The tokens and top-k of each table around the op that may hold the tokens' expert ids."""
+    site = operands.call.site
+    tables = [t for t in tensors_of((*site.ancestors[:3], *site.family)) if t.is_index and t.rank == 2]
+    return {_pair(table) for table in tables if table.width <= _MOST_TOP_K and "unsigned" not in table.type}
+
+
 def _evidence(operands: Operands, x: Tensor, experts: int) -> Iterator[list[tuple[int, int]]]:
     """Pairs of tokens and top-k: from the ids, the intermediates, the routing weights, a scalar, other ops."""
     others, stated = operands.rest, operands.integer("top_k")

@@ -6,7 +6,18 @@ from typing import Any
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.classify import Category
 from tracelens_graph.trace.ops import Op, OpSite
-from tracelens_graph.workloads import aten, attention, gemm, moe, norm, per_token, sampling, streaming
+from tracelens_graph.workloads import (
+    aten,
+    attention,
+    gemm,
+    moe,
+    norm,
+    per_token,
+    recurrent,
+    sampling,
+    sparse,
+    streaming,
+)
 from tracelens_graph.workloads.call import Call, Hints, Kernel
 from tracelens_graph.workloads.operands import Operands, Unfit
 from tracelens_graph.workloads.reading import Reader, Work, read_with
@@ -17,6 +28,10 @@ _OPS: dict[str, tuple[Reader, dict[str, Any]]] = {
     "experts": (moe.read_moe, {}),
     "attention": (attention.read_hidden_cache, {"causal": True}),
     "mla": (attention.read_mla, {"causal": True}),
+    "indexer": (sparse.read_indexer, {}),
+    "indexer_top_k": (sparse.read_indexer_top_k, {}),
+    "recurrence": (recurrent.read_recurrence, {}),
+    "causal_conv": (recurrent.read_causal_conv, {}),
     "norm": (norm.read_norm, {}),
     "quantize": (norm.read_quantize, {}),
     "rope": (per_token.read_rope, {}),

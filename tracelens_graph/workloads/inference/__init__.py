@@ -12,9 +12,11 @@ from tracelens_graph.workloads.gemm import read_gemm
 from tracelens_graph.workloads.inference import moe, row_wise
 from tracelens_graph.workloads.inference.attention import read_by_structure
 from tracelens_graph.workloads.inference.gemm import find_gemm
+from tracelens_graph.workloads.inference.recurrent import find_pools
 from tracelens_graph.workloads.moe import read_grouped_gemm, read_moe
 from tracelens_graph.workloads.operands import Operands, Roles, Unfit, require
 from tracelens_graph.workloads.reading import Reader, Reading, assuming, read_with
+from tracelens_graph.workloads.recurrent import read_scan_stage
 from tracelens_graph.workloads.streaming import read_gated_activation, read_merge, read_routing
 from tracelens_graph.workloads.transfers import read_collective
 
@@ -69,6 +71,7 @@ _NORM = Structure(norm.read_norm, row_wise.find_norm)
 # What to try for a helper that is an op of its own.
 HELPERS = {
     **dict.fromkeys((Category.SDPA_FWD, Category.MLA), (Structure(read_merge), _INDICES)),
+    Category.LINEAR_ATTENTION: (Structure(read_scan_stage, find_pools),),
     Category.SAMPLING: (Structure(sampling.read_bookkeeping),),
 }
 
@@ -79,7 +82,7 @@ STRUCTURES: dict[str, tuple[Structure, ...]] = {
     Category.SDPA_BWD: (_ATTENTION,),
     Category.MLA: (_ATTENTION,),
     Category.SDPA_FWD: (_ATTENTION,),
-    Category.LINEAR_ATTENTION: (),
+    Category.LINEAR_ATTENTION: (Structure(read_scan_stage, find_pools),),
     Category.CONV: (),
     Category.GEMM: (Structure(read_gemm, find_gemm), *_EXPERTS[:2]),
     Category.COMMUNICATION: (Structure(read_collective, assumption=""),),

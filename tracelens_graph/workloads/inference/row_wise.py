@@ -83,12 +83,12 @@ def find_gated_activation(operands: Operands) -> list[Roles]:
 
 
 def find_logits(operands: Operands) -> Iterator[Roles]:
-    yield {"logits": operands.named(*(name + end for name in _LOGITS for end in ("", "_ptr")))}
+    yield {"logits": operands.named(*_LOGITS)}
 
 
 def find_index_tables(operands: Operands) -> Iterator[Roles]:
     """No roles, for a kernel that takes only indices. A table of addresses may stand for any amount of data."""
-    names = operands.call.site.op.attribute("argument_names") or ""
+    names = " ".join(operands.by_name)
     require(
         not re.search("ptrs|addr", names) and all(t.is_index and "unsigned" not in t.type for t in operands.tensors)
     )
@@ -127,5 +127,6 @@ def _goes_with(tensor: Tensor, largest: Tensor) -> bool:
         return True
     if tensor.is_index:
         return not tensor.rank or tensor.numel == largest.rows
-    is_vector = tensor.numel == 1 or (tensor.numel in tensor.dims and tensor.numel in largest.dims)
+    fits_a_row = tensor.numel in largest.dims or largest.width % tensor.numel == 0  # a weight for a row or a head
+    is_vector = tensor.numel == 1 or (tensor.numel in tensor.dims and fits_a_row)
     return is_vector or tensor.rows == largest.rows
