@@ -1,206 +1,214 @@
-"""Finds a model's forward passes in a run of kernels.
+"""Finds a model's forward passes in a run of kernels, and gives each block its matrix products.
 
-Attention kernels cut the run into stretches. Each holds the end of one layer and the start of the next, and all are
-read with one form, so a lost kernel spoils its own stretch and shifts no other.
+The attention kernels cut the run into stretches. Each holds the end of one block, any blocks without attention, and the
+start of the next. Every stretch is read on its own, so a lost kernel spoils one and shifts no other.
 """
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from tracelens_graph.architectures import forms, marks
-from tracelens_graph.architectures.config import Architecture
+from tracelens_graph.architectures import marks
+from tracelens_graph.architectures.blocks import Block, Model
+from tracelens_graph.architectures.forms import Order, fitting, fitting_reordered, parse_form
 from tracelens_graph.architectures.marks import Kernel, has_any
 
-Placed = dict[int, str]  # from a place in the run to a role, which is empty where the forms leave it open
 
-_BETWEEN_PASSES = marks.SAMPLING + marks.INDEX
-_ATTENTION = re.compile(f"[{marks.ATTENTION}{marks.OPAQUE}](?:[^{marks.ANCHORS}]*{marks.ATTENTION})*")
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """The products before or after a block's core. A block without a core has only the second."""
+
+    orders: tuple[Order, ...]
+    core: str
+    is_before: bool
+
+    @property
+    def counts(self) -> list[int]:
+        return sorted({len(order.roles) for order in self.orders})
+
+
+class Products(NamedTuple):
+    """The GEMMs of one side of a block, and the orders that they can have. Empty if kernels were lost."""
+
+    places: tuple[int, ...] = ()
+    orders: tuple[Order, ...] = ()
 
 
 @dataclass
-class Layer:
-    """A part that lost kernels is empty."""
+class Found:
+    """One block of a pass."""
 
-    index: int
-    attention: range
-    before: Placed = field(default_factory=dict)
-    after: Placed = field(default_factory=dict)
-    feed_forward: Placed = field(default_factory=dict)
+    layer: int
+    block: Block
+    core: range = range(0)
+    before: Products = field(default_factory=Products)
+    after: Products = field(default_factory=Products)
 
 
-@dataclass
-class Pass:
-    layers: list[Layer]
+class Pass(NamedTuple):
+    blocks: list[Found]
     head: int | None  # the LM head
-    extras: list[int]  # GEMMs ahead of the first attention that belong to no layer
-
-    @property
-    def parts(self) -> list[Placed]:
-        return [part for layer in self.layers for part in (layer.before, layer.after, layer.feed_forward)]
+    extras: list[int]  # GEMMs ahead of the first core that belong to no block
 
 
-class _Reading(NamedTuple):
-    """Of the stretch between two attentions."""
-
-    after: Placed
-    feed_forward: Placed
-    before: Placed
-    anchors: str  # those of the feed-forward block, sorted
-
-    @property
-    def has_experts(self) -> bool:
-        return marks.EXPERTS in self.anchors
+_Chain = tuple[_Side, ...]  # what runs from one core to the next
 
 
-def attention_spans(word: str) -> list[range]:
-    """Attention kernels with no GEMM between them are one layer's: its prefill and its decode requests, say."""
-    return [range(*found.span()) for found in _ATTENTION.finditer(word)]
+@lru_cache(maxsize=256)
+def _side(forms: tuple[str, ...], core: str, is_before: bool) -> _Side:
+    orders = (form.before if is_before else form.after for form in map(parse_form, forms))
+    return _Side(tuple(dict.fromkeys(orders)), core, is_before)
 
 
-def find_passes(kernels: Sequence[Kernel], model: Architecture) -> list[Pass]:
-    """Where several forms fit equally well, only the roles on which they agree are kept."""
-    word = marks.word_of(kernels)
-    texts = (forms.OPAQUE_ATTENTION if marks.OPAQUE in word else forms.ATTENTION)[model.attention]
-    readings = [list(_Aligner(kernels, word, model, text).passes()) for text in texts]
-    scores = [sum(len(part) for found in passes for part in found.parts) for passes in readings]
-    best, *rivals = (passes for passes, score in zip(readings, scores, strict=True) if score == max(scores))
-    for passes in rivals:
-        theirs = {at: role for found in passes for part in found.parts for at, role in part.items()}
-        for part in (part for found in best for part in found.parts):
-            part.update({at: "" for at, role in part.items() if theirs.get(at) != role})
-    return best
+@lru_cache(maxsize=8)
+def _chains(model: Model) -> tuple[list[int], list[_Chain]]:
+    """Where the blocks with a core are among the model's blocks, and the chain that follows each."""
+    blocks = [block for _, block in model.blocks]
+    cores, chains = [at for at, block in enumerate(blocks) if block.core], []
+    for first, last in pairwise([*cores, len(blocks)]):
+        following = [_side(block.forms(), block.core, True) for block in blocks[last : last + 1]]
+        chains.append((*(_side(block.forms(), block.core, False) for block in blocks[first:last]), *following))
+    return cores, chains
+
+
+def find_passes(kernels: Sequence[Kernel], model: Model) -> list[Pass]:
+    aligner = _Aligner(kernels, model)
+    cuts = [0, *filter(aligner.ends_a_pass, range(1, len(aligner.spans))), len(aligner.spans)]
+    return [found for first, last in pairwise(cuts) if first < last and (found := aligner.read_pass(first, last))]
 
 
 class _Aligner:
-    def __init__(self, kernels: Sequence[Kernel], word: str, model: Architecture, form: str) -> None:
-        self.kernels, self.word, self.model = kernels, word, model
-        self.before, self.after = forms.around_attention(form)
-        self.spans = attention_spans(word)
-        bounds = [range(0), *self.spans, range(len(word), len(word))]
+    """Stretch `n` lies before core `n`."""
+
+    def __init__(self, kernels: Sequence[Kernel], model: Model) -> None:
+        self.kernels, self.model, self.word = kernels, model, marks.word_of(kernels)
+        self.cores, self.chains = _chains(model)
+        self.spans = marks.core_spans(self.word)
+        bounds = [range(0), *self.spans, range(len(kernels), len(kernels))]
         self.stretches = [range(first.stop, second.start) for first, second in pairwise(bounds)]
-        self.anchors = [[at for at in stretch if word[at] in marks.ANCHORS] for stretch in self.stretches]
-        found = [self._between(number) for number in range(1, len(self.spans))]
-        counts = Counter((each.has_experts, each.anchors) for each in found if each)
-        # Of two that are as common, the shorter has lost kernels.
-        self.usual = dict(sorted(counts, key=lambda key: (counts[key], len(key[1]))))
-        inner = [each if each and each.anchors == self.usual[each.has_experts] else None for each in found]
-        self.readings = [None, *inner, None]  # one for each stretch
+        self.anchors = [[at for at in stretch if self.word[at] in marks.PRODUCTS] for stretch in self.stretches]
+        self.kinds = [marks.ATTENTION if self.word[s.start] == marks.ATTENTION else marks.RECURRENT for s in self.spans]
 
-    def passes(self) -> Iterator[Pass]:
-        cuts = [0, *filter(self._ends_a_pass, range(1, len(self.spans))), len(self.spans)]
-        for first, last in pairwise(cuts if self.spans else []):
-            indices = self._layer_indices(first, last)
-            if indices and (found := self._pass(first, last, indices)):
-                yield found
+        # Like blocks run alike, so the stretches vote. Of two readings as common, the shorter has lost kernels.
+        self.usual: dict[_Side, int] = {}
+        options = {
+            (number, chain): self._splits(chain, number)
+            for number in range(1, len(self.spans))
+            for chain in dict.fromkeys(self.chains[:-1])
+            if [chain[0].core, chain[-1].core] == self.kinds[number - 1 : number + 1]
+        }
+        votes = Counter(
+            (side, len(own.places))
+            for (_, chain), splits in options.items()
+            for split in splits
+            for side, own in zip(chain, split, strict=True)
+        )
+        self.usual = dict(sorted(votes, key=lambda key: (votes[key], key[1])))
+        self.readings: list[dict[_Chain, list[Products]]] = [{} for _ in self.stretches]
+        for (number, chain), splits in options.items():
+            for split in splits:
+                if [len(own.places) for own in split] == [self.usual[side] for side in chain]:
+                    self.readings[number][chain] = split
 
-    def _ends_a_pass(self, number: int) -> bool:
+    def _text(self, places: range) -> str:
+        return self.word[places.start : places.stop]
+
+    def ends_a_pass(self, number: int) -> bool:
         """It takes a sampler or an embedding. Else a small model's config would fit pieces of a large model."""
-        stretch = self.stretches[number]
-        return not self.readings[number] and has_any(self.word[stretch.start : stretch.stop], _BETWEEN_PASSES)
+        return not self.readings[number] and has_any(self._text(self.stretches[number]), marks.SAMPLING + marks.INDEX)
 
-    def _layer_indices(self, first: int, last: int) -> list[int] | None:
-        """The layer of each attention. A spoilt stretch holds as few layers as its anchors allow."""
-        indices, kinds = [0], self.model.has_experts
-        around = len(self.before.roles) + len(self.after.roles)
-        for number in range(first + 1, last):
-            layer, left, reading = indices[-1], len(self.anchors[number]), self.readings[number]
-            if reading and reading.has_experts != kinds[layer]:
+    def read_pass(self, first: int, last: int) -> Pass | None:
+        """The pass whose cores are these, unless they are another model's."""
+        blocks = [Found(*each) for each in self.model.blocks]
+        position, read, head = 0, 0, None
+        for number in range(first + 1, last + 1):
+            if position == len(self.cores) or blocks[self.cores[position]].block.core != self.kinds[number - 1]:
                 return None
-            while left > 0 and layer < len(kinds):
-                left -= around + len(self.usual[kinds[layer]]) if kinds[layer] in self.usual else left
-                layer += 1
-            if layer >= len(kinds):
+            own, chain = blocks[self.cores[position] :], self.chains[position]
+            own[0].core = self.spans[number - 1]
+            if number < last:
+                split = self.readings[number].get(chain)
+            else:
+                split, head = self._read_end(chain, number) if position == len(self.cores) - 1 else (None, None)
+            if not split and (self.readings[number] or not self._may_be(chain, number)):
                 return None
-            indices.append(layer)
-        return indices if indices[-1] == len(kinds) - 1 else None
+            for found, side, products in zip(own, chain, split or (), strict=False):
+                setattr(found, "before" if side.is_before else "after", products)
+            read += bool(split)
+            position += 1 if split or number == last else self._chains_in(number, position)
+        extras = self._read_start(blocks, first)
+        spoilt = len(self.cores) - read + (not blocks[self.cores[0]].before.places)
+        is_whole = position == len(self.cores) and spoilt <= (len(self.cores) - 1) // 2
+        return Pass(blocks, head, extras) if is_whole else None
 
-    def _pass(self, first: int, last: int, indices: list[int]) -> Pass | None:
-        layers = [Layer(index, span) for index, span in zip(indices, self.spans[first:last], strict=True)]
-        inner = self.readings[first + 1 : last]
-        for (layer, following), reading in zip(pairwise(layers), inner, strict=True):
-            if reading:
-                layer.after, layer.feed_forward, following.before, _ = reading
-        found = Pass(layers, None, [])
-        self._read_start(found, first)
-        if not self._read_end(found, last):
-            return None
-        spoilt = len(layers) - sum(bool(layer.after) for layer in layers) + (not layers[0].before)
-        return found if spoilt + self.model.layers - len(layers) <= (self.model.layers - 1) // 2 else None
+    def _may_be(self, chain: _Chain, number: int) -> bool:
+        """Whether lost kernels can explain that the stretch is not the chain. They do not make or remove experts."""
+        text = self._text(self.stretches[number])
+        if any(marks.EXPERTS in side.orders[0].letters for side in chain):
+            return has_any(text, marks.EXPERTS + marks.ROUTING)
+        return marks.EXPERTS not in text
 
-    def _read_start(self, found: Pass, number: int) -> None:
-        """Other GEMMs may come first or in between, so the first layer's are those that look like another's."""
-        anchors, count = self.anchors[number], len(self.before.roles)
-        models = [self._looks(layer.before) for layer in found.layers if layer.before]
-        known = {looks for model in models for looks in model}
-        own = [at for at in anchors if self.kernels[at].looks in known][-count:]
-        if self._looks(own) not in models:
-            own = anchors if len(anchors) == count or models else anchors[-count:]
-        if len(own) != count:
-            return
-        start = max((at + 1 for at in anchors if at < own[0]), default=self.stretches[number].start)
-        stretch = range(start, self.stretches[number].stop)
-        if self.before.fits("".join(self.word[at] for at in stretch if at in own or at not in anchors)):
-            found.layers[0].before = dict(zip(own, self.before.roles, strict=True))
-            found.extras = [at for at in anchors if at not in own]
+    def _chains_in(self, number: int, position: int) -> int:
+        """How many chains a spoilt stretch holds: more than one if it lost a core, but as few as its products allow."""
+        left, count = len(self.anchors[number]), 0
+        while left > 0 and position + count < len(self.chains):
+            left -= sum(self.usual.get(side, left) for side in self.chains[position + count])
+            count += 1
+        return max(count, 1)
 
-    def _read_end(self, found: Pass, number: int) -> bool:
-        """Whether the last layer can be the model's. The GEMM after it is the LM head."""
-        anchors, count, last = self.anchors[number], len(self.after.roles), found.layers[-1]
-        ends = range(count + 1, min(len(anchors), count + 8) + 1)
-        readings = [reading for end in ends if (reading := self._layer_end(number, end))]
-        wanted = self.model.has_experts[-1]
-        fitting = [
-            reading
-            for reading in readings
-            if reading.has_experts == wanted and reading.anchors == self.usual.get(wanted, reading.anchors)
-        ]
-        if len(fitting) != 1:
-            return all(reading.has_experts == wanted for reading in readings)
-        after, feed_forward, _, _ = fitting[0]
-        # Unless norms show where the blocks end, the LM head could stand in for a lost GEMM.
-        is_bounded = has_any(self.word[max(after) : min(feed_forward)], marks.NORMS)
-        others = [self._looks([*layer.after, *layer.feed_forward]) for layer in found.layers if layer.after]
-        if is_bounded or not others or self._looks([*after, *feed_forward]) in others:
-            last.after, last.feed_forward = after, feed_forward
-            rest = anchors[count + len(feed_forward) :]
-            has_head = len(rest) > (len(self.before.roles) if number < len(self.spans) else 0)
-            if has_head and self.word[rest[0]] == marks.GEMM and marks.SAMPLING not in self.word[max(after) : rest[0]]:
-                found.head = rest[0]
-        return True
+    def _read_start(self, blocks: list[Found], number: int) -> list[int]:
+        """Gives the first block its products, and returns the other GEMMs that come first or in between."""
+        found, anchors = blocks[self.cores[0]], self.anchors[number]
+        side = _side(found.block.forms(), found.block.core, True)
+        known = {self.kernels[at].looks for other in blocks for at in other.before.places}
+        alike = [at for at in anchors if self.kernels[at].looks in known]
+        for count in [self.usual[side]] if side in self.usual else reversed(side.counts):
+            own = alike if len(alike) >= count else anchors if len(anchors) == count or side not in self.usual else []
+            own = own[-count:]
+            if len(own) == count:
+                kept = (at for at in range(own[0], found.core.start) if at in own or at not in anchors)
+                if orders := fitting_reordered(side.orders, "".join(self.word[at] for at in kept)):
+                    found.before = Products(tuple(own), orders)
+                    break
+        return [at for at in anchors if at not in found.before.places]
 
-    def _between(self, number: int) -> _Reading | None:
-        anchors = self.anchors[number]
-        end = len(anchors) - len(self.before.roles)
-        reading = self._layer_end(number, end) if end > len(self.after.roles) else None
-        if not reading or not self.before.fits(self.word[anchors[end - 1] + 1 : self.stretches[number].stop]):
-            return None
-        return reading._replace(before=dict(zip(anchors[end:], self.before.roles, strict=True)))
+    def _read_end(self, chain: _Chain, number: int) -> tuple[list[Products] | None, int | None]:
+        """The products after the last core, and the LM head, which is the next GEMM."""
+        splits = self._splits(chain, number)
+        if len(splits) != 1:
+            return None, None
+        end = max(splits[0][-1].places)
+        rest = [at for at in self.anchors[number] if at > end]
+        of_next_pass = self.usual.get(self.chains[0][-1], 1) if number < len(self.spans) else 0
+        has_head = len(rest) > of_next_pass and self.word[rest[0]] == marks.GEMM
+        return splits[0], rest[0] if has_head and marks.SAMPLING not in self.word[end : rest[0]] else None
 
-    def _layer_end(self, number: int, end: int) -> _Reading | None:
-        """Reads the stretch's first `end` anchors as what a layer runs after its attention."""
-        anchors, stretch, count = self.anchors[number], self.stretches[number], len(self.after.roles)
-        following = self.word[anchors[end - 1] : anchors[end] if end < len(anchors) else stretch.stop]
-        if not has_any(following, marks.MAYBE_NORMS) or not self.after.fits(self.word[stretch.start : anchors[count]]):
-            return None
-        block = self._by_branch(anchors[count:end])
-        roles = forms.feed_forward_roles("".join(self.word[at] for at in block), self.model.experts.shared > 0)
-        if roles is None:
-            return None
-        own = [at for at in block if self.word[at] in marks.ANCHORS]
-        after = dict(zip(anchors[:count], self.after.roles, strict=True))
-        return _Reading(after, dict(zip(own, roles, strict=True)), {}, "".join(sorted(self.word[at] for at in own)))
+    def _splits(self, chain: _Chain, number: int) -> list[list[Products]]:
+        """The ways to divide a stretch's products among the chain, with as many certain norms between as can be."""
+        anchors, stretch = self.anchors[number], self.stretches[number]
+        partial: list[tuple[list[Products], int, int]] = [([], 0, 0)]  # with the products and the norms so far
+        for side in chain:
+            longer = []
+            for split, start, norms in partial:
+                for end in (start + count for count in ([self.usual[side]] if side in self.usual else side.counts)):
+                    if end > len(anchors) or (side.is_before and end < len(anchors)):
+                        continue
+                    gap = self.word[anchors[end - 1] : anchors[end] if end < len(anchors) else stretch.stop]
+                    own = self._products(side, anchors[start:end], stretch)
+                    if own.orders and (side.is_before or has_any(gap, marks.MAYBE_NORMS)):
+                        longer.append(([*split, own], end, norms + has_any(gap, marks.NORMS)))
+            partial = longer
+        return [split for split, _, norms in partial if norms == max(each[2] for each in partial)]
 
-    def _by_branch(self, anchors: list[int]) -> list[int]:
-        """Shared experts often run beside the routed ones, and only the order within each stream means anything."""
-        block = range(anchors[0], anchors[-1] + 1)
+    def _products(self, side: _Side, anchors: list[int], stretch: range) -> Products:
+        if side.is_before:
+            return Products(tuple(anchors), fitting_reordered(side.orders, self.word[anchors[0] : stretch.stop]))
+        places: Sequence[int] = range(stretch.start if side.core else anchors[0], anchors[-1] + 1)
         streams = dict.fromkeys(self.kernels[at].stream for at in anchors)
-        if len(streams) == 1:
-            return list(block)
-        return [at for stream in streams for at in block if self.kernels[at].stream == stream]
-
-    def _looks(self, places: Sequence[int] | Placed) -> list[tuple[str, tuple[int, ...]]]:
-        return [self.kernels[at].looks for at in places]
+        if len(streams) > 1:  # shared experts beside the routed ones: only the order within a stream means anything
+            places = [at for stream in streams for at in places if self.kernels[at].stream == stream]
+        orders = fitting(side.orders, "".join(self.word[at] for at in places))
+        return Products(tuple(at for at in places if at in anchors), orders)

@@ -8,14 +8,14 @@ import numpy as np
 
 from perf_models import Device
 from tracelens_graph.architectures.alignment import find_passes
-from tracelens_graph.architectures.batch import Batch, Demand, find_batch
-from tracelens_graph.architectures.config import Served
-from tracelens_graph.architectures.evidence import Timed, check_grid, check_time
+from tracelens_graph.architectures.batch import Demand, PassTokens, find_batch
+from tracelens_graph.architectures.evidence import Mismatch, Timed, check_time, why_not_product
 from tracelens_graph.architectures.fit import Fit, fit_pass, why_unfit
-from tracelens_graph.architectures.ops import role_op, work_of
-from tracelens_graph.architectures.parallel import Mismatch, world_of
+from tracelens_graph.architectures.parallel import world_of
+from tracelens_graph.architectures.rank import Rank
 from tracelens_graph.architectures.roles import RoleOp, Roles
-from tracelens_graph.architectures.runs import Runs, memsets_of_gemms, with_opaque_attention
+from tracelens_graph.architectures.runs import Runs, memsets_of_gemms
+from tracelens_graph.architectures.served import Served
 from tracelens_graph.base.arrays import NONE, Floats, Ints, Pool, distinct, pick
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.text import counted
@@ -41,7 +41,7 @@ class _Case:
 
     key: _Key
     steps: Ints  # one for each run
-    passes: list[tuple[Fit, Batch]] = field(default_factory=list)
+    passes: list[tuple[Fit, PassTokens]] = field(default_factory=list)
     cause: str = ""  # why it has no passes
     is_refuted: bool = False  # it has the config's layers, but not its widths
 
@@ -49,7 +49,7 @@ class _Case:
 class Assignment:
     def __init__(self, served: Served, trace: Trace, steps: Steps, runs: Runs, devices: list[Device | None]) -> None:
         self.served, self.trace, self.runs, self.devices = served, trace, runs, devices
-        self.world = world_of(trace, len(devices))
+        self.world = world_of(trace, steps.server, len(devices))
         self.fits = [self._fit(kind) for kind in range(len(runs.kinds))]
         demands, demand = self._demands(steps)
         case_of_run, examples = distinct(runs.kind, demand, runs.gpu)
@@ -78,7 +78,6 @@ class Assignment:
 
     def _fit(self, kind: int) -> list[Fit] | Mismatch:
         kernels, model, captured = self.runs.kinds[kind], self.served.model, self.runs.captured_tokens[kind]
-        kernels = with_opaque_attention(kernels) if model.latent.kv_rank else kernels
         try:
             return [fit_pass(kernels, each, self.served, self.world, captured) for each in find_passes(kernels, model)]
         except Mismatch as mismatch:
@@ -100,49 +99,46 @@ class Assignment:
         if isinstance(fits, Mismatch):
             case.cause, case.is_refuted = str(fits), True
         elif fits:
-            case.passes = [(fit, find_batch(demand, fit.shown, self.world.is_sglang)) for fit in fits]
+            case.passes = [(fit, find_batch(demand, fit.shown, self.world.server)) for fit in fits]
         else:
             case.cause = why_unfit(self.runs.kinds[kind], self.served.model)
 
     def _apply_option(self, tokens: int) -> bool:
-        """One number is the size of one graph: the most frequent with no known batch, else with a guessed padding."""
+        """Gives `tokens` to the most frequent graph with no known batch, else with a guessed one; False if none."""
         graphs: defaultdict[tuple[bool, object], list[tuple[_Case, int]]] = defaultdict(list)
         for case in self.cases:
             demand = case.key.demand
             for at, (fit, batch) in enumerate(case.passes):
                 fewest = max(demand.tokens or demand.requests or 1, fit.shown.grids.least)
                 if not batch.padded.is_sure and fewest <= tokens:
-                    graph = fit.looks, demand.graph_requests(self.world.is_sglang)
+                    requests = None if demand.tokens else demand.requests
+                    graph = fit.looks, requests and self.world.server.padded_requests(requests)
                     graphs[batch.padded.rows is None, graph].append((case, at))
         if graphs:
             chosen = max(graphs, key=lambda key: (key[0], sum(len(case.steps) for case, _ in graphs[key])))
             for case, at in graphs[chosen]:
                 fit = case.passes[at][0]
-                case.passes[at] = fit, find_batch(case.key.demand, fit.shown, self.world.is_sglang, tokens)
+                case.passes[at] = fit, find_batch(case.key.demand, fit.shown, self.world.server, tokens)
         return bool(graphs)
 
-    def _check(self, fit: Fit, batch: Batch, mean_us: Floats, device: Device | None) -> None:
+    def _check(self, fit: Fit, batch: PassTokens, mean_us: Floats, device: Device | None) -> None:
         products = []
         for slot, (places, firsts) in fit.places.items():
-            count, weight = batch.of(slot), fit.shard.weights.get(slot.role)
-            if weight:
-                rows = count.rows if count.is_sure else None
-                check_grid(fit.kernels[firsts[0]], slot.role, weight, rows, self._sms())
-            if weight or slot.role.startswith("experts"):
-                model, one_token = (work_of(slot, fit.shard, rows).estimate.model for rows in (count.rows, 1))
-                if model and one_token:
-                    weight_bytes = (one_token.bytes_range or (one_token.bytes,))[0]
+            count, op = batch.of(slot), fit.rank.op(slot)
+            rows = count.rows if count.is_sure else None
+            for kernel in {(k.looks, k.op): k for k in (fit.kernels[at] for at in firsts.tolist())}.values():
+                if op.weight and (cause := why_not_product(kernel, slot.role, op.weight, rows, self.world.sms)):
+                    raise Mismatch(cause)
+            if op.weight or op.module:
+                whole, one_token = (fit.rank.work(slot, rows) for rows in (count.rows or 1, 1))
+                if not callable(whole) and not callable(one_token) and whole.model and one_token.model:
+                    weight_bytes = (one_token.model.bytes_range or (one_token.model.bytes,))[0]
                     # A call whose main kernel was lost has no time, and would look fast.
                     timed = mean_us[firsts] > 0
                     calls, time_us = int(np.sum(timed & (places == firsts))), float(mean_us[places[timed]].sum())
-                    products.append(Timed(slot.role, model, weight_bytes, calls, time_us))
+                    products.append(Timed(slot.role, whole.model, weight_bytes, calls, time_us))
         if device:
             check_time(products, device)
-
-    def _sms(self) -> int | None:
-        listed = self.trace.metadata.get("deviceProperties")
-        sms = listed[0].get("numSms") if isinstance(listed, list) and listed and isinstance(listed[0], dict) else None
-        return sms if isinstance(sms, int) else None
 
     def roles(self, context_length: float | None, diagnostics: Diagnostics) -> Roles:
         fitting = [case for case in self.cases if case.passes]
@@ -184,7 +180,7 @@ class Assignment:
         fits = [fit for case in fitting for fit, _ in case.passes]
         if spoilt := max(fit.spoilt for fit in fits):
             cause = "the profiler lost kernels, or their order leaves the roles open"
-            if any(fit.shard.split.moves_tokens for fit in fits):
+            if any(fit.rank.split.moves_tokens for fit in fits):
                 cause = "the ranks exchange tokens after attention, and the trace does not say how many each gets"
             diagnostics.add(
                 "config_partial",
@@ -208,9 +204,9 @@ class Assignment:
         for first, case in zip(self.first_cell.tolist(), self.cases, strict=False):
             for fit, batch in case.passes:
                 for slot, (places, firsts) in fit.places.items():
-                    arguments = (slot, fit.shard, batch.of(slot), batch.padded.rows)
+                    arguments = (fit.rank, slot, batch.of(slot), batch.padded.rows)
                     if known.setdefault(arguments, len(ops)) == len(ops):
-                        ops.append(role_op(*arguments, context_length))
+                        ops.append(Rank.role_op(*arguments, context_length))
                     op_of_cell[first + places], call_of_cell[first + places] = known[arguments], firsts
         of_event = np.full(len(self.trace.gpu), NONE, np.int32)
         of_event[self.runs.events] = op_of_cell[self.cell]

@@ -5,16 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.config import Architecture
+from tracelens_graph.architectures.blocks import Experts
+from tracelens_graph.architectures.blocks.block import Slot
+from tracelens_graph.architectures.blocks.stem import HIDDEN_NORMS
 from tracelens_graph.architectures.marks import Kernel
-from tracelens_graph.architectures.placement import HIDDEN_NORMS, PlacedCall, Slot
+from tracelens_graph.architectures.placement import PlacedCall
+from tracelens_graph.servers import Server
 from tracelens_graph.servers.step_load import StepLoad
-
-# The servers' default graph sizes: up to each bound, the multiples of a step.
-_VLLM = ((2, 1), (8, 4), (256, 8), (None, 16))
-_SGLANG = ((2, 1), (16, 4), (256, 8), (512, 16), (None, 32))
-_SGLANG_SPECULATIVE = ((8, 1), (32, 2), (64, 4), (256, 8), (None, 16))
-_SGLANG_PREFILL = ((32, 4), (256, 16), (512, 32), (1024, 64), (4096, 256), (None, 512))
 
 _ROW_WISE = ("activation", "shared_activation", "rope", "kv_cache_write")
 _BY_OPTION = "the batch is that of the tokens option"
@@ -38,14 +35,8 @@ class Demand(NamedTuple):
         return cls(load.phase, load.tokens or None, load.requests or None, sampled or None)
 
     def among_several(self) -> "Demand":
-        """Only in a decode step has each pass one token a request. A draft model's passes differ, for one."""
+        """What still holds if the step has several passes: only when decoding has each one token a request."""
         return self if self.phase in ("decode", "unknown") else Demand(self.phase, None, self.requests, None, False)
-
-    def graph_requests(self, is_sglang: bool) -> int | None:
-        """The requests that its graph was captured with, where only they are known."""
-        if self.tokens or not self.requests:
-            return None
-        return _next_size(self.requests, _SGLANG_SPECULATIVE if is_sglang else _VLLM)
 
 
 class Grids(NamedTuple):
@@ -69,7 +60,7 @@ class Count(NamedTuple):
     is_of_step: bool = True
 
 
-class Batch(NamedTuple):
+class PassTokens(NamedTuple):
     padded: Count  # for the kernels in graphs, or all of an eager pass
     real: Count  # for those between the pieces of a graph
     sampled: Count  # for an LM head that sees only some of the tokens
@@ -81,8 +72,8 @@ class Batch(NamedTuple):
         return self.padded if slot.in_graph else self.real
 
 
-def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall], model: Architecture) -> Grids:
-    """A block may take several rows, so one kind of kernel alone gives only a lower bound."""
+def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall]) -> Grids:
+    """The batch that the launch grids show. A block may take several rows, so one kernel gives only a lower bound."""
     blocks: defaultdict[str, set[int]] = defaultdict(set)
     sampled = None
     for slot, places in calls:
@@ -91,8 +82,8 @@ def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall], model: Archit
             blocks["norm"].add(grid[0])
         elif slot.role in _ROW_WISE or (slot.role == "embedding" and "gather" in slot.names[0]):
             blocks[slot.role].add(grid[0])
-        elif slot.role == "experts_activation":
-            rows, rest = divmod(grid[0], model.experts.top_k + slot.with_shared * model.experts.shared)
+        elif slot.role == "experts_activation" and isinstance(slot.block, Experts):
+            rows, rest = divmod(grid[0], slot.block.top_k + slot.block.shared_among_routed(slot))
             blocks[slot.role].add(0 if rest else rows)
         elif slot.role == "attention":
             blocks[slot.role].update(grid)
@@ -107,12 +98,14 @@ def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall], model: Archit
 
 
 def _argmax(after_head: Sequence[Kernel]) -> Kernel | None:
-    """ATen's gives each row of a vocabulary's length its own column of blocks."""
-    first = next((kernel for kernel in after_head if kernel.letter in marks.ANCHORS + marks.SAMPLING), None)
+    """ATen's argmax of the logits, whose grid has a column of blocks for each row."""
+    first = next(
+        (kernel for kernel in after_head if kernel.letter in marks.PRODUCTS + marks.CORES + marks.SAMPLING), None
+    )
     return first if first and first.grid and "ArgMaxOps" in first.name else None
 
 
-def find_batch(demand: Demand, shown: Shown, is_sglang: bool, option: int | None = None) -> Batch:
+def find_batch(demand: Demand, shown: Shown, server: Server, option: int | None = None) -> PassTokens:
     annotated, grids = Count(demand.tokens, (_ANNOTATED,), True), shown.grids
     if shown.recorded:
         padded = Count(shown.recorded, (), True)
@@ -122,8 +115,12 @@ def find_batch(demand: Demand, shown: Shown, is_sglang: bool, option: int | None
         padded = Count(grids.rows, (_BY_GRIDS,), True)
     elif option:
         padded = Count(option, (_BY_OPTION,), True)
+    elif demand.tokens:
+        rows = server.padded_tokens(demand.phase, demand.tokens, demand.requests or demand.tokens)
+        by_default = Count(rows, (f"{_ANNOTATED}, padded to {server.name}'s default graph sizes",))
+        padded = Count(grids.least, (_BY_GRIDS,)) if grids.least > rows else by_default
     else:
-        padded = _padded(demand, demand.tokens, grids.least, is_sglang) if demand.tokens else Count()
+        padded = Count()
     padded = padded._replace(is_of_step=demand.is_of_step)
 
     unpadded = padded._replace(assumptions=(*padded.assumptions, "no padding assumed"), is_sure=False)
@@ -135,27 +132,4 @@ def find_batch(demand: Demand, shown: Shown, is_sglang: bool, option: int | None
         sampled = Count(grids.sampled, (_BY_GRIDS,))
     else:
         sampled = Count(None if has_prefill else real.rows, (*real.assumptions, "logits for every token assumed"))
-    return Batch(padded, real, sampled, has_prefill)
-
-
-def _padded(demand: Demand, tokens: int, least: int, is_sglang: bool) -> Count:
-    requests = demand.requests or tokens
-    each = tokens // requests if demand.phase in ("verify", "draft") and tokens % requests == 0 else 1
-    if not is_sglang:
-        # With speculation, vLLM rounds each size up to whole requests.
-        rows = _round_up(_next_size(tokens - each + 1, _VLLM), each)
-    elif demand.phase in ("prefill", "mixed"):
-        rows = _next_size(tokens, _SGLANG_PREFILL)
-    else:
-        rows = each * _next_size(tokens // each, _SGLANG_SPECULATIVE if each > 1 else _SGLANG)
-    if least > rows:
-        return Count(least, (_BY_GRIDS,))
-    return Count(rows, (f"{_ANNOTATED}, padded to {'SGLang' if is_sglang else 'vLLM'}'s default graph sizes",))
-
-
-def _next_size(size: int, ladder: tuple[tuple[int | None, int], ...]) -> int:
-    return next(_round_up(size, step) for bound, step in ladder if bound is None or size <= bound)
-
-
-def _round_up(size: int, step: int) -> int:
-    return -(-size // step) * step
+    return PassTokens(padded, real, sampled, has_prefill)

@@ -7,23 +7,22 @@ from math import prod
 from typing import NamedTuple
 
 from perf_models import Device, Model, roofline
+from tracelens_graph.architectures.blocks.block import Weight
+from tracelens_graph.architectures.blocks.stem import VOCABULARY_PADDING
 from tracelens_graph.architectures.marks import Kernel
-from tracelens_graph.architectures.parallel import Mismatch
-from tracelens_graph.architectures.shard import VOCABULARY_PADDING, Weight
 from tracelens_graph.base.text import shorten
-from tracelens_graph.trace.ops import Op
+from tracelens_graph.trace.ops import Arg, Op
 
 _PRODUCT = re.compile("mm|linear|matmul", re.IGNORECASE)
 _UNPACKED = re.compile(r"float$|double|Half|BFloat16|Float8")
-# cuBLAS's names for kernels with one block per tile: the tile, and the cluster to which the grid is rounded up.
-_TILED = re.compile(
-    r"nvjet_(?:sm\d+_)?[a-z]+_(\d+)x(\d+)_\d+x\d+_(\d+)x(\d+)_(?!.*splitK)|(?:ampere|turing)_\w+gemm_\w+?_(\d+)x(\d+)_"
-)
-_PERSISTENT_SHARE = 0.7  # of the SMs: a grid as large may hold fewer blocks than there are tiles
 _LARGEST_CACHE_BYTES = 256 << 20  # so much of the weights may stay on the chip from one pass to the next
 _LEAST_FROM_MEMORY = 0.25  # a cache is at most four times as fast
 _CLOCK_SLACK, _BANDWIDTH_SLACK = 1.25, 1.05  # for a card that runs above its datasheet
 _ALL = "all its matrix products"
+
+
+class Mismatch(Exception):
+    """Why a pass that has the model's layers gets no shapes."""
 
 
 class Timed(NamedTuple):
@@ -36,45 +35,42 @@ class Timed(NamedTuple):
     time_us: float
 
 
+def why_not_product(kernel: Kernel, role: str, weight: Weight, rows: int | None, sms: int | None) -> str:
+    """Empty unless the kernel's recorded shapes or its grid rule out a product with this weight."""
+    if weight.batch > 1:
+        return ""
+    if (matrices := _matrices(kernel.op)) and _weight_among(matrices, role, weight) is None:
+        shapes = shorten(" and ".join(str(list(arg.dims)) for arg in matrices), 80)
+        return f"{role} should have a weight of {weight.k} x {weight.n}, but its recorded shapes are {shapes}"
+    law = kernel.facts.grid_law
+    if law and kernel.grid and sms and law.fits(kernel.grid, rows, weight.n, sms=sms) is False:
+        outputs, tile = f"{rows} x {weight.n}" if rows else f"{weight.n} columns of", " x ".join(map(str, law.tile))
+        return f"{role} should have {outputs} outputs, but its kernel runs {prod(kernel.grid)} tiles of {tile}"
+    return ""
+
+
 def recorded_rows(op: Op | None, role: str, weight: Weight) -> int | None:
-    """The rows of a recorded product. Packed weights say nothing here; plain ones must be the config's."""
+    """The rows of a product's input, where its shapes were recorded."""
+    matrices = _matrices(op)
+    at = _weight_among(matrices, role, weight) if weight.batch == 1 else None
+    others = [] if at is None else matrices[:at][::-1] + matrices[at + 1 :]
+    return next((prod(other.dims[:-1]) for other in others if other.dims[-1] == weight.k), None)
+
+
+def _matrices(op: Op | None) -> list[Arg]:
+    """A recorded product's operands; none if they are packed, since those shapes are not the config's."""
     matrices = [arg for arg in op.args if len(arg.dims) > 1] if op and _PRODUCT.search(op.name) else []
-    if len(matrices) < 2 or not all(_UNPACKED.search(arg.type) for arg in matrices) or weight.batch > 1:
-        return None
+    return matrices if len(matrices) > 1 and all(_UNPACKED.search(arg.type) for arg in matrices) else []
+
+
+def _weight_among(matrices: list[Arg], role: str, weight: Weight) -> int | None:
     slack = VOCABULARY_PADDING if role == "lm_head" else 1
-    for at, arg in enumerate(matrices):
-        if any(k == weight.k and 0 <= n - weight.n < slack for k, n in (arg.dims[-2:], arg.dims[:-3:-1])):
-            others = matrices[:at][::-1] + matrices[at + 1 :]
-            return next((prod(other.dims[:-1]) for other in others if other.dims[-1] == weight.k), None)
-    shapes = shorten(" and ".join(str(list(arg.dims)) for arg in matrices), 80)
-    raise Mismatch(f"{role} should have a weight of {weight.k} x {weight.n}, but its recorded shapes are {shapes}")
-
-
-def check_grid(kernel: Kernel, role: str, weight: Weight, rows: int | None, sms: int | None) -> None:
-    found = _TILED.match(kernel.name)
-    if not found or not kernel.grid or weight.batch > 1 or not sms:
-        return
-    height, width, *cluster = (int(size) or 1 for size in found.groups() if size)
-    high, wide = cluster or (1, 1)
-    blocks = prod(kernel.grid[:2])
-    may_persist = bool(cluster) and blocks >= _PERSISTENT_SHARE * sms
-    for n_tile, n_group, m_tile, m_group in ((height, high, width, wide), (width, wide, height, high)):
-        across = _tiles(weight.n, n_tile, n_group)
-        if rows is None:
-            if may_persist or blocks % across == 0:
-                return
-        elif blocks == (tiles := across * _tiles(rows, m_tile, m_group)) or (may_persist and blocks < tiles):
-            return
-    outputs = f"{rows} x {weight.n}" if rows else f"{weight.n} columns of"
-    raise Mismatch(f"{role} should have {outputs} outputs, but its kernel runs {blocks} tiles of {height} x {width}")
-
-
-def _tiles(size: int, tile: int, group: int) -> int:
-    return -(-size // (tile * group)) * group
+    sides = ((at, *pair) for at, arg in enumerate(matrices) for pair in (arg.dims[-2:], arg.dims[:-3:-1]))
+    return next((at for at, k, n in sides if k == weight.k and 0 <= n - weight.n < slack), None)
 
 
 def check_time(products: Sequence[Timed], device: Device) -> None:
-    """With the fewest experts, a pass cannot beat its roofline, nor a role read its weights faster than memory can."""
+    """Raises Mismatch if the pass beats its roofline, or a role reads its weights faster than memory can."""
     traffic = sum(product.calls * product.weight_bytes for product in products)
     from_memory = max(1 - _LARGEST_CACHE_BYTES / max(traffic, 1), _LEAST_FROM_MEMORY)
     least: defaultdict[str, float] = defaultdict(float)

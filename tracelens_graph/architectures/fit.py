@@ -8,20 +8,22 @@ from functools import cached_property
 import numpy as np
 
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.alignment import Pass, attention_spans
+from tracelens_graph.architectures.alignment import Pass
 from tracelens_graph.architectures.batch import Shown, read_grids
-from tracelens_graph.architectures.config import Architecture, Served
+from tracelens_graph.architectures.blocks import Model
+from tracelens_graph.architectures.blocks.block import Slot
 from tracelens_graph.architectures.evidence import recorded_rows
 from tracelens_graph.architectures.marks import Kernel
-from tracelens_graph.architectures.order import settle_order
+from tracelens_graph.architectures.ordering import name_products
 from tracelens_graph.architectures.parallel import World, find_split
-from tracelens_graph.architectures.placement import PlacedCall, Slot, place_calls
-from tracelens_graph.architectures.precision import activation_dtype, cache_dtype
-from tracelens_graph.architectures.shard import Shard
+from tracelens_graph.architectures.placement import PlacedCall, place_calls
+from tracelens_graph.architectures.precision import Typed, activation_dtype, cache_dtype
+from tracelens_graph.architectures.rank import Rank
+from tracelens_graph.architectures.served import Served
 from tracelens_graph.base.arrays import Ints
 from tracelens_graph.base.text import counted
 
-_TYPED = marks.ANCHORS + marks.NORM + marks.ROPE
+_TYPED = marks.PRODUCTS + marks.ATTENTION + marks.NORM + marks.ROPE
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Fit:
 
     kernels: Sequence[Kernel]  # of the whole run
     calls: list[PlacedCall]
-    shard: Shard
+    rank: Rank
     shown: Shown
     spoilt: int  # layers with GEMMs that got no role
 
@@ -44,53 +46,49 @@ class Fit:
 
     @cached_property
     def looks(self) -> frozenset[object]:
-        """Passes that differ in this ran batches of different sizes."""
-        roles = self.shard.weights.keys() - {"lm_head"}
-        return frozenset(self.kernels[places[0]].looks for slot, places in self.calls if slot.role in roles)
+        """The names and grids of its layers' GEMMs. Passes that differ in them ran batches of different sizes."""
+        mains = (self.kernels[places[0]] for slot, places in self.calls if slot.role != "lm_head")
+        return frozenset(kernel.looks for kernel in mains if kernel.letter == marks.GEMM)
 
 
 def fit_pass(kernels: Sequence[Kernel], found: Pass, served: Served, world: World, captured: int | None) -> Fit:
-    """Raises Mismatch where recorded shapes or the collectives speak against the config."""
+    """Raises Mismatch where the collectives speak against the config."""
     model, split = served.model, find_split(kernels, found, served, world)
-    widths = model.heads // split.tensor * model.head_dim, model.latent.kv_rank + model.latent.rope
-    of_order = settle_order(kernels, found, widths, world.is_sglang)
-    calls = [call for call in place_calls(kernels, found, model) if split.knows(call.slot.role)]
-    activations = activation_dtype(model, (kernels[at].name for _, (at, *_) in calls if kernels[at].letter in _TYPED))
+    named = name_products(kernels, found, split.share, world)
+    calls = [call for call in place_calls(kernels, found, named, model, split.share) if split.knows(call.slot)]
+    dtype = activation_dtype((kernels[at].name for _, (at, *_) in calls if kernels[at].letter in _TYPED), model.dtype)
     of_cache = {name for slot, _ in calls if slot.role in ("attention", "kv_cache_write") for name in slot.names}
-    shard = Shard(model, split, activations, cache_dtype(served, list(of_cache), activations.dtype), of_order)
+    cache = Typed(served.kv_dtype) if served.kv_dtype else cache_dtype(of_cache, model.quantization, dtype.dtype)
+    rank = Rank(model, split, dtype, cache)
 
-    in_graph = any(kernels[at].in_graph for layer in found.layers for at in layer.after)
-    products = {(slot, kernels[places[0]].op) for slot, places in calls if slot.role in shard.weights}
-    rows: Counter[int | None] = Counter()
-    for slot, op in sorted(products, key=lambda product: product[0].role):
-        recorded = recorded_rows(op, slot.role, shard.weights[slot.role])
-        rows[recorded] += bool(recorded) and slot.in_graph == in_graph and slot.role != "lm_head"
-    recorded = next((size for size, _ in (+rows).most_common(1)), captured)
-    is_placed = {places[0] for _, places in calls}
-    spoilt = sum(
-        not (layer.before and layer.after and is_placed.issuperset(layer.before | layer.after | layer.feed_forward))
-        for layer in found.layers
+    in_graph = any(kernels[at].in_graph for own in found.blocks for at in own.after.places)
+    rows = Counter(
+        recorded_rows(kernels[places[0]].op, slot.role, weight)
+        for slot, places in calls
+        if slot.in_graph == in_graph and slot.role != "lm_head" and (weight := rank.op(slot).weight)
     )
-    shown = Shown(in_graph, recorded, read_grids(kernels, calls, model))
-    return Fit(kernels, calls, shard, shown, spoilt + model.layers - len(found.layers))
+    recorded = next((size for size, _ in rows.most_common() if size), captured)
+    is_placed = {places[0] for _, places in calls}
+    spoilt = {
+        own.layer
+        for own in found.blocks
+        if not (own.after.places and (own.before.places or not own.core))
+        or not is_placed.issuperset(own.before.places + own.after.places)
+    }
+    return Fit(kernels, calls, rank, Shown(in_graph, recorded, read_grids(kernels, calls)), len(spoilt))
 
 
-def why_unfit(kernels: Sequence[Kernel], model: Architecture) -> str:
-    """For a run with no pass of the model; empty if it has no attention, and so is no model's."""
+def why_unfit(kernels: Sequence[Kernel], model: Model) -> str:
+    """Why a run holds no pass of the model; empty if it has no attention, and so is no model's."""
     word = marks.word_of(kernels)
-    spans = attention_spans(word)
+    spans, layers = marks.core_spans(word), [layer for layer, block in model.blocks if block.core]
     if not spans:
         return ""
-    if len(spans) != model.layers:
-        return f"it has {counted(model.layers, 'layer')}, and the kernels show {len(spans)}"
+    if len(spans) != len(layers):
+        return f"it has {counted(len(layers), 'layer')} with attention or a state, and the kernels show {len(spans)}"
     middle = len(spans) // 2
     stretch = word[spans[middle - 1].stop : spans[middle].start] if middle else word
-    letters = {"GEMM": marks.GEMM, "expert GEMM": marks.EXPERTS, "norm": marks.NORM + marks.COMPILED_NORM}
+    letters = {"GEMM": marks.GEMM, "expert GEMM": marks.EXPERTS, "norm": marks.WHOLE_NORMS}
     seen = ", ".join(counted(sum(map(stretch.count, own)), noun) for noun, own in letters.items())
-    kind = "experts" if model.has_experts[max(middle - 1, 0)] else "a dense MLP"
-    inner = {"plain": "no norm inside attention", "qk_norm": "norms of Q and K"}.get(
-        model.attention, "latent attention"
-    )
-    return (
-        f"its layers have {inner} and {kind}, and the kernels from one attention to the next do not fit that ({seen})"
-    )
+    blocks = " and ".join(block.part for block in model.layers[layers[max(middle - 1, 0)]])
+    return f"the kernels from one attention to the next ({seen}) do not fit its kind of layer ({blocks})"

@@ -1,58 +1,37 @@
-"""One letter for what a kernel can be in a transformer, so that a stretch of kernels is a word."""
+"""One letter for each kernel's role, so that a run of kernels is a word that patterns can match."""
 
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tracelens_graph.classify import Classification
+from tracelens_graph.classify import Category, NameFacts, Role
 from tracelens_graph.trace.ops import Op
 
-GEMM, EXPERTS, ATTENTION = "G", "E", "A"
-OPAQUE = "X"  # stands for an attention block whose inside is not told apart
-GEMM_HELPER, ATTENTION_HELPER = "g", "h"
-NORM, COMPILED_NORM, NORM_PIECE = "N", "I", "Z"
-ACTIVATION, ROPE, CACHE, QUANT, ROUTING, INDEX = "a", "R", "K", "Q", "r", "i"
-COLLECTIVE, SAMPLING = "C", "S"
-UNKNOWN = "?"  # a compiler's kernel or a fused one, which may hold a norm or an activation
-OTHER, SKIPPED = ".", " "
+GEMM, EXPERTS, ATTENTION, RECURRENT = Role.GEMM.value, Role.EXPERTS.value, Role.ATTENTION.value, Role.RECURRENT.value
+GEMM_HELPER, ATTENTION_HELPER = Role.GEMM_HELPER.value, Role.ATTENTION_HELPER.value
+NORM, COMPILED_NORM, NORM_PIECE = Role.NORM.value, Role.COMPILED_NORM.value, Role.NORM_PIECE.value
+ACTIVATION, ROPE, CACHE, QUANT = Role.ACTIVATION.value, Role.ROPE.value, Role.CACHE.value, Role.QUANT.value
+ROUTING, EXPERTS_SUM, INDEX = Role.ROUTING.value, Role.EXPERTS_SUM.value, Role.INDEX.value
+CONV, INDEXER = Role.CAUSAL_CONV.value, Role.INDEXER.value
+COLLECTIVE, SAMPLING, OTHER = Role.COLLECTIVE.value, Role.SAMPLING.value, Role.OTHER.value
+FUSED = Role.UNKNOWN.value  # a compiler's kernel, or a norm fused with other work
+UNKNOWN = "u"  # no rule knows it, so it may be anything
+PLAIN = "e"  # a generic op such as an addition or a cast, which is a piece of some larger op
 
-ANCHORS = GEMM + EXPERTS + ATTENTION + OPAQUE
-NORMS = NORM + COMPILED_NORM + NORM_PIECE
-MAYBE_NORMS = NORMS + UNKNOWN + COLLECTIVE
+CORES = ATTENTION + RECURRENT + CONV  # these mix the tokens of a request
+PRODUCTS = GEMM + EXPERTS
+WHOLE_NORMS = NORM + COMPILED_NORM
+NORMS = WHOLE_NORMS + NORM_PIECE
+MAYBE_NORMS = NORMS + FUSED + UNKNOWN + COLLECTIVE
+UNNAMED = FUSED + PLAIN + NORM_PIECE  # only their place tells what these compute
 
-_MAIN = {"GEMM": GEMM, "MoE_fused": EXPERTS, "MoE_unfused": EXPERTS, "SDPA_fwd": ATTENTION, "MLA": ATTENTION}
-_HELPERS = {GEMM: GEMM_HELPER, EXPERTS: GEMM_HELPER, ATTENTION: ATTENTION_HELPER}
-# The category, a pattern in the short name, and the letter. The first row that fits decides.
-_ROWS = [
-    (category, re.compile(pattern, re.IGNORECASE), letter)
-    for category, pattern, letter in (
-        ("memory", "", SKIPPED),
-        ("Communication", "", COLLECTIVE),
-        ("sampling", "", SAMPLING),
-        ("reduce", "argmax", SAMPLING),
-        ("RMSNorm", "^triton_(red|per)", COMPILED_NORM),
-        ("elementwise", "silu|gelu|glu|relu|act_and_mul|activation", ACTIVATION),
-        (None, "^triton_", UNKNOWN),
-        ("RMSNorm", "", NORM),
-        ("Norm", "", NORM),
-        ("elementwise", "rsqrt", NORM_PIECE),
-        ("reduce", "mean", NORM_PIECE),
-        (None, "(?<!re)norm(?!al)|rms", UNKNOWN),
-        ("other", "", UNKNOWN),
-        ("RoPE", "", ROPE),
-        ("KVCache", "indices|indptr|table|slot|splits", OTHER),
-        ("KVCache", "", CACHE),
-        ("GroupQuant", "", QUANT),
-        ("MoE_aux", "", ROUTING),
-        ("reduce", "topk", ROUTING),
-        ("index", "gather_kernel|index_?select|embedding", INDEX),
-    )
-]
+_GENERIC = (Category.ELEMENTWISE, Category.REDUCE, Category.INDEX, Category.MEMORY)
+_CORE = re.compile(f"[{ATTENTION}]|[{RECURRENT}{CONV}]")
 
 
 class Kernel(NamedTuple):
     name: str
-    category: str
+    facts: NameFacts
     letter: str
     stream: int
     grid: tuple[int, ...]
@@ -62,15 +41,15 @@ class Kernel(NamedTuple):
 
     @property
     def looks(self) -> tuple[str, tuple[int, ...]]:
-        """The same for the same op of every layer."""
+        """The name and grid, which are the same for the same op of every layer."""
         return self.name, self.grid
 
 
-def letter_of(known: Classification) -> str:
-    if main := _MAIN.get(known.category):
-        return _HELPERS[main] if known.helper else main
-    fitting = (row for row in _ROWS if row[0] in (None, known.category) and row[1].search(known.short_name))
-    return next((letter for _, _, letter in fitting), OTHER)
+def letter_of(facts: NameFacts) -> str:
+    if facts.role in (Role.OTHER, Role.COPY):
+        return PLAIN if facts.category in _GENERIC else OTHER
+    is_unknown = facts.category == Category.OTHER and not re.search("norm|^triton_", facts.short_name.lower())
+    return UNKNOWN if is_unknown else facts.role.value
 
 
 def word_of(kernels: Iterable[Kernel]) -> str:
@@ -79,3 +58,20 @@ def word_of(kernels: Iterable[Kernel]) -> str:
 
 def has_any(word: str, letters: str) -> bool:
     return any(letter in word for letter in letters)
+
+
+def core_spans(word: str) -> list[range]:
+    """Each layer's attention or recurrence, from its first kernel to its last.
+
+    One layer may have several, with GEMMs of its own between them, when it serves prefill and decode requests apart.
+    Two layers have at least two GEMMs and a norm between them.
+    """
+    spans: list[range] = []
+    for at in (found.start() for found in _CORE.finditer(word)):
+        between = word[spans[-1].stop : at] if spans else EXPERTS
+        products = between.count(GEMM) + has_any(between, MAYBE_NORMS + ACTIVATION)
+        if EXPERTS in between or products > 2 or (word[at] == ATTENTION) != (word[spans[-1].start] == ATTENTION):
+            spans.append(range(at, at + 1))
+        else:
+            spans[-1] = range(spans[-1].start, at + 1)
+    return spans

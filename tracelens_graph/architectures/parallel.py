@@ -1,88 +1,78 @@
 """How the model is split over the ranks: from the options, else from the collectives in its layers."""
 
-import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.alignment import Layer, Pass
-from tracelens_graph.architectures.config import Served
+from tracelens_graph.architectures.alignment import Pass
+from tracelens_graph.architectures.blocks.block import Share, Slot
+from tracelens_graph.architectures.evidence import Mismatch
 from tracelens_graph.architectures.marks import Kernel
-from tracelens_graph.classify import demangle
+from tracelens_graph.architectures.served import Served
+from tracelens_graph.classify import NameFacts
+from tracelens_graph.servers import Server
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.metadata import distributed
 
-_ALL_TO_ALL = re.compile("dispatch|all_?to_?all|a2a|deep_ep", re.IGNORECASE)
-_MOVES_TOKENS = re.compile("all_?gather|reduce_?scatter", re.IGNORECASE)
-# The servers' own all-reduce is compiled for a number of ranks.
-_RANKS_IN_NAME = re.compile(r"cross_device_reduce_[12]stage\w*<[^,<>]+, ?([2468])[,>]")
-_ATTENTION_ROLES = re.compile(r"attention|rope|kv_|[qkvo]_|qk")
-_LOCAL_ROLES = re.compile("embedding|router|shared_|experts|.*norm")
-
-
-class Mismatch(Exception):
-    """Why a pass that has the model's layers gets no shapes."""
-
 
 class World(NamedTuple):
-    """What the trace says of the server."""
+    """What the trace says of the server and its GPUs."""
 
-    is_sglang: bool
+    server: Server
     size: int | None
     has_subgroups: bool  # tensor parallelism may then span any of them
+    sms: int | None
 
 
 class Split(NamedTuple):
-    tensor: int = 1
-    expert: int = 1
-    senders: int = 1  # how many ranks' batches reach the experts
-    moves_tokens: bool = False  # the feed-forward block sees other tokens than attention does
-    assumptions: tuple[str, ...] = ()
-    of_experts: tuple[str, ...] = ()
+    share: Share
+    moves_tokens: bool  # the feed-forward block sees other tokens than attention does
+    assumptions: tuple[str, ...]
+    of_experts: tuple[str, ...]
 
-    def knows(self, role: str) -> bool:
-        """Whether this rank's share of the role's work is known."""
-        return bool(
-            not self.moves_tokens or _ATTENTION_ROLES.match(role) or (self.senders > 1 and _LOCAL_ROLES.match(role))
-        )
+    def knows(self, slot: Slot) -> bool:
+        """Whether this rank's share of a call's work is known."""
+        is_local = self.share.senders > 1 and slot.block.part != "mlp" and slot.role != "lm_head"
+        return not self.moves_tokens or bool(slot.block.core) or is_local
 
 
-def world_of(trace: Trace, gpus: int) -> World:
+def world_of(trace: Trace, server: Server, gpus: int) -> World:
     size = distributed(trace.metadata, "world_size") or (gpus if gpus > 1 else None)
     info = trace.metadata.get("distributedInfo")
-    listed: Any = info.get("pg_config") if isinstance(info, dict) else None
-    sizes = [group.get("pg_size") for group in listed if isinstance(group, dict)] if isinstance(listed, list) else []
-    is_sglang = any(name.startswith("step[") for name in trace.names)
-    return World(is_sglang, size, any(isinstance(own, int) and 1 < own < (size or 0) for own in sizes))
+    sizes = _numbers(info.get("pg_config") if isinstance(info, dict) else None, "pg_size")
+    sms = next(iter(_numbers(trace.metadata.get("deviceProperties"), "numSms")), None)
+    return World(server, size, any(1 < own < (size or 0) for own in sizes), sms)
+
+
+def _numbers(listed: Any, key: str) -> list[int]:
+    tables = listed if isinstance(listed, list) else []
+    return [table[key] for table in tables if isinstance(table, dict) and isinstance(table.get(key), int)]
 
 
 def find_split(kernels: Sequence[Kernel], found: Pass, served: Served, world: World) -> Split:
-    whole = [layer for layer in found.layers if layer.after]
-    collectives = [_collectives(kernels, layer) for layer in whole]
-    reductions = {name for first, _ in collectives for name in first}
-    later = [name for _, names in collectives for name in names]
-    moves_tokens = bool(later) or any(map(_MOVES_TOKENS.search, reductions))
-
+    reductions, later = _collectives(kernels, found)
+    moves_tokens = bool(later) or any(each.collective in ("all_gather", "reduce_scatter") for each in reductions)
     tensor, assumptions = (
         (served.tensor_parallel, ()) if served.tensor_parallel else _tensor_size(reductions, moves_tokens, world)
     )
-    expert, senders, of_experts = served.expert_parallel or 1, 1, []
+    share, of_experts = Share(tensor, served.expert_parallel or 1), []
     ranks = served.expert_parallel or (None if world.has_subgroups else world.size)
-    if tensor == 1 and ranks and ranks > 1 and any(map(_ALL_TO_ALL.search, later)):
-        expert = senders = ranks
+    if tensor == 1 and ranks and ranks > 1 and any(each.collective == "all_to_all" for each in later):
+        share = Share(1, ranks, ranks)
         of_experts = [f"experts split over {ranks} ranks, each assumed to send as many tokens as this one"]
     elif tensor > 1 and not served.expert_parallel:
         of_experts = ["every rank assumed to hold a slice of each expert (--expert-parallel sets it)"]
-    if cause := served.model.why_not_split(tensor, expert):
+    if cause := served.model.why_not_split(share):
         raise Mismatch(cause)
-    return Split(tensor, expert, senders, moves_tokens, assumptions, tuple(of_experts))
+    return Split(share, moves_tokens, assumptions, tuple(of_experts))
 
 
-def _tensor_size(reductions: set[str], moves_tokens: bool, world: World) -> tuple[int, tuple[str, ...]]:
+def _tensor_size(reductions: list[NameFacts], moves_tokens: bool, world: World) -> tuple[int, tuple[str, ...]]:
     if not reductions:
         alone = "no tensor parallelism assumed, since no collective follows attention (--tensor-parallel sets it)"
         return 1, (alone,) if (world.size or 1) > 1 else ()
-    named = {int(found[1]) for name in reductions if (found := _RANKS_IN_NAME.search(demangle(name)))}
+    named = {each.ranks for each in reductions if each.ranks}
     if len(named) == 1 and not moves_tokens:
         return min(named), (f"tensor parallel size {min(named)}, from the all-reduce kernel's name",)
     if not world.size or world.has_subgroups or moves_tokens:
@@ -92,12 +82,15 @@ def _tensor_size(reductions: set[str], moves_tokens: bool, world: World) -> tupl
     return world.size, (f"tensor parallel size {world.size}, from the trace's ranks",) if world.size > 1 else ()
 
 
-def _collectives(kernels: Sequence[Kernel], layer: Layer) -> tuple[list[str], list[str]]:
-    """Those that sum the attention's output before its norm, and those from there to the last feed-forward GEMM."""
-    start, block = max(layer.after), min(layer.feed_forward)
-    norm = next((at for at in range(start, block) if kernels[at].letter in marks.NORMS), block)
-    first, later = (
-        [kernel.name for kernel in stretch if kernel.letter == marks.COLLECTIVE]
-        for stretch in (kernels[start:norm], kernels[norm : max(layer.feed_forward)])
-    )
+def _collectives(kernels: Sequence[Kernel], found: Pass) -> tuple[list[NameFacts], list[NameFacts]]:
+    """Those that sum an attention's output before its norm, and those from there to the last feed-forward product."""
+    first: list[NameFacts] = []
+    later: list[NameFacts] = []
+    for own, following in pairwise(found.blocks):
+        if own.core and own.after.places:
+            start, block = max(own.after.places), following.before.places or following.after.places
+            norm = next((at for at in range(start, min(block)) if kernels[at].letter in marks.NORMS), min(block))
+            first += [kernel.facts for kernel in kernels[start:norm] if kernel.letter == marks.COLLECTIVE]
+            inside = [] if following.core else kernels[norm : max(block)]
+            later += [kernel.facts for kernel in inside if kernel.letter == marks.COLLECTIVE]
     return first, later

@@ -2,46 +2,22 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from statistics import multimode
 from typing import NamedTuple
 
+from perf_models import DType
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.alignment import Layer, Pass, Placed
-from tracelens_graph.architectures.config import Architecture
+from tracelens_graph.architectures.alignment import Found, Pass
+from tracelens_graph.architectures.blocks import Block, Model
+from tracelens_graph.architectures.blocks.block import Op, Share, Slot, ops_of
 from tracelens_graph.architectures.marks import Kernel
-from tracelens_graph.architectures.precision import is_quantised, runs_in_fp32
+from tracelens_graph.architectures.ordering import Named
+from tracelens_graph.classify import Category
 
-HIDDEN_NORMS = ("input_norm", "post_attention_norm", "final_norm")
 _ADDS = re.compile("add|resid", re.IGNORECASE)
-_SUMS_EXPERTS = re.compile("finalize|sum|reduce", re.IGNORECASE)
-_WHOLE_NORMS = marks.NORM + marks.COMPILED_NORM
-_ACTIVATIONS = {
-    "down_proj": "activation",
-    "shared_down_proj": "shared_activation",
-    "experts_down": "experts_activation",
-}
-# One norm kernel does both of a layer's inner norms, or each has its own.
-_INNER_NORMS: dict[str, dict[int, tuple[str, ...]]] = {
-    "qk_norm": {1: ("qk_norm",), 2: ("q_norm", "k_norm")},
-    "latent": {1: ("kv_a_norm",)},
-    "latent_q": {1: ("qkv_a_norm",), 2: ("q_a_norm", "kv_a_norm")},
-}
-
-
-class Slot(NamedTuple):
-    """All that sets a call's work apart from the batch. Layers that look alike have equal slots."""
-
-    role: str
-    names: tuple[str, ...]  # of its main kernels
-    category: str
-    in_graph: bool
-    kernels: int = 1
-    quantised: bool = False  # by the config
-    window: int | None = None
-    fused: bool = False  # a norm adds the residual, experts hold their activation, latent attention is absorbed
-    with_shared: bool = False  # the shared experts run among the routed ones
-    feeds: "Slot | None" = None  # the GEMM whose input is quantised
+_STOPS = marks.PRODUCTS + marks.CORES + marks.SAMPLING
 
 
 class PlacedCall(NamedTuple):
@@ -49,141 +25,133 @@ class PlacedCall(NamedTuple):
     places: list[int]  # a main kernel first
 
 
-def place_calls(kernels: Sequence[Kernel], found: Pass, model: Architecture) -> list[PlacedCall]:
-    calls = list(_Placer(kernels, found, model).calls())
+def place_calls(
+    kernels: Sequence[Kernel], found: Pass, named: list[Named], model: Model, share: Share
+) -> list[PlacedCall]:
+    calls = _Placer(kernels, model, share).place(found, named)
     # A call with fewer helpers than its like in most layers has lost one, and the later stages see that it has.
-    sizes: defaultdict[Slot, Counter[int]] = defaultdict(Counter)
+    sizes: defaultdict[Slot, list[int]] = defaultdict(list)
     for slot, places in calls:
-        sizes[slot][len(places)] += 1
-    usual = {slot: slot._replace(kernels=max(own, key=lambda size: (own[size], size))) for slot, own in sizes.items()}
+        sizes[slot].append(len(places))
+    usual = {slot: slot._replace(kernels=max(multimode(own))) for slot, own in sizes.items()}
     return [PlacedCall(usual[slot], places) for slot, places in calls]
 
 
-def _inside(layer: Layer) -> range:
-    """From the first projection to the attention."""
-    return range(min(layer.before), layer.attention.start)
-
-
 class _Placer:
-    def __init__(self, kernels: Sequence[Kernel], found: Pass, model: Architecture) -> None:
-        self.kernels, self.found, self.model = kernels, found, model
-        self.word = marks.word_of(kernels)
+    def __init__(self, kernels: Sequence[Kernel], model: Model, share: Share) -> None:
+        self.kernels, self.model, self.share, self.word = kernels, model, share, marks.word_of(kernels)
         self.uses = Counter(kernel.name for kernel in kernels)
-        counts = [len(self._with(marks.NORM, _inside(layer))) for layer in found.layers if layer.before]
-        self.inner_norms = max(multimode(counts), default=0)
-        self.is_absorbed = any("v_absorb" in layer.after.values() for layer in found.layers)
+        self.calls: list[PlacedCall] = []
+        self.taken: set[int] = set()
 
-    def calls(self) -> Iterator[PlacedCall]:
-        yield from self._start(self.found.layers[0])
-        for layer in self.found.layers:
-            yield from self._attention(layer)
-            yield from self._products(self._without_doubt(layer.before) | layer.after, layer.index)
-            yield from self._products(layer.feed_forward, layer.index)
-            if layer.before:
-                yield from self._norm("input_norm", self._gap(min(layer.before), -1), layer.index == 0)
-                yield from self._inside_attention(layer)
-            if layer.after:
-                yield from self._norm("post_attention_norm", self._gap(max(layer.after), 1))
-        if last := self.found.layers[-1].feed_forward:
-            yield from self._norm("final_norm", self._gap(max(last), 1))
-        if self.found.head is not None:
-            yield from self._products({self.found.head: "lm_head"}, self.model.layers)
+    def place(self, found: Pass, named: list[Named]) -> list[PlacedCall]:
+        small = [self._small_ops(own, names) for own, names in zip(found.blocks, named, strict=True)]
+        counts: defaultdict[tuple[Block, str], list[int]] = defaultdict(list)
+        for own, zones in zip(found.blocks, small, strict=True):
+            for role, (op, zone) in zones.items():
+                counts[own.block, role].append(len(self._free(op.letters, zone)))
+        for own, names, zones in zip(found.blocks, named, small, strict=True):
+            beside = names.beside | {role for role in zones if max(multimode(counts[own.block, role]))}
+            self._products(own, names, beside)
+            for role, (op, zone) in zones.items():
+                if len(self._free(op.letters, zone)) == max(multimode(counts[own.block, role])):  # else one is lost
+                    self._small_op(own.block, role, op, zone, beside)
+        self._stem(found)
+        return self.calls
 
-    def _slot(self, role: str, *places: int) -> Slot:
-        main = self.kernels[places[0]]
-        return Slot(role, tuple(self.kernels[at].name for at in places), main.category, main.in_graph)
+    def _add(self, block: Block, role: str, mains: list[int], helpers: Iterable[int] = (), **fields: object) -> Slot:
+        main, places = self.kernels[mains[0]], [*mains, *helpers]
+        names = tuple(self.kernels[at].name for at in mains)
+        slot = Slot(block, role, names, main.facts.category, main.in_graph)._replace(**fields)  # type: ignore[arg-type]
+        self.calls.append(PlacedCall(slot, places))
+        self.taken.update(places)
+        return slot
+
+    def _free(self, letters: str, places: Iterable[int]) -> list[int]:
+        return [at for at in places if self.word[at] in letters and at not in self.taken]
 
     def _gap(self, anchor: int, step: int, *, own_stream: bool = False) -> list[int]:
-        """The kernels from an anchor to the next one in that direction, nearest first."""
-        gap = []
-        for at in range(anchor + step, len(self.word) if step > 0 else -1, step):
-            if not own_stream or self.kernels[at].stream == self.kernels[anchor].stream:
-                if self.word[at] in marks.ANCHORS + marks.SAMPLING:
-                    break
-                gap.append(at)
-        return gap
+        """The kernels from a product or core to the next one in that direction, nearest first."""
+        places: Iterable[int] = range(anchor + step, len(self.word) if step > 0 else -1, step)
+        if own_stream:
+            places = (at for at in places if self.kernels[at].stream == self.kernels[anchor].stream)
+        return list(takewhile(lambda at: self.word[at] not in _STOPS, places))
 
-    def _with(self, letters: str, places: Sequence[int]) -> list[int]:
-        return [at for at in places if self.word[at] in letters]
+    def _products(self, own: Found, named: Named, beside: frozenset[str]) -> None:
+        ops, quantization = ops_of(own.block, self.share), self.model.quantization
+        for at, role in named.roles.items():
+            module = ops[role].module
+            quantised = bool(module and quantization and quantization.covers(f"layers.{own.layer}.{module}"))
+            self._product(
+                own.block, role, at, beside=beside, quantised=quantised, assumes=named.assumptions.get(role, "")
+            )
+        if named.core and own.core:
+            role, near = named.core[0][1:], [*self._gap(own.core[0], -1), *own.core, *self._gap(own.core[-1], 1)]
+            mains, helpers = (self._free(letters, near) for letters in (own.block.core, marks.ATTENTION_HELPER))
+            absorbed = {"category": Category.MLA} if "v_absorb" in beside else {}
+            self._add(own.block, role, mains, helpers, beside=beside, **absorbed)
 
-    def _only(self, role: str, letters: str, places: Sequence[int]) -> Iterator[PlacedCall]:
-        if len(own := self._with(letters, places)) == 1:
-            yield PlacedCall(self._slot(role, *own), own)
+    def _product(self, block: Block, role: str, at: int, **fields: object) -> None:
+        lead, trail = (self._gap(at, step, own_stream=True) for step in (-1, 1))
+        slot = self._add(block, role, [at], takewhile(lambda at: self.word[at] == marks.GEMM_HELPER, trail), **fields)
+        if self.word[at] == marks.GEMM and self._free(marks.QUANT, lead) == lead[:1] != []:
+            self._add(block, "quantize", lead[:1], feeds=slot)
 
-    def _start(self, first: Layer) -> Iterator[PlacedCall]:
-        if not first.before:
+    def _small_ops(self, own: Found, named: Named) -> dict[str, tuple[Op, list[int]]]:
+        """Each small op whose neighbours were found, with the kernels that run between them."""
+        starts = {role: at for at, role in named.roles.items()} | {"^": min(own.before.places, default=-1)}
+        stops = starts | {"@": own.core.start}
+        found = {}
+        for role, op in ops_of(own.block, self.share).items():
+            start = min((starts[name] for name in op.between[0].split() if name in starts), default=-1)
+            stop = min((stops[name] for name in op.between[1].split() if name in stops), default=-1)
+            if op.letters and start >= 0 and op.between[1] == "$":
+                gap = self._gap(start, 1, own_stream=True)
+                found[role] = op, list(takewhile(lambda at: self.word[at] not in marks.NORMS + marks.COLLECTIVE, gap))
+            elif op.letters and 0 <= start < stop:
+                stream = self.kernels[stop].stream
+                found[role] = op, [at for at in range(start, stop) if own.core or self.kernels[at].stream == stream]
+        return found
+
+    def _small_op(self, block: Block, role: str, op: Op, zone: list[int], beside: frozenset[str]) -> None:
+        own = self._free(op.letters, zone)
+        if marks.NORM_PIECE in (self.word[at] for at in own):
             return
-        # Transformers works out the rotary angles as a product in fp32.
-        angles = [at for at in self.found.extras if self.kernels[at].in_graph and runs_in_fp32(self.kernels[at].name)]
-        yield from self._only("rope_angles", marks.GEMM, angles)
-        lead = self._gap(min([*first.before, *angles]), -1)
-        same_launch = [at for at in lead if self.kernels[at].in_graph == self.kernels[min(first.before)].in_graph]
-        yield from self._only("embedding", marks.INDEX, self._with(marks.INDEX, same_launch)[:1])
+        if len(own) == len(op.pieces) and len({self.kernels[at].stream for at in own}) == 1:
+            for piece, at in zip(op.pieces, own, strict=True):
+                self._add(block, piece, [at], beside=beside)
+        elif own and len(own) <= max(len(op.pieces), 1):
+            may_be_fused = op.takes_all or len(own) < len(op.pieces)  # then an unnamed kernel may do a part of it
+            if not (may_be_fused and self._free(marks.UNNAMED, zone)):
+                self._add(block, role, own, beside=beside)
 
-    def _norm(self, role: str, gap: list[int], is_first: bool = False) -> Iterator[PlacedCall]:
-        for slot, places in self._only(role, _WHOLE_NORMS, gap):
-            earlier = [self.kernels[at] for at in gap if at < places[0]]
-            is_added = any(kernel.category == "elementwise" and _ADDS.search(kernel.name) for kernel in earlier)
-            name = slot.names[0]
+    def _stem(self, found: Pass) -> None:
+        stem, last = self.model.stem, found.blocks[-1].after.places
+        for number, own in enumerate(found.blocks):
+            if places := own.before.places if own.block.core else own.after.places:
+                role = "input_norm" if own.block.core else "post_attention_norm"
+                self._norm(role, self._gap(min(places), -1), is_first=number == 0)
+        if last:
+            self._norm("final_norm", self._gap(max(last), 1))
+        if found.head is not None:
+            self._product(stem, "lm_head", found.head)
+        if first := found.blocks[0].before.places:
+            in_graph = self.kernels[first[0]].in_graph
+            # Transformers works out the rotary angles as a product in fp32.
+            extras = [at for at in found.extras if self.kernels[at].in_graph and stem.rotary]
+            angles = [at for at in extras if self.kernels[at].facts.precision.floats == DType.FP32]
+            for at in angles:
+                self._add(stem, "rope_angles", [at])
+            lead = [at for at in self._gap(min([*first, *angles]), -1) if self.kernels[at].in_graph == in_graph]
+            for at in self._free(marks.INDEX, lead)[:1]:
+                self._add(stem, "embedding", [at])
+
+    def _norm(self, role: str, gap: list[int], is_first: bool = False) -> None:
+        if len(own := self._free(marks.WHOLE_NORMS, gap)) == 1:
+            name, earlier = self.kernels[own[0]].name, [self.kernels[at] for at in gap if at < own[0]]
+            is_added = any(k.facts.category == Category.ELEMENTWISE and _ADDS.search(k.name) for k in earlier)
             if is_first:  # it has no residual to add, unless it is given one of zeros to share the others' kernel
                 adds = bool(_ADDS.search(name)) and self.uses[name] > 1
             else:
                 adds = bool(_ADDS.search(name)) or not is_added
-            yield PlacedCall(slot._replace(fused=adds), places)
-
-    def _attention(self, layer: Layer) -> Iterator[PlacedCall]:
-        span = layer.attention
-        if mains := self._with(marks.ATTENTION, span):
-            near = [*self._gap(span[0], -1), *span, *self._gap(span[-1], 1)]
-            slot = self._slot("attention", *mains)._replace(window=self.model.windows[layer.index])
-            yield PlacedCall(slot._replace(fused=self.is_absorbed), mains + self._with(marks.ATTENTION_HELPER, near))
-
-    def _inside_attention(self, layer: Layer) -> Iterator[PlacedCall]:
-        inside = _inside(layer)
-        yield from self._only("rope", marks.ROPE, inside)
-        yield from self._only("kv_cache_write", marks.CACHE, inside)
-        norms = self._with(marks.NORM, inside)
-        known = _INNER_NORMS.get(self.model.attention, {})
-        roles = known.get(len(norms), ()) if len(norms) == self.inner_norms else ()  # else one is lost
-        if len(roles) == 1 and len(known) > 1 and self._with(marks.UNKNOWN + marks.COMPILED_NORM, inside):
-            return  # the other norm may be in a fused kernel
-        if len(roles) > 1 and len({self.kernels[at].stream for at in norms}) > 1:
-            yield PlacedCall(self._slot(known[1][0], *norms), norms)  # side by side, they have no order
-        else:
-            yield from (PlacedCall(self._slot(role, at), [at]) for role, at in zip(roles, norms, strict=False))
-
-    def _without_doubt(self, before: Placed) -> Placed:
-        """K and V have one shape. Where one of them looks like Q and not like the other, the order is another."""
-        if list(before.values()) != ["q_proj", "k_proj", "v_proj"] or self.model.heads == self.model.kv_heads:
-            return before
-        q, k, v = (self.kernels[at].looks for at in before)
-        return {} if k != v and q in (k, v) else before
-
-    def _products(self, placed: Placed, layer: int) -> Iterator[PlacedCall]:
-        has_shared = sum(self.word[at] == marks.GEMM for at in placed) > 1
-        for at, role in placed.items():
-            if not role:
-                continue
-            lead, trail = (self._gap(at, step, own_stream=True) for step in (-1, 1))
-            slot = self._slot(role, at)._replace(quantised=is_quantised(self.model, role, layer))
-            if self.word[at] == marks.EXPERTS:
-                is_fused = role == "experts" or (role == "experts_gate_up" and not self._may_activate(trail))
-                slot = slot._replace(fused=is_fused, with_shared=self.model.experts.shared > 0 and not has_shared)
-            helpers = next((trail[:n] for n, each in enumerate(trail) if self.word[each] != marks.GEMM_HELPER), trail)
-            yield PlacedCall(slot, [at, *helpers])
-            yield from self._around_product(slot, lead, trail[len(helpers) :])
-
-    def _may_activate(self, gap: list[int]) -> bool:
-        return bool(self._with(marks.ACTIVATION + marks.UNKNOWN, gap))
-
-    def _around_product(self, product: Slot, lead: list[int], trail: list[int]) -> Iterator[PlacedCall]:
-        calls: list[PlacedCall] = []
-        rest = [at for at in lead if self.word[at] not in marks.QUANT + marks.ROUTING + marks.GEMM_HELPER]
-        if product.role in _ACTIVATIONS and len(rest) == 1:
-            calls += self._only(_ACTIVATIONS[product.role], marks.ACTIVATION, rest)
-        if product.role == "experts_down" and trail and _SUMS_EXPERTS.search(self.kernels[trail[0]].name):
-            calls += self._only("experts_sum", marks.ROUTING + marks.OTHER, trail[:1])
-        yield from (PlacedCall(slot._replace(with_shared=product.with_shared), places) for slot, places in calls)
-        if product.category == "GEMM" and len(self._with(marks.QUANT, lead)) == 1:
-            for slot, places in self._only("quantize", marks.QUANT, lead[:1]):
-                yield PlacedCall(slot._replace(feeds=product), places)
+            self._add(self.model.stem, role, own, beside=frozenset(["residual"] * adds))

@@ -9,7 +9,7 @@ from math import prod
 from typing import NamedTuple
 
 from perf_models import DType
-from tracelens_graph.architectures.fields import Fields, quoted, whole_number
+from tracelens_graph.architectures.config import Config, quoted, whole_number
 
 _EXCLUDING = (
     "modules_to_not_convert",
@@ -59,7 +59,8 @@ class Quantization:
         return {}
 
 
-def read_quantization(fields: Fields) -> Quantization | None:
+def read_quantization(config: Config) -> Quantization | None:
+    fields = config.nested("quantization_config")
     if not fields.values:
         return None
     method = fields.text("quant_method") or ("modelopt" if fields.has("quant_algo") else "")
@@ -72,7 +73,7 @@ def read_quantization(fields: Fields) -> Quantization | None:
     return Quantization(scheme, "fp8" in cache or "'num_bits': 8" in cache, names, patterns)
 
 
-def _pattern(fields: Fields, name: str) -> re.Pattern[str]:
+def _pattern(fields: Config, name: str) -> re.Pattern[str]:
     try:
         return re.compile(name[3:] if name.startswith("re:") else translate(_WRAPPERS.sub("", name)))
     except (re.error, OverflowError, RecursionError) as error:
@@ -83,30 +84,30 @@ def _named(text: str) -> DType | None:
     return next((dtype for word, dtype in _NAMED.items() if word in text), None)
 
 
-def _per_group(fields: Fields, size: float) -> float:
+def _per_group(fields: Config, size: float) -> float:
     """A group size of -1 means one scale per channel, which is too little to count."""
     group = whole_number(fields.values.get("group_size"))
     return size / group if group else 0
 
 
-def _fp8(fields: Fields) -> Scheme:
+def _fp8(fields: Config) -> Scheme:
     block = [side or 1 for side in fields.numbers("weight_block_size")[:2]]
     return Scheme(DType.FP8, DType.FP8, 4 / prod(block) if block else 0)
 
 
-def _grouped_integers(fields: Fields) -> Scheme:
+def _grouped_integers(fields: Config) -> Scheme:
     bits = fields.size("bits", fields.size("w_bit", 0), least=0)
     return Scheme(_INTEGERS.get(bits), None, _per_group(fields, 2 + bits / 8))  # a 16-bit scale and a zero point
 
 
-def _compressed_tensors(fields: Fields) -> Scheme:
+def _compressed_tensors(fields: Config) -> Scheme:
     groups = fields.nested("config_groups")
     schemes = {_compressed_group(groups.nested(name)) for name in groups.values}
     return schemes.pop() if len(schemes) == 1 else Scheme(None)
 
 
-def _compressed_group(group: Fields) -> Scheme:
-    def dtype(tensor: Fields) -> DType | None:
+def _compressed_group(group: Config) -> Scheme:
+    def dtype(tensor: Config) -> DType | None:
         bits = tensor.size("num_bits", 0, least=0)
         fp4 = DType.MXFP4 if tensor.text("group_size") == "32" else DType.NVFP4
         return ({4: fp4, 8: DType.FP8} if tensor.text("type") == "float" else _INTEGERS).get(bits)
@@ -116,7 +117,7 @@ def _compressed_group(group: Fields) -> Scheme:
     return Scheme(weights, dtype(group.nested("input_activations")), scales)
 
 
-def _modelopt(fields: Fields) -> Scheme:
+def _modelopt(fields: Config) -> Scheme:
     algorithm = fields.text("quant_algo")
     if not algorithm:
         return _compressed_tensors(fields)
@@ -126,17 +127,17 @@ def _modelopt(fields: Fields) -> Scheme:
     return Scheme(weights, None if "a16" in algorithm else DType.FP8 if "a8" in algorithm else weights)
 
 
-def _quark(fields: Fields) -> Scheme:
+def _quark(fields: Config) -> Scheme:
     whole = fields.nested("global_quant_config")
     weights, activations = (_named(whole.text(part)) for part in ("weight", "input_tensors"))
     return Scheme(None if fields.values.get("layer_quant_config") else weights, activations)
 
 
-def _bitsandbytes(fields: Fields) -> Scheme:
+def _bitsandbytes(fields: Config) -> Scheme:
     return Scheme(DType.INT4, None, 4 / 64) if fields.flag("load_in_4bit") else Scheme(DType.INT8, DType.INT8)
 
 
-_READERS: dict[str, Callable[[Fields], Scheme]] = {
+_READERS: dict[str, Callable[[Config], Scheme]] = {
     "fp8": _fp8,
     "fbgemm_fp8": _fp8,
     "mxfp4": lambda fields: Scheme(DType.MXFP4),

@@ -5,12 +5,10 @@ A run is a row of items in the order of their launch. An item is a graph's repla
 
 import re
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.alignment import attention_spans
 from tracelens_graph.architectures.marks import Kernel
 from tracelens_graph.base.arrays import NONE, Ints, distinct, groups, mix, pick, range_hashes
 from tracelens_graph.classify import Classifier
@@ -22,6 +20,7 @@ from tracelens_graph.trace.steps import Steps
 
 _CUBLAS = re.compile(r"nvjet_|sm\d+_xmma_gemm")
 _LARGEST_COUNTER_BYTES = 64
+_SKIPPED = " "
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def find_runs(trace: Trace, replays: Replays, steps: Steps, classifier: Classifi
     graph = pick(replays.graph, replays.of_event[items])
 
     words = [marks.word_of(kernels) for kernels in graphs]
-    begins = pick(np.array([len(attention_spans(word)) > 1 for word in words], bool), graph, False)
+    begins = pick(np.array([len(marks.core_spans(word)) > 1 for word in words], bool), graph, False)
     ends = pick(np.array([marks.SAMPLING in word for word in words], bool), graph, False)
     ends |= (graph == NONE) & (reader.letters[gpu.name[items]] == marks.SAMPLING)
     begins[:1] = True
@@ -82,14 +81,14 @@ def find_runs(trace: Trace, replays: Replays, steps: Steps, classifier: Classifi
 
 
 class _Reader:
-    """Turns events into kernels with letters. Copies say nothing about a layer, and are left out."""
+    """Turns events into kernels with letters. Memcpys and memsets say nothing about a layer, and are left out."""
 
     def __init__(self, trace: Trace, classifier: Classifier) -> None:
         self.trace, self.classifier = trace, classifier
-        self.letters = np.full(len(trace.names), marks.SKIPPED)
+        self.letters = np.full(len(trace.names), _SKIPPED)
         for name in np.flatnonzero(np.bincount(trace.gpu.name[trace.gpu.kind == KERNEL])).tolist():
             self.letters[name] = marks.letter_of(classifier.classify(trace.names[name]))
-        self.is_kept = (self.letters != marks.SKIPPED)[trace.gpu.name] & trace.gpu.timed
+        self.is_kept = (self.letters != _SKIPPED)[trace.gpu.name] & trace.gpu.timed
 
     def kernels(self, events: Ints, sites: list[OpSite | None], in_graph: bool) -> list[Kernel]:
         gpu, names = self.trace.gpu, self.trace.names
@@ -98,7 +97,7 @@ class _Reader:
         return [
             Kernel(
                 names[name],
-                self.classifier.classify(names[name]).category,
+                self.classifier.classify(names[name]),
                 letter,
                 stream,
                 self.trace.geometries[geometry].grid,
@@ -158,16 +157,3 @@ def memsets_of_gemms(trace: Trace) -> tuple[Ints, Ints]:
     is_cublas = np.array([bool(_CUBLAS.match(name)) for name in trace.names], bool)
     first = first[is_cublas[gpu.name[first + 1]] & (gpu.correlation[first] == gpu.correlation[first + 1])]
     return first, first + 1
-
-
-def with_opaque_attention(kernels: list[Kernel]) -> list[Kernel]:
-    """Between two pieces of a graph, latent attention runs its own GEMMs for each kind of request in a mixed batch.
-
-    Nothing says how the tokens divide among them, so such a stretch becomes one mark, and gets no roles.
-    """
-    folded = list(kernels)
-    for first, last in pairwise(at for at, kernel in enumerate(kernels) if kernel.in_graph):
-        if last - first > 1 and len(attention_spans(marks.word_of(kernels[first + 1 : last]))) > 1:
-            folded[first + 1 : last] = [kernel._replace(letter=marks.OTHER) for kernel in kernels[first + 1 : last]]
-            folded[first + 1] = kernels[first + 1]._replace(letter=marks.OPAQUE)
-    return folded

@@ -1,6 +1,7 @@
 """The stage as the pipeline sees it. Without a config, it imports nothing more and does nothing."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,11 +16,17 @@ from tracelens_graph.trace.steps import Steps
 from tracelens_graph.trace.timing import Timing
 
 if TYPE_CHECKING:
-    from tracelens_graph.architectures.config import Served
+    from tracelens_graph.architectures.families import Family
+    from tracelens_graph.architectures.served import Served
 
 
-def read_model(path: str | os.PathLike[str] | None, kv_dtype: str | None, **counts: int | None) -> "Served | None":
-    """Checks the config and its options, which is quick, so that a fault shows before a large trace is read."""
+def read_model(
+    path: str | os.PathLike[str] | None,
+    kv_dtype: str | None,
+    families: "Mapping[str, Family] | None" = None,
+    **counts: int | None,
+) -> "Served | None":
+    """The model and its options, checked before a large trace is read. `families` adds readers by `model_type`."""
     if path is None:
         for name, value in {"kv_dtype": kv_dtype, **counts}.items():
             if value is not None:
@@ -27,9 +34,9 @@ def read_model(path: str | os.PathLike[str] | None, kv_dtype: str | None, **coun
         return None
     if not isinstance(path, str | os.PathLike):
         raise TraceError(f"model_config: expected the path of a config.json or its folder, not a {type(path).__name__}")
-    from tracelens_graph.architectures.config import read_served
+    from tracelens_graph.architectures.served import read_served
 
-    return read_served(Path(path), kv_dtype, **counts)
+    return read_served(Path(path), kv_dtype, families or {}, **counts)
 
 
 def assign_roles(

@@ -1,0 +1,11 @@
+"""The kinds of block that a layer is made of, and all else that a family's file needs."""
+
+from tracelens_graph.architectures.blocks.attention import Attention
+from tracelens_graph.architectures.blocks.block import Block
+from tracelens_graph.architectures.blocks.experts import Experts
+from tracelens_graph.architectures.blocks.latent_attention import LatentAttention
+from tracelens_graph.architectures.blocks.mlp import Mlp
+from tracelens_graph.architectures.blocks.model import Model
+from tracelens_graph.architectures.config import Config
+
+__all__ = ["Attention", "Block", "Config", "Experts", "LatentAttention", "Mlp", "Model"]

@@ -1,0 +1,34 @@
+"""The model families. Each file here has `MODEL_TYPES`, and `read`, which turns a config's fields into blocks."""
+
+import pkgutil
+import re
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import import_module
+
+from tracelens_graph.architectures.blocks import Config, Model
+from tracelens_graph.architectures.config import quoted
+
+Family = Callable[[Config], Model]
+
+
+@cache
+def built_in_families() -> dict[str, Family]:
+    modules = [import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
+    return {name: module.read for module in modules for name in module.MODEL_TYPES}
+
+
+def read_family(config: Config, extra: Mapping[str, Family]) -> Model:
+    """The model, by `model_type` or else the class that `architectures` names. `extra` families come first."""
+    name = config.text("model_type") or next(map(str, config.listed("architectures")), "")
+    if not name:
+        raise config.error("the field 'model_type' is missing; pass the config.json that lies beside the weights")
+    for known, read in (*extra.items(), *built_in_families().items()):
+        if _plain(known) == _plain(name):
+            return read(config)
+    known = ", ".join(sorted({*extra, *built_in_families()}))
+    raise config.error(f"unknown architecture {quoted(name)}; the known model types are {known}")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"_text$|for(?:causallm|conditionalgeneration)$|[-_]", "", name.lower())
