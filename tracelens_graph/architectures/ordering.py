@@ -46,7 +46,7 @@ def name_products(kernels: Sequence[Kernel], found: Pass, share: Share, world: W
         for places, orders in ((own.before.places, before), (own.after.places, [form.after for form in forms])):
             if places and orders:
                 listed = list(dict.fromkeys(order.roles for order in orders))
-                key = (own.block, *listed, *((kernels[at].looks, kernels[at].op) for at in places))
+                key: object = (own.block, *listed, *((kernels[at].looks, kernels[at].op) for at in places))
                 choices[key] = ops_of(own.block, share), listed
                 alike[key].append((named[-1], places))
     for key, group in alike.items():

@@ -8,13 +8,10 @@ from tracelens_graph.classify.names import KernelName, function_name, parse_name
 from tracelens_graph.classify.roles import Role
 from tracelens_graph.classify.tiles import GridLaw
 
-Classification = NameFacts
-
 __all__ = [
     "CATEGORIES",
     "COLOURS",
     "Category",
-    "Classification",
     "Classifier",
     "GridLaw",
     "KernelName",

@@ -33,7 +33,7 @@ class Attention(Block):
         """From the usual fields. `given` holds what the family fixes, or reads from other fields."""
         hidden, heads, bias = config.hidden, config.size("num_attention_heads"), config.flag("attention_bias")
         head_dim = given.get("head_dim") or config.size("head_dim", None if hidden % heads else hidden // heads)
-        usual = {
+        usual: dict[str, Any] = {
             "head_dim": head_dim,
             "kv_heads": given.get("kv_heads") or config.size("num_key_value_heads", most=heads),
             "rotary": head_dim,

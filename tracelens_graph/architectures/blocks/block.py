@@ -148,6 +148,9 @@ def norm(width: int, per_token: int = 1, *, pieces: tuple[str, ...] = (), letter
 
 def streamed(*widths: int, out: int) -> Callable[[Use], Stated]:
     """The operands of an op that reads a row of each width for every token, and writes one."""
-    return lambda use: Stated(
-        "stream", **{f"x{at}": use.tensor(width) for at, width in enumerate(widths)}, out=use.tensor(out)
-    )
+
+    def operands(use: Use) -> Stated:
+        inputs: dict[str, Any] = {f"x{at}": use.tensor(width) for at, width in enumerate(widths)}
+        return Stated("stream", **inputs, out=use.tensor(out))
+
+    return operands

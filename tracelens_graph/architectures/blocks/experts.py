@@ -40,7 +40,7 @@ class Experts(Block):
             raise config.error(f"the number of experts is missing: none of the fields {', '.join(_COUNTS)} is set")
         experts, width = config.size(config.first(*_COUNTS)), config.size(field)
         top_k = config.size("num_experts_per_tok", most=experts)
-        usual = {"shared_width": config.count("n_shared_experts") * width}
+        usual: dict[str, Any] = {"shared_width": config.count("n_shared_experts") * width}
         return cls(hidden=config.hidden, experts=experts, top_k=top_k, width=width, **(usual | given))
 
     def forms(self) -> tuple[str, ...]:
