@@ -114,6 +114,17 @@ def test_a_draft_pass_that_the_server_marks_as_a_prefill_adds_no_tokens(tmp_path
     assert batches(steps) == [("prefill", 2, 90), ("draft", 2, None)]
 
 
+def test_sglangs_spans_may_straddle_the_recorders_marks(tmp_path):
+    recorders = [annotation(DRAFT, 100, 50), annotation(VERIFY, 150, 50), annotation(DRAFT, 200, 40)]
+    servers = [
+        annotation("draft", 110, 42),
+        annotation("step[VERIFY bs=2]", 160, 9),
+        annotation("draft_extend", 199, 30),
+    ]
+    steps = steps_of(tmp_path, [annotation("step[DECODE bs=1]", 10, 20), *recorders, *servers])
+    assert batches(steps) == [("decode", 1, 1), ("draft", 2, None), ("verify", 2, 8), ("draft", 2, None)]
+
+
 def test_sglangs_draft_spans_take_the_requests_of_the_step_that_they_serve(tmp_path):
     names = ["step[EXTEND bs=2 toks=90]", "draft_extend", "draft", "step[TARGET_VERIFY bs=5]", "draft_extend"]
     steps = steps_of(tmp_path, [annotation(name, 20 * at, 10) for at, name in enumerate(names)])
@@ -165,3 +176,9 @@ def test_without_grids_the_samplers_op_gives_its_rows(tmp_path):
 def test_old_vllm_steps_get_their_tokens_from_the_cache_write(tmp_path, name, blocks, launch, batch):
     events = [annotation(name, 0, 20), *launched((5, CACHE_WRITE, 1, blocks), name=launch)]
     assert batches(steps_of(tmp_path, events)) == [batch]
+
+
+def test_the_recorders_draft_mark_inside_a_servers_step_leaves_that_step(tmp_path):
+    marks = [annotation("execute_context_0(0)_generation_2(8)", 0, 50), annotation(DRAFT, 30, 15)]
+    steps = steps_of(tmp_path, marks + launched((5, "k"), (35, "k")))
+    assert batches(steps) == [("verify", 2, 8), ("draft", 2, None)]

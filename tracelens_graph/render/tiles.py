@@ -64,7 +64,8 @@ def _recoverable(tables: Tables) -> Tile:
 
 
 def _speeds(tables: Tables) -> Iterator[Tile]:
-    for phase in tables.phases.sort_values("steps", ascending=False, kind="stable").head(_PHASES).to_dict("records"):
+    served = tables.phases[tables.phases.phase != "draft"]
+    for phase in served.sort_values("steps", ascending=False, kind="stable").head(_PHASES).to_dict("records"):
         name = "" if phase["phase"] == "unknown" else f"{phase['phase']} "
         if isnan(phase["tokens_per_s"]):
             note = f"median wall time of {counted(phase['steps'], 'step')}"
@@ -74,4 +75,5 @@ def _speeds(tables: Tables) -> Iterator[Tile]:
         note = f"{best} at the roofline" + (f" ({low} to {high})" if low != high else "")
         if isnan(phase["roofline_tokens_per_s"]):
             note = f"over {counted(phase['steps'], 'step')}"
+        note += "; without the draft model" * (len(served) < len(tables.phases))
         yield Tile(f"{name}tokens/s".capitalize(), RATE.show(phase["tokens_per_s"]), note)

@@ -1,5 +1,6 @@
 """Turns one rank's annotations into steps that follow one another. Several annotations may mark the same step."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
@@ -38,12 +39,11 @@ def marked_steps(trace: Trace, rows: Ints, server: Server, gpu_time: GpuTime) ->
     names = {number: trace.names[number] for number in np.unique(spans.name).tolist()}
     loads = _loads_by_name(trace, names, server)
     spans = spans.take(np.flatnonzero(np.isin(spans.name, list(loads))))
-    spans = spans.take(np.lexsort((-spans.end, spans.start)))
     marks = [
         Mark(start, end, names[name], loads[name], server.draft_spans.get(names[name]) == "before")
         for start, end, name in zip(spans.start.tolist(), spans.end.tolist(), spans.name.tolist(), strict=True)
     ]
-    return [step for nest in _nests(marks) for step in _steps_of_nest(nest, gpu_time)]
+    return [step for nest in _nests(_in_nesting_order(marks)) for step in _steps_of_nest(nest, gpu_time)]
 
 
 def _loads_by_name(trace: Trace, names: dict[int, str], server: Server) -> dict[int, StepLoad]:
@@ -52,6 +52,20 @@ def _loads_by_name(trace: Trace, names: dict[int, str], server: Server) -> dict[
         return loads | {number: StepLoad("draft") for number, name in names.items() if name in server.draft_spans}
     load = StepLoad("train" if len(trace.name_numbers("autograd::engine::", "Optimizer.step#")) else "unknown")
     return {number: load for number, name in names.items() if name.startswith("ProfilerStep#")}
+
+
+def _in_nesting_order(marks: list[Mark]) -> list[Mark]:
+    """The marks by time, outer ones first. A server's draft span is cut to fit the recorder's draft mark on it."""
+    own = sorted((mark for mark in marks if mark.is_recorders and mark.is_draft), key=lambda mark: mark.start)
+    starts = [mark.start for mark in own]
+
+    def fitted(mark: Mark) -> Mark:
+        at = bisect_left(starts, mark.end) - 1
+        if mark.is_recorders or not mark.is_draft or at < 0 or own[at].end <= mark.start:
+            return mark
+        return mark._replace(start=max(mark.start, own[at].start), end=min(mark.end, own[at].end))
+
+    return sorted(map(fitted, marks), key=lambda mark: (mark.start, -mark.end))
 
 
 def _nests(marks: list[Mark]) -> list[list[Mark]]:
