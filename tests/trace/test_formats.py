@@ -40,7 +40,9 @@ def csv_format(tmp_path_factory, monkeypatch):
     del sys.modules[f"{formats.__name__}.kernel_list"]
 
 
-@pytest.mark.parametrize(("name", "data"), [("a.csv", KERNELS), ("a.json", KERNELS), ("a.gz", gzip.compress(KERNELS))])
+@pytest.mark.parametrize(
+    ("name", "data"), [("a.csv", KERNELS), ("a.json", KERNELS), ("a.gz", gzip.compress(KERNELS, mtime=0))]
+)
 def test_a_new_format_is_found_by_content_and_gets_a_report(tmp_path, csv_format, name, data):
     (tmp_path / name).write_bytes(data)
     (tmp_path / "notes.csv").write_text("no,trace\n")
