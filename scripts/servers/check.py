@@ -1,0 +1,131 @@
+"""Runs the README's three commands against real servers on a GPU, and checks the reports.
+
+    python scripts/servers/check.py FOLDER vllm:llama sglang:qwen3_moe:experts ...
+
+A case is SERVER:MODEL[:VARIANT...]. models.json has the models, and launch.py the variants and what the servers need.
+The servers start side by side, and are then loaded one at a time. FOLDER keeps their logs, recordings and reports.
+"""
+
+import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+from launch import Server
+
+STEPS = 20
+BATCH, BATCH_TOKENS = [400 + 20 * i for i in range(24)], 600
+SINGLE, SINGLE_TOKENS = [777], 6
+DRAFT_TOKENS = 3
+
+
+def finish(process):
+    """The exit status and output of a command."""
+    output = process.communicate(timeout=180)[0]
+    return process.returncode, output.strip()
+
+
+def snapshot(server, tokens, lengths):
+    """Takes a snapshot while this batch is sent again and again."""
+    asking = server.tool("snapshot", "run", "--steps", STEPS, "--timeout", 30)
+    while asking.poll() is None:
+        server.generate(tokens, lengths)
+    status, said = finish(asking)
+    return status == 0 and ".json.gz" in said, f"snapshot says: {said}"
+
+
+def steps_of(server, name, reporting):
+    status, said = finish(reporting)
+    if status:
+        raise RuntimeError(f"report failed: {said}")
+    (server.folder / name / "summary.txt").write_text(said)
+    steps = pd.read_csv(server.folder / name / "steps.csv")
+    keys = [sum(map(int, re.findall(r"[pd]_sk=(\d+)", annotation))) for annotation in steps.annotation]
+    return steps.assign(kv_length=keys / steps.requests)
+
+
+def decoding(steps):
+    return steps[steps.phase.isin(["decode", "verify"])]
+
+
+def check_batch(server, steps):
+    own = steps[steps.phase != "draft"]
+    yield len(own) == STEPS, f"batch: {steps.phase.value_counts().to_dict()}"
+    yield server.drafts == (len(own) < len(steps)), "batch: draft steps only with a draft model"
+    decodes = decoding(steps)
+    if len(decodes):
+        lengths = decodes.kv_length
+        fit = lengths.between(min(BATCH), max(BATCH) + BATCH_TOKENS + DRAFT_TOKENS).all()
+        yield fit, f"batch: mean KV lengths of {lengths.min():.0f} to {lengths.max():.0f}"
+        share = decodes.modelled_percent.median()
+        yield share >= 97, f"batch: {share:.1f}% of a decode step has a roofline"
+        yield decodes.padded_tokens.notna().all(), f"batch: padded to {set(decodes.padded_tokens)}"
+
+
+def check_single(server, steps):
+    """With one request at a time, every length is known."""
+    prompts, lengths = set(steps.tokens[steps.phase == "prefill"]), sorted(set(decoding(steps).kv_length))
+    yield prompts == set(SINGLE), f"single: prompts of {prompts} tokens"
+    first, last = SINGLE[0] + 1, SINGLE[0] + SINGLE_TOKENS + server.drafts * 2 * DRAFT_TOKENS
+    starts_right = lengths[:1] == [first + server.drafts * DRAFT_TOKENS]
+    yield starts_right and lengths[-1] <= last, f"single: KV lengths {lengths}"
+
+
+def check_serving(server):
+    """What needs the GPU to itself: a snapshot under load, then a second one with single requests."""
+    if "auto" in server.variants:  # --profile-replays has profiled the first load
+        server.reports = {"auto": server.tool("report", "run", "-o", "auto")}
+        server.reports["auto"].wait(180)
+    for name, tokens, lengths in [("batch", BATCH_TOKENS, BATCH), ("single", SINGLE_TOKENS, SINGLE)]:
+        yield snapshot(server, tokens, lengths)
+        server.reports[name] = server.tool("report", "run", "-o", name)
+        server.reports[name].wait(180)
+
+
+def check_results(server):
+    status, said = finish(server.tool("snapshot", "run", "--timeout", 2))
+    yield status != 0 and "request" in said, f"without a request: {said}"
+    server.stop()
+    status, said = finish(server.tool("snapshot", "run"))
+    yield status != 0 and "running" in said, f"after the end: {said}"
+    errors = re.findall(r"tracelens-graph: error.*", server.log())
+    yield not errors, f"the recorder's errors: {errors}"
+    steps = {name: steps_of(server, name, reporting) for name, reporting in server.reports.items()}
+    if "auto" in steps:
+        phases = steps["auto"].phase.value_counts().to_dict()
+        yield bool(phases) and "unknown" not in phases, f"--profile-replays: {phases}"
+    yield from check_batch(server, steps["batch"])
+    yield from check_single(server, steps["single"])
+
+
+def start(server):
+    server.reports = {}
+    server.start()
+    server.generate(SINGLE_TOKENS, SINGLE)  # the first requests compile kernels
+    server.generate(300, BATCH)
+    yield True, f"started; its capture took {server.capture_seconds():.1f} s"
+
+
+def holds(check, server):
+    """Prints each result of the check, and returns whether all of them hold."""
+    results = []
+    try:
+        results.extend(check(server))
+    except Exception as error:
+        results.append((False, f"{check.__name__}: {error!r}"))
+    print("\n".join(f"{'ok   ' if good else 'SHORT'} {server.name}: {text}" for good, text in results), flush=True)
+    return all(good for good, _ in results)
+
+
+def main(folder, *cases):
+    servers = [Server(folder, case) for case in cases]
+    with ThreadPoolExecutor(len(servers)) as pool:
+        started = list(pool.map(lambda server: holds(start, server), servers))
+        running = [server for server, is_up in zip(servers, started, strict=True) if is_up]
+        served = [holds(check_serving, server) for server in running]
+        ended = list(pool.map(lambda server: holds(check_results, server), running))
+    return not all(started + served + ended)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]) if sys.argv[2:] else __doc__)
