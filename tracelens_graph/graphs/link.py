@@ -44,7 +44,8 @@ def link_replays(
     hints = hints_of(trace, steps, found.launch, found.first_event)
     ranks = np.unique(hints.rank).tolist()
     marks = {trace.names[mark] for mark in np.unique(hints.mark).tolist() if mark != NONE}
-    wanted = Wanted({rank if trace.rank is not None or any(ranks) else None for rank in ranks}, marks)
+    known_ranks = {rank if trace.rank is not None or any(ranks) else None for rank in ranks}
+    wanted = Wanted(known_ranks, marks, all_marked=NONE not in hints.mark)
     library = read_library(trace, roles, windows, capture, wanted, diagnostics, progress)
 
     strict, trusting = (Fitter(Evidence(trace, found.tokens, classifier, trusting=flag)) for flag in (False, True))

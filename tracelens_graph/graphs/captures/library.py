@@ -12,6 +12,7 @@ from tracelens_graph.base.text import counted
 from tracelens_graph.graphs.api_calls import roles_of
 from tracelens_graph.graphs.captures.captured import CapturedGraph, Windows, capture_windows, captured_graphs
 from tracelens_graph.servers import CAPTURE_FOLDERS, rank_in_name
+from tracelens_graph.servers.recorder import files_with
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.discovery import stated_rank, traces_in
 from tracelens_graph.trace.reader import read_trace
@@ -20,6 +21,7 @@ from tracelens_graph.trace.reader import read_trace
 class Wanted(NamedTuple):
     ranks: set[int | None]  # those with replays; None for a trace that does not say which it is
     marks: set[str]
+    all_marked: bool  # so a graph without one of those marks did not run
 
 
 @dataclass
@@ -82,6 +84,8 @@ def read_library(
     if not library.named and None not in wanted.ranks:
         library.of_other_ranks = [path for path in unread if _is_of_other_rank(path, wanted)]
         unread = [path for path in unread if wanted.ranks and path not in library.of_other_ranks]
+    if wanted.all_marked:
+        unread = files_with(wanted.marks, unread) or unread[:1]  # another run's: one file shows the mismatch
     with progress_bar("Reading captures", len(unread), "file", progress if unread[1:] else False) as advance:
         for path in unread:
             try:

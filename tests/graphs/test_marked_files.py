@@ -1,0 +1,38 @@
+"""The recorder's capture files of version 2: several graphs in each, and their marks' token in its name."""
+
+import pytest
+
+from tests.builders import MI300X, annotation, write_trace
+from tests.graphs.test_examples import KERNELS, codes, launches, norm_inputs
+from tests.reports import quietly, rocm_capture, rocm_replay
+
+REPLAYED, IDLE, FOREIGN = "0123456789ab", "ba9876543210", "ffffffffffff"
+
+
+def report_of(folder, marks):
+    pieces = [
+        event
+        for piece, width in enumerate([64, 96])
+        for event in (
+            annotation(f"tracelens_graph#7-{REPLAYED}-{piece}", 100 * piece, 50),
+            *rocm_capture(8, launches(8, width), 100 * piece)[1:],
+        )
+    ]
+    write_trace(folder / f"capture/graph_0_pid7_{REPLAYED}.json.gz", pieces, MI300X)
+    (folder / f"capture/graph_1_pid7_{IDLE}.json.gz").write_text('{"traceEvents": [{"ph": "X", "ca')
+    events = [event for at in range(len(marks)) for event in rocm_replay(at + 1, 100 * at + 2, KERNELS)]
+    events += [annotation(f"tracelens_graph#7-{mark}", 100 * at, 20) for at, mark in enumerate(marks) if mark]
+    return quietly(write_trace(folder / "replay.json", events, MI300X))
+
+
+@pytest.mark.parametrize(("last", "opens_all"), [(f"{REPLAYED}-1", False), (None, True)])
+def test_a_file_is_opened_only_if_a_replay_may_need_it(tmp_path, last, opens_all):
+    report = report_of(tmp_path, [f"{REPLAYED}-1", f"{REPLAYED}-0", last])
+    assert norm_inputs(report)[:2] == [[8, 96], [8, 64]]
+    assert ("capture_damaged" in codes(report)) == opens_all
+
+
+def test_the_captures_of_another_run_are_refused(tmp_path):
+    report = report_of(tmp_path, [f"{FOREIGN}-0"])
+    assert norm_inputs(report) == [None]
+    assert "capture_mismatch" in codes(report)
