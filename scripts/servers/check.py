@@ -8,15 +8,17 @@ The servers start side by side, and are then loaded one at a time. FOLDER keeps 
 
 import re
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 from launch import Server
 
 STEPS = 20
-BATCH, BATCH_TOKENS = [400 + 20 * i for i in range(24)], 600
+BATCH, BATCH_TOKENS = [400 + 20 * i for i in range(24)], 400
 SINGLE, SINGLE_TOKENS = [777], 6
 DRAFT_TOKENS = 3
+GPU = threading.Lock()  # held by the one server that is under load
 
 
 def finish(process):
@@ -27,15 +29,17 @@ def finish(process):
 
 def snapshot(server, tokens, lengths):
     """Takes a snapshot while this batch is sent again and again."""
-    asking = server.tool("snapshot", "run", "--steps", STEPS, "--timeout", 30)
-    while asking.poll() is None:
-        server.generate(tokens, lengths)
+    with GPU:
+        asking = server.tool("snapshot", "run", "--steps", STEPS, "--timeout", 15)
+        while asking.poll() is None:
+            server.generate(tokens, lengths)
     status, said = finish(asking)
     return status == 0 and ".json.gz" in said, f"snapshot says: {said}"
 
 
-def steps_of(server, name, reporting):
-    status, said = finish(reporting)
+def reported_steps(server, name):
+    """Runs `report` into the folder `name`, and returns its steps with their mean KV length."""
+    status, said = finish(server.tool("report", "run", "-o", name))
     if status:
         raise RuntimeError(f"report failed: {said}")
     (server.folder / name / "summary.txt").write_text(said)
@@ -72,17 +76,16 @@ def check_single(server, steps):
 
 
 def check_serving(server):
-    """What needs the GPU to itself: a snapshot under load, then a second one with single requests."""
     if "auto" in server.variants:  # --profile-replays has profiled the first load
-        server.reports = {"auto": server.tool("report", "run", "-o", "auto")}
-        server.reports["auto"].wait(180)
-    for name, tokens, lengths in [("batch", BATCH_TOKENS, BATCH), ("single", SINGLE_TOKENS, SINGLE)]:
-        yield snapshot(server, tokens, lengths)
-        server.reports[name] = server.tool("report", "run", "-o", name)
-        server.reports[name].wait(180)
+        phases = reported_steps(server, "auto").phase.value_counts().to_dict()
+        yield bool(phases) and "unknown" not in phases, f"--profile-replays: {phases}"
+    yield snapshot(server, BATCH_TOKENS, BATCH)
+    yield from check_batch(server, reported_steps(server, "batch"))
+    yield snapshot(server, SINGLE_TOKENS, SINGLE)
+    yield from check_single(server, reported_steps(server, "single"))
 
 
-def check_results(server):
+def check_ending(server):
     status, said = finish(server.tool("snapshot", "run", "--timeout", 2))
     yield status != 0 and "request" in said, f"without a request: {said}"
     server.stop()
@@ -90,16 +93,9 @@ def check_results(server):
     yield status != 0 and "running" in said, f"after the end: {said}"
     errors = re.findall(r"tracelens-graph: error.*", server.log())
     yield not errors, f"the recorder's errors: {errors}"
-    steps = {name: steps_of(server, name, reporting) for name, reporting in server.reports.items()}
-    if "auto" in steps:
-        phases = steps["auto"].phase.value_counts().to_dict()
-        yield bool(phases) and "unknown" not in phases, f"--profile-replays: {phases}"
-    yield from check_batch(server, steps["batch"])
-    yield from check_single(server, steps["single"])
 
 
 def start(server):
-    server.reports = {}
     server.start()
     server.generate(SINGLE_TOKENS, SINGLE)  # the first requests compile kernels
     server.generate(300, BATCH)
@@ -122,8 +118,8 @@ def main(folder, *cases):
     with ThreadPoolExecutor(len(servers)) as pool:
         started = list(pool.map(lambda server: holds(start, server), servers))
         running = [server for server, is_up in zip(servers, started, strict=True) if is_up]
-        served = [holds(check_serving, server) for server in running]
-        ended = list(pool.map(lambda server: holds(check_results, server), running))
+        served = list(pool.map(lambda server: holds(check_serving, server), running))
+        ended = list(pool.map(lambda server: holds(check_ending, server), running))
     return not all(started + served + ended)
 
 

@@ -99,7 +99,7 @@ class Server:
         return ["vllm", "serve", "./model", *flags]
 
     def _sglang_command(self):
-        flags = "--context-length 4096 --max-total-tokens 49152 --mem-fraction-static 0.9 --disable-radix-cache"
+        flags = "--context-length 4096 --max-total-tokens 32768 --mem-fraction-static 0.9 --disable-radix-cache"
         flags += " --sampling-backend pytorch --disable-flashinfer-autotune"
         flags += f" --attention-backend {'flashinfer' if 'flashinfer' in self.variants else 'triton'}"
         if "sizes" not in self.variants:
