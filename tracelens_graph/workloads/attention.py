@@ -154,10 +154,10 @@ def _out_dtype(q: Tensor, out: Tensor | None) -> DType:
 def _hidden_dtype(operands: Operands, new: Tensor, width: int) -> tuple[DType, tuple[str, ...]]:
     if new.is_stated:
         return new.dtype, ()
-    pools = [
+    pools = [  # vLLM keeps a head's K and V in one row
         t
         for t in tensors_of(operands.call.site.nested)
-        if t.width == width and t.rank > new.rank and t.numel > new.numel
+        if t.width in (width, 2 * width) and t.rank > new.rank and t.numel > new.numel
     ]
     if pools:
         return _values(max(pools, key=lambda pool: pool.numel)), ()

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any, NamedTuple
 
+from tracelens_graph.workloads.flashinfer import FLASHINFER
 from tracelens_graph.workloads.known_ops import ATEN, SERVING
 from tracelens_graph.workloads.operands import Operands
 from tracelens_graph.workloads.reading import Reader
@@ -40,7 +41,7 @@ class Schemas:
 
     def __init__(self, first: Iterable[Schema] = ()) -> None:
         rows = [(row, row.ops.split()) for row in first]
-        for table, prefix in ((ATEN, "aten::"), (SERVING, "")):
+        for table, prefix in ((ATEN, "aten::"), (FLASHINFER, "flashinfer::"), (SERVING, "")):
             listed = [Schema(category, *entry) for category, entries in table.items() for entry in entries]
             rows += [(row, [prefix + name for name in row.ops.split()]) for row in listed]
         self._rows = [(row, set(names), [name for name in names if "*" in name]) for row, names in rows]

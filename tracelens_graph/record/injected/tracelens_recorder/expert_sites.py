@@ -48,7 +48,7 @@ def _chosen_experts(given: Mapping[str, Any]) -> Choice | None:
         return Choice(dispatched.masked_m, range(len(dispatched.masked_m)), is_histogram=True)
     if hasattr(dispatched, "num_recv_tokens_per_expert"):  # its normal mode; other dispatchers keep global ids
         return Choice(dispatched.topk_ids, held) if type(dispatched).__name__.startswith("DeepEP") else None
-    chosen = getattr(dispatched, "topk_output", None)
+    chosen: Any = getattr(dispatched, "topk_output", None)
     if hasattr(chosen, "routing_data"):
         return triton_kernels_choice(chosen.routing_data)
     if not hasattr(chosen, "topk_ids"):
