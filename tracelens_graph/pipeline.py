@@ -27,6 +27,7 @@ from tracelens_graph.trace.discovery import single_trace
 from tracelens_graph.trace.expert_counts import take_out_counting
 from tracelens_graph.trace.gpus import identify_gpus
 from tracelens_graph.trace.reader import read_trace
+from tracelens_graph.trace.snapshot import read_snapshot
 from tracelens_graph.trace.timing import measure_timing
 
 if TYPE_CHECKING:
@@ -93,4 +94,5 @@ class Pipeline:
             ledger = with_counted_experts(ledger, calls, expert_counts, diagnostics)
         with stage("tables"):
             sources = SourceIndex(self.source_folders)
-            return Report(Tables(Analysis(*stages, roles, calls, ledger, selection, sources, diagnostics)))
+            snapshot = read_snapshot(trace, diagnostics)
+            return Report(Tables(Analysis(*stages, roles, calls, ledger, selection, sources, diagnostics, snapshot)))

@@ -90,7 +90,8 @@ def record(
     """Run COMMAND, and record its graph captures and its launchers' shapes.
 
     \b
-    tracelens-graph record -o run --profile-replays 20 -- vllm serve MODEL
+    tracelens-graph record -o run -- vllm serve MODEL
+    tracelens-graph snapshot run --steps 20
     tracelens-graph report run -o out
     """
     if summarize and (command or dry_run):
@@ -103,11 +104,11 @@ def record(
     settings = settings._replace(trace_all=settings.trace_all or bool(settings.trace_packages))
     agent_command = [] if agent is None else agents.parse_command(agent)
     if summarize:
-        result = session.sum_up_folder(output, [Path(path) for path in settings.registries], agent_command, _tell)
+        result = session.sum_up_folder(output, [Path(path) for path in settings.registries], agent_command, tell)
     else:
         plan = make_plan(list(command), settings, eager=eager, server_version=server_version, dry_run=dry_run)
         if not dry_run:
-            result = session.carry_out(plan, agent_command, _tell, keep_stdout_free=as_json)
+            result = session.carry_out(plan, agent_command, tell, keep_stdout_free=as_json)
         elif as_json:
             result = plan.document()
         else:
@@ -118,7 +119,7 @@ def record(
     sys.exit(result.get("exit_status", 0))
 
 
-def _tell(message: str) -> None:
+def tell(message: str) -> None:
     click.echo(f"tracelens-graph: {printable(message)}", err=True)
 
 

@@ -16,7 +16,8 @@ from tracelens_graph.render.formats import Formats
 @click.argument("traces", metavar="TRACE...", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
 @report_options
 def report(traces: tuple[Path, ...], output: Path, **flags: Any) -> None:
-    """Analyse PyTorch profiles and write their reports. A folder means the traces in it.
+    """Analyse PyTorch profiles and write their reports. A folder means the traces in it, and a recording its newest
+    snapshot. DIR/snapshots/N is an older one.
 
     With several traces, each gets a folder in OUT, beside summary.csv and, for the ranks of a job, ranks.csv and
     collectives.csv. The exit status is then 1 if any trace failed.
@@ -60,9 +61,12 @@ def _report_many(traces: list[Path], output: Path, formats: Formats, options: Op
     from tracelens_graph.batch.many import run_batch
     from tracelens_graph.batch.screen import print_batch
     from tracelens_graph.render import terminal
+    from tracelens_graph.trace.snapshot import describe_place
 
     batch = run_batch(traces, output, executor, formats, None, options)
     screen, done = terminal.console(), int((batch.summary.status == "ok").sum())
+    for place in filter(None, map(describe_place, dict.fromkeys(trace.parent for trace in traces))):
+        terminal.print_line(screen, place)
     print_batch(batch, screen)
     tables = "summary.csv, ranks.csv, collectives.csv" if batch.jobs else "summary.csv"
     terminal.print_line(screen, f"Wrote {tables} and {counted(done, 'report')} to {output}", lines=3)

@@ -3,12 +3,13 @@
 import contextlib
 import fcntl
 import itertools
+import json
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from tracelens_graph.base import workload_ranges
-from tracelens_graph.record.injected.tracelens_recorder import captures, journal
+from tracelens_graph.base import snapshots, workload_ranges
+from tracelens_graph.record.injected.tracelens_recorder import captures, control, journal, steps
 
 CAPTURES = captures.FOLDER
 JOURNALS = journal.FOLDER
@@ -17,11 +18,13 @@ SHAPES = "target_kernel_tensor_shapes.json"
 SUMMARY = "summary.md"
 SAVED_TARGETS = "targets.json"
 LAUNCH = ".launch"  # what the program needs from us: a script's copy, the user's registries
+_LOCK = f"{LAUNCH}/lock"
 _EARLIER = ".earlier"  # hidden, so that `report` does not take it for this recording
 _RECORDED = (
     f"{CAPTURES}/graph_*_pid*.json.gz",
     f"{JOURNALS}/pid*.jsonl",
     "replay_*pid*.json.gz",
+    f"{snapshots.FOLDER}/[0-9]*/snapshot_*pid*.json.gz",
     RANGES,
     SHAPES,
     SUMMARY,
@@ -32,24 +35,43 @@ _RECORDED = (
 def recording_into(folder: Path, tell: Callable[[str], object]) -> Iterator[None]:
     """Sets an earlier recording aside, unless another `record` is writing here now: one for each rank, say."""
     (folder / LAUNCH).mkdir(parents=True, exist_ok=True)
-    with (folder / LAUNCH / "lock").open("a+b") as lock:
-        if _is_alone(lock.fileno()) and (place := _set_aside(folder)):
+    (folder / control.FOLDER).mkdir(exist_ok=True)
+    with (folder / _LOCK).open("a+b") as lock:
+        if try_lock(lock.fileno()) and (place := _set_aside(folder)):
             tell(f"the earlier recording in {folder} is now in {place}")
         with contextlib.suppress(OSError):
             fcntl.flock(lock, fcntl.LOCK_SH)
         yield
 
 
-def _is_alone(lock: int) -> bool:
+def is_being_recorded(folder: Path) -> bool:
+    return is_locked(folder / _LOCK)
+
+
+def is_locked(path: Path) -> bool:
+    """Whether some process holds a lock on this file."""
     try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with path.open("rb") as file:
+            return not try_lock(file.fileno())
+    except FileNotFoundError:
+        return False
+
+
+def try_lock(descriptor: int) -> bool:
+    """False only if another process holds the lock."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:  # some network file systems have no locks
         return not isinstance(error, BlockingIOError)
     return True
 
 
 def _set_aside(folder: Path) -> Path | None:
+    for path in (folder / control.FOLDER).glob("*"):
+        if path.match("replays.*") or (path.suffix == ".process" and not is_locked(path)):
+            path.unlink()
     files = [path for pattern in _RECORDED for path in folder.glob(pattern)]
+    files += filter(_is_kept_config, [folder / steps.CONFIG])
     if not files:
         return None
     place = next(path for number in itertools.count(1) if not (path := folder / _EARLIER / str(number)).exists())
@@ -57,14 +79,25 @@ def _set_aside(folder: Path) -> Path | None:
         moved = place / path.relative_to(folder)
         moved.parent.mkdir(parents=True, exist_ok=True)
         path.rename(moved)
+    for emptied in {path.parent for path in files if snapshots.recording_of(path.parent)}:
+        with contextlib.suppress(OSError):  # the user has put other files there
+            emptied.rmdir()
     return place
+
+
+def _is_kept_config(path: Path) -> bool:
+    """Whether the recorder wrote this config.json, and not the user."""
+    try:
+        return snapshots.METADATA_KEY in json.loads(path.read_bytes())
+    except (OSError, ValueError, TypeError):
+        return False
 
 
 @contextlib.contextmanager
 def writable_by_anyone(folder: Path, *, restore: bool) -> Iterator[None]:
     """For a container, whose user is unknown here. The subfolders are ours, so that their files stay ours to move."""
     modes = {}
-    for path in (folder, folder / CAPTURES, folder / JOURNALS):
+    for path in (folder, folder / CAPTURES, folder / JOURNALS, folder / control.FOLDER):
         path.mkdir(exist_ok=True)
         modes[path] = stat.S_IMODE(path.stat().st_mode)
         if modes[path] & 0o777 != 0o777:

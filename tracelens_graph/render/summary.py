@@ -58,8 +58,9 @@ def overview(tables: Tables) -> list[str]:
     if tables.ops.empty:
         return []
     stalled = set(tables.steps.phase[tables.steps.one_off_stall_us > 0])
-    rates = [_phase_line(phase, phase.phase in stalled) for phase in _main_phases(tables.phases)]
-    return [_time_line(tables), _coverage_line(tables), *rates]
+    has_draft = bool((tables.phases.phase == "draft").any())
+    rates = [_phase_line(phase, phase.phase in stalled, has_draft) for phase in _main_phases(tables.phases)]
+    return [_time_line(tables), _coverage_line(tables), *rates, *tables.analysis.snapshot.lines()]
 
 
 def _time_line(tables: Tables) -> str:
@@ -86,8 +87,9 @@ def _main_phases(phases: pd.DataFrame) -> list[Any]:
     return list(phases[phases.tokens_per_s.notna()].nlargest(2, "steps").itertuples()) if len(phases) else []
 
 
-def _phase_line(phase: Any, stalled: bool) -> str:
-    line = f"{phase.phase.capitalize()}: {phase.tokens_per_s:,.0f} tokens/s" + " without the stalls" * stalled
+def _phase_line(phase: Any, stalled: bool, has_draft: bool) -> str:
+    left_out = " and ".join(["the stalls"] * stalled + ["the draft model"] * has_draft)
+    line = f"{phase.phase.capitalize()}: {phase.tokens_per_s:,.0f} tokens/s" + (left_out and f" without {left_out}")
     if isnan(phase.roofline_tokens_per_s):
         return line
     low, high = (f"{rate:,.0f}" for rate in (phase.roofline_tokens_per_s_min, phase.roofline_tokens_per_s_max))

@@ -16,6 +16,7 @@ from tracelens_graph.shapes.waterfall import Calls
 from tracelens_graph.sources import SourceIndex
 from tracelens_graph.tables.selection import Selection
 from tracelens_graph.trace.columns import Trace
+from tracelens_graph.trace.snapshot import Snapshot
 from tracelens_graph.trace.steps import Steps
 from tracelens_graph.trace.timing import Timing
 
@@ -34,6 +35,7 @@ class Analysis:
     selection: Selection
     sources: SourceIndex
     diagnostics: Diagnostics
+    snapshot: Snapshot
 
     @cached_property
     def total_ns(self) -> int:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracelens_graph.base.errors import TraceError, describe_os_error
+from tracelens_graph.base.snapshots import recording_of, snapshots_in
 from tracelens_graph.trace.byte_source import ByteSource
 from tracelens_graph.trace.formats import all_formats, format_of
 
@@ -25,10 +26,10 @@ def traces_in(folder: Path) -> list[Path]:
 
 
 def expand(paths: Iterable[Path]) -> list[Path]:
-    """Each folder replaced by its traces."""
+    """Each folder replaced by its traces, and a recording with snapshots by those of its newest."""
     found = []
     for path in paths:
-        inside = traces_in(path) if path.is_dir() else [path]
+        inside = traces_in([path, *snapshots_in(path)][-1]) if path.is_dir() else [path]
         if not inside:
             raise TraceError(f"{path}: this folder holds no trace (.json, .json.gz or .zip)")
         found += inside
@@ -36,8 +37,9 @@ def expand(paths: Iterable[Path]) -> list[Path]:
 
 
 def single_trace(path: Path) -> Path:
+    """The one trace that a path means. Of a snapshot of several ranks it is the first, and the report says so."""
     first, *others = expand([path])
-    if others:
+    if others and recording_of(first.parent) is None:
         raise TraceError(f"{path}: this folder holds {len(others) + 1} traces; name one, or analyse them as a batch")
     return first
 

@@ -8,6 +8,7 @@ from tracelens_graph.base.arrays import Ints
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.progress import progress_bar
+from tracelens_graph.base.snapshots import recording_of
 from tracelens_graph.base.text import counted
 from tracelens_graph.graphs.api_calls import roles_of
 from tracelens_graph.graphs.captures.captured import CapturedGraph, Windows, capture_windows, captured_graphs
@@ -61,7 +62,7 @@ def capture_files(trace: Trace, capture: Path | Literal[False] | None) -> list[P
         if not capture.exists():
             raise TraceError(f"{capture}: no such capture file or folder")
         return [capture]
-    inner = [(capture or trace.path.parent) / name for name in CAPTURE_FOLDERS]
+    inner = [(capture or recording_of(trace.path.parent) or trace.path.parent) / name for name in CAPTURE_FOLDERS]
     return [path for folder in (capture, *inner) if folder and folder.is_dir() for path in traces_in(folder)]
 
 

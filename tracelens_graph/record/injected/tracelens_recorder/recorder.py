@@ -13,8 +13,11 @@ from .graphs import Graphs
 from .patches import replace
 from .profiles import Profilers, raise_kineto_limits
 from .replays import Replays
+from .servers import SERVERS
 from .settings import Settings, from_environment
+from .snapshots import Snapshots
 from .state import State
+from .steps import Steps
 from .targets import Targets
 from .triton_hooks import TritonHooks
 
@@ -27,24 +30,27 @@ def start(environment: Mapping[str, str]) -> ExitStack:
     targets = Targets(state, _chosen_targets(state.settings))
 
     def on_profiler_change(running: bool) -> None:
+        steps.end_mark()
         if running:
             targets.retry()
         state.patches.follow_profiler(running)
 
     def give_way() -> None:
-        replays.give_way()
+        steps.end_mark()
+        snapshots.interrupt("profiler")
         graphs.give_way()
 
     profilers = Profilers(on_profiler_change, give_way)
-    replays = Replays(state, profilers)
-    graphs = Graphs(state, profilers, replays)
+    snapshots = Snapshots(state, profilers)
+    steps = Steps(state, snapshots)
+    graphs = Graphs(state, profilers, Replays(snapshots, steps))
 
     def on_torch(torch: ModuleType) -> None:
         torch_api.bind(torch)
         state.journal.open()
         profilers.install(state.undo)
         graphs.install()
-        state.at_exit.append(replays.give_way)
+        state.at_exit.append(snapshots.close)
 
     def on_dynamo(module: ModuleType) -> None:
         replace(state.undo, module.UserFunctionVariable, "__init__", dynamo.noting_traced)
@@ -56,9 +62,11 @@ def start(environment: Mapping[str, str]) -> ExitStack:
         ExpertCounter(state).install([*expert_sites.VLLM, *expert_sites.SGLANG])
     TritonHooks(state).install()
     targets.install()
+    for server in SERVERS:
+        server.install(steps)
     state.imports.start()
     if hasattr(os, "register_at_fork"):
-        for reset in (state.after_fork, state.patches.after_fork, graphs.begin_process, replays.begin_process):
+        for reset in (state.after_fork, state.patches.after_fork, graphs.begin_process, snapshots.begin_process):
             os.register_at_fork(after_in_child=log.guarded("following a fork")(reset))
 
     stop = ExitStack()

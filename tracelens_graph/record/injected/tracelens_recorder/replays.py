@@ -1,14 +1,14 @@
-"""Profiles a number of graph replays, for `--profile-replays`."""
+"""Tells `Snapshots` of graph captures and replays. In a program that is no known server, each replay is a step."""
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable
 
-from . import cupti, log, torch_api
-from .profiles import Profile, Profilers, file_name
-from .state import State
+from . import log
+from .loads import UNKNOWN
+from .snapshots import Snapshots
+from .steps import Steps
 
 
 class _AtThreadEnd:
@@ -21,74 +21,40 @@ class _AtThreadEnd:
         self._action()
 
 
-def _synchronise() -> None:
-    if torch_api.torch.cuda.is_initialized():
-        torch_api.torch.cuda.synchronize()
-
-
 class Replays:
     """`Graphs` calls `before_replay` and `after_replay` while `wanted` is true and no capture is under way."""
 
-    def __init__(self, state: State, profilers: Profilers) -> None:
-        self._state = state
-        self._profilers = profilers
+    def __init__(self, snapshots: Snapshots, steps: Steps) -> None:
+        self._snapshots = snapshots
+        self._steps = steps
         self._of_thread = threading.local()
-        self.begin_process()
 
-    def begin_process(self) -> None:
-        self._lock = threading.RLock()
-        self._to_skip = self._state.settings.skip_replays
-        self._pending = self.wanted = self._state.settings.profile_replays > 0
-        self._profile: Profile | None = None
-        self._profiled = 0
+    @property
+    def wanted(self) -> bool:
+        return self._snapshots.active
 
-    @log.guarded("ending a profile for a capture")
     def before_capture(self) -> None:
-        """The program is still starting up. A later profile of replays will take this one's place."""
-        with self._lock:
-            self._end(again=True)
+        if self._snapshots.running:
+            self._steps.end_mark()
+            self._snapshots.interrupt("capture")
+        if not self._snapshots.server:
+            self._steps.warn_of_unknown_server()
+            self._snapshots.listen()
 
     @log.guarded("starting a profile of replays")
     def before_replay(self) -> None:
-        with self._lock:
-            if not self._pending or self._profilers.program_is_profiling:
-                return
-            if self._to_skip:
-                self._to_skip -= 1
-                return
-            self._pending, self._profiled = False, 0  # should it fail, it is not tried at every replay
-            self._state.journal.expect_exit()
-            _synchronise()
-            self._profile = self._profilers.start(all_threads=True)
-            if self._profile.has_one_thread and not hasattr(self._of_thread, "end"):
-                self._of_thread.end = _AtThreadEnd(self.give_way)  # torch crashes if its profile outlives the thread
+        snapshots, load = self._snapshots, self._steps.load
+        if snapshots.server:
+            snapshots.before_replay(real=load is not None and not load.internal, as_step=None)
+            return
+        snapshots.before_replay(real=True, as_step=UNKNOWN)
+        job = snapshots.running
+        if job and job.profile and job.profile.has_one_thread and not hasattr(self._of_thread, "end"):
+            # Torch crashes when a thread ends with its profile running.
+            self._of_thread.end = _AtThreadEnd(lambda: snapshots.interrupt("exit"))
 
     @log.guarded("saving a profile of replays")
     def after_replay(self) -> None:
-        with self._lock:
-            if self._profile is not None and self._profile.covers_this_thread:
-                self._profiled += 1
-                if self._profiled >= self._state.settings.profile_replays:
-                    self._profile.when_stoppable(self.give_way)
-
-    @log.guarded("saving a profile of replays")
-    def give_way(self) -> None:
-        """Ends the profile, since the program starts its own or exits."""
-        with self._lock:
-            self._end()
-
-    def _end(self, *, again: bool = False) -> None:
-        profile = self._profile
-        if profile is None or not profile.can_stop_here:
-            return
-        self._profile = None
-        self._pending = self.wanted = again
-        try:
-            _synchronise()
-        finally:
-            cupti.stop(profile)
-        name = file_name("replay")
-        profile.save(os.path.join(self._state.settings.folder, name))
-        self._state.journal.write("replay_profile", file=name, replays=self._profiled)
-        if not again and cupti.can_detach():
-            cupti.detach(self._profilers)
+        job = self._snapshots.running
+        if not self._snapshots.server and job and job.profile and job.is_over:
+            job.profile.when_stoppable(self._snapshots.end_if_complete)

@@ -12,7 +12,7 @@ from typing import Any
 
 # The modules whose functions keep an op open while they call the program's code.
 _OPS = (
-    r"torch\.(_ops|_library|_dynamo|_inductor|_functorch|autograd\.(function|graph)|utils\._python_dispatch)\b"
+    r"torch\.(_ops|_library|_dynamo|_inductor(?!\.compile_worker)|_functorch|autograd\.(function|graph)|utils\._python_dispatch)\b"
     r"|tracelens_recorder\.(launchers|triton_hooks)$"
 )
 _RUNS_OP = re.compile(_OPS)

@@ -1,0 +1,62 @@
+"""Where a recording keeps its snapshots, and what the recorder wrote into each one's metadata."""
+
+from pathlib import Path
+
+import msgspec
+
+FOLDER = "snapshots"  # holds 1/, 2/, ..., each with one trace for each process
+METADATA_KEY = "tracelens_graph"
+VERSION = 1
+
+
+class StepTime(msgspec.Struct, frozen=True):
+    """The median wall time of steps like one phase's median step in the profile. A draft model's work is included."""
+
+    phase: str
+    requests: int
+    tokens: int
+    timed_steps: int
+    wall_us: float  # just before the profile began
+    profiled_wall_us: float | None = None  # under the profiler
+
+    def describe(self) -> str:
+        profiled = f", and {self.profiled_wall_us / 1e3:.2f} ms with it" if self.profiled_wall_us else ""
+        return (
+            f"A {self.phase} step of {self.requests} request{'s' * (self.requests != 1)} took "
+            f"{self.wall_us / 1e3:.2f} ms without the profiler (median of {self.timed_steps}){profiled}"
+        )
+
+
+class SnapshotFacts(msgspec.Struct, frozen=True):
+    """A field is None or empty where the program is no known server."""
+
+    server: str | None = None  # "vllm" or "sglang"
+    release: str | None = None
+    steps: int | None = None
+    replays: int = 0
+    ended: str = "complete"  # or why it was cut short: idle, capture, profiler, exit
+    step_times: tuple[StepTime, ...] = ()
+    tensor_parallel: int | None = None
+    pipeline_parallel: int | None = None
+    data_parallel: int | None = None
+    expert_parallel: int | None = None
+    dtype: str | None = None
+    kv_dtype: str | None = None  # in the server's spelling, such as "fp8" or "float8_e4m3fn"
+    quantization: str | None = None
+
+    @property
+    def step_time(self) -> StepTime | None:
+        """That of the phase with the most timed steps."""
+        return max(self.step_times, key=lambda time: time.timed_steps, default=None)
+
+
+def snapshots_in(recording: Path) -> list[Path]:
+    """The folders of a recording's snapshots, the oldest first."""
+    folders = {path.parent for path in recording.glob(f"{FOLDER}/[0-9]*/*") if path.parent.name.isdecimal()}
+    return sorted(folders, key=lambda path: int(path.name))
+
+
+def recording_of(folder: Path) -> Path | None:
+    """The recording that holds this snapshot folder; None for any other folder."""
+    folder = folder.resolve()
+    return folder.parent.parent if folder.name.isdecimal() and folder.parent.name == FOLDER else None
