@@ -51,8 +51,8 @@ def notes(recording: Recording) -> Iterator[str]:
     starts, captures = recording.of("start"), recording.of("capture")
     if not starts:
         yield (
-            "nothing was recorded: no process imported torch or a target, or PYTHONPATH did not reach it "
-            "(python -I, -E or -S, sudo, ssh, a container, a script that sets it anew)"
+            "nothing was recorded: no process of Python 3.10 or later imported torch or a target, or PYTHONPATH did "
+            "not reach it (python -I, -E or -S, sudo, ssh, a container, a script that sets it anew)"
         )
         return
     settings = starts[0].settings

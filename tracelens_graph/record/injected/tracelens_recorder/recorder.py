@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from types import ModuleType
 
-from . import dynamo, expert_sites, log, registry, torch_api
+from . import dynamo, log, registry, torch_api
 from .experts import ExpertCounter
 from .graphs import Graphs
 from .patches import replace
@@ -59,7 +59,7 @@ def start(environment: Mapping[str, str]) -> ExitStack:
     state.imports.watch("torch._dynamo.eval_frame", dynamo.exempt_recorder)
     state.imports.watch("torch._dynamo.variables.functions", on_dynamo)
     if state.settings.count_experts:
-        ExpertCounter(state).install([*expert_sites.VLLM, *expert_sites.SGLANG])
+        ExpertCounter(state).install(site for server in SERVERS for site in server.EXPERT_SITES)
     TritonHooks(state).install()
     targets.install()
     for server in SERVERS:

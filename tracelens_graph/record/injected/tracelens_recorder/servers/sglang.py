@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from .. import log
+from ..experts import Choice, Site, triton_kernels_choice
 from ..loads import IDLE, Group, Load
 from ..patches import Function
 from ..steps import Derive, Steps
@@ -130,3 +132,28 @@ def _facts(scheduler: Any) -> dict[str, Any]:
         "kv_dtype": str(scheduler.tp_worker.model_runner.kv_cache_dtype).removeprefix("torch."),
         "quantization": model.quantization,
     }
+
+
+def _chosen_experts(given: Mapping[str, Any]) -> Choice | None:
+    """The ids that this rank's experts get; None where their own kernel routes, as FlashInfer's trtllm ones do."""
+    layer, dispatched = given["self"], given["dispatch_output"]
+    held = range(layer.num_local_experts)
+    if hasattr(dispatched, "masked_m"):  # DeepEP's low-latency mode
+        return Choice(dispatched.masked_m, range(len(dispatched.masked_m)), is_histogram=True)
+    if hasattr(dispatched, "num_recv_tokens_per_expert"):  # its normal mode; other dispatchers keep global ids
+        return Choice(dispatched.topk_ids, held) if type(dispatched).__name__.startswith("DeepEP") else None
+    chosen: Any = getattr(dispatched, "topk_output", None)
+    if hasattr(chosen, "routing_data"):
+        return triton_kernels_choice(chosen.routing_data)
+    if not hasattr(chosen, "topk_ids"):
+        return None
+    if layer.moe_ep_size > 1:
+        dispatcher = layer.dispatcher
+        if getattr(dispatcher, "skip_local_expert_mapping", True) or dispatcher.use_aiter_moe_runner:
+            if layer.num_fused_shared_experts or type(dispatcher).__name__ != "StandardDispatcher":
+                return None
+            held = range(layer.moe_ep_rank * len(held), (layer.moe_ep_rank + 1) * len(held))  # the ids are global
+    return Choice(chosen.topk_ids, held)
+
+
+EXPERT_SITES = (Site("sglang.srt.layers.moe.fused_moe_triton.layer:FusedMoE.run_moe_core", _chosen_experts),)

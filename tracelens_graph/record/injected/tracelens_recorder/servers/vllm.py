@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from .. import log
+from ..experts import Choice, Site, triton_kernels_choice
 from ..loads import IDLE, Group, Load
 from ..patches import Function
 from ..steps import Steps
@@ -98,3 +100,37 @@ def _facts(config: Any) -> dict[str, Any]:
         "kv_dtype": dtype if cache_dtype == "auto" else cache_dtype,
         "quantization": model.quantization,
     }
+
+
+def _chosen_for_layer(given: Mapping[str, Any]) -> Choice | None:
+    """The router's ids, as the layer hands them to its experts."""
+    layer = given["self"]
+    parallel = layer.moe_config.moe_parallel_config
+    if parallel.dp_size > 1 or parallel.pcp_size > 1 or parallel.use_all2all_kernels:
+        return None  # other ranks' tokens are still to come
+    # The `expert_map` property can be AITER's mask instead.
+    held = range(layer.local_num_experts) if layer._expert_map is None else layer._expert_map
+    return Choice(given["topk_ids"], held)
+
+
+def _chosen_after_dispatch(given: Mapping[str, Any]) -> Choice | None:
+    """The ids that this rank's experts get, once the ranks have exchanged their tokens."""
+    if given["a1q"].dim() == 3:  # batched by expert, and the ids are still those of this rank's own tokens
+        rows = given["expert_tokens_meta"].expert_num_tokens
+        return Choice(rows, range(len(rows)), is_histogram=True)
+    local, expert_map = given["local_num_experts"], given["expert_map"]
+    if expert_map is None:
+        return Choice(given["topk_ids"], range(local)) if local == given["global_num_experts"] else None
+    is_mask = expert_map.numel() != given["global_num_experts"]  # AITER's has further entries
+    return None if is_mask else Choice(given["topk_ids"], expert_map)
+
+
+_MOE = "vllm.model_executor.layers.fused_moe"
+EXPERT_SITES = (
+    Site(f"{_MOE}.routed_experts:RoutedExperts.forward_modular", _chosen_for_layer),
+    Site(f"{_MOE}.modular_kernel:FusedMoEKernelModularImpl._fused_experts", _chosen_after_dispatch),
+    Site(
+        f"{_MOE}.experts.gpt_oss_triton_kernels_moe:triton_kernel_fused_experts",
+        lambda given: triton_kernels_choice(given["routing_data"]),
+    ),
+)
