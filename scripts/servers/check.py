@@ -9,6 +9,7 @@ The servers start side by side, and are then loaded one at a time. FOLDER keeps 
 import re
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -27,14 +28,24 @@ def finish(process):
     return process.returncode, output.strip()
 
 
-def snapshot(server, tokens, lengths):
-    """Takes a snapshot while this batch is sent again and again."""
+def snapshot_under_load(server):
     with GPU:
         asking = server.tool("snapshot", "run", "--steps", STEPS, "--timeout", 15)
         while asking.poll() is None:
-            server.generate(tokens, lengths)
+            server.generate(BATCH_TOKENS, BATCH)
     status, said = finish(asking)
-    return status == 0 and ".json.gz" in said, f"snapshot says: {said}"
+    return status == 0 and ".json.gz" in said, f"snapshot under load: {said}"
+
+
+def snapshot_of_short_load(server):
+    """Asks an idle server for more steps than its load will bring."""
+    asking = server.tool("snapshot", "run", "--steps", 500, "--timed-steps", 0, "--timeout", 30)
+    time.sleep(2)
+    with GPU:
+        for _ in range(2):
+            server.generate(SINGLE_TOKENS, SINGLE)
+    status, said = finish(asking)
+    return status == 0 and "the load stopped" in said, f"snapshot of a short load: {said}"
 
 
 def reported_steps(server, name):
@@ -79,10 +90,11 @@ def check_serving(server):
     if "auto" in server.variants:  # --profile-replays has profiled the first load
         phases = reported_steps(server, "auto").phase.value_counts().to_dict()
         yield bool(phases) and "unknown" not in phases, f"--profile-replays: {phases}"
-    yield snapshot(server, BATCH_TOKENS, BATCH)
+    yield snapshot_under_load(server)
     yield from check_batch(server, reported_steps(server, "batch"))
-    yield snapshot(server, SINGLE_TOKENS, SINGLE)
+    yield snapshot_of_short_load(server)
     yield from check_single(server, reported_steps(server, "single"))
+    yield snapshot_under_load(server)  # the server and the profiler still work
 
 
 def check_ending(server):
@@ -108,7 +120,7 @@ def holds(check, server):
     try:
         results.extend(check(server))
     except Exception as error:
-        results.append((False, f"{check.__name__}: {error!r}"))
+        results.append((False, f"{check.__name__}: {type(error).__name__}: {error}"))
     print("\n".join(f"{'ok   ' if good else 'SHORT'} {server.name}: {text}" for good, text in results), flush=True)
     return all(good for good, _ in results)
 
