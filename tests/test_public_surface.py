@@ -11,7 +11,9 @@ import tracelens_graph
 from tests.batch.jobs import events_of, run_job, write_ranks
 from tests.cases import case_folder, read_json
 from tests.reports import quietly
+from tracelens_graph import plugins
 from tracelens_graph.cli.main import main
+from tracelens_graph.plugins import blocks
 
 RELEASED = read_json(Path(__file__).with_name("public_surface.json"))
 
@@ -29,7 +31,7 @@ def members(value):
 
 
 def of_packages():
-    for package in (tracelens_graph, perf_models):
+    for package in (tracelens_graph, perf_models, plugins):
         yield package.__name__, package.__all__
         for name in package.__all__:
             value = getattr(package, name)
@@ -59,6 +61,8 @@ def current(folder):
     found = {
         **dict(of_packages()),
         **dict(of_commands()),
+        **{f"Plugin.{name}()": arguments(getattr(plugins.Plugin, name)) for name in members(plugins.Plugin)},
+        blocks.__name__: blocks.__all__,
         "Report": members(tracelens_graph.Report),
         "Report.write()": arguments(report.write),
         "Report.tree": members(report.tree),

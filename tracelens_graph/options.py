@@ -15,6 +15,10 @@ SIDES = ("before", "after")  # the two runs of a comparison
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+def _is_py_file(value: PathLike) -> bool:
+    return os.fspath(value).endswith(".py") and isfile(value)
+
+
 class Flag(NamedTuple):
     metavar: str
     help: str
@@ -56,6 +60,10 @@ class Options(TypedDict, total=False):
     rules: Annotated[
         Mapping[str, Any] | PathLike | None,
         Flag("FILE", "A file of extra kernel rules, tried first.", in_python="Or a dict of them.", is_path=exists),
+    ]
+    plugins: Annotated[
+        PathLike | Iterable[PathLike] | None,
+        Flag("MODULE|FILE", "A plugin: a module or a .py file.", name="plugin", repeatable=True, is_path=_is_py_file),
     ]
     sources: Annotated[
         PathLike | Iterable[PathLike] | None,

@@ -9,9 +9,10 @@ from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.progress import stage
 from tracelens_graph.base.text import counted, printable
-from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs import link_replays
 from tracelens_graph.options import FLAGS, Options, PathLike, spell_out_options
+from tracelens_graph.plugins.additions import Additions
+from tracelens_graph.plugins.loading import load_plugins
 from tracelens_graph.report import Report
 from tracelens_graph.shapes.counted_experts import with_counted_experts
 from tracelens_graph.shapes.ledger import build_ledger
@@ -59,10 +60,11 @@ class Pipeline:
         if context_length is not None and not 0 < context_length < 1e12:
             raise TraceError(f"context_length: {context_length} is not a positive number of tokens")
         self.narrowing = Narrowing(options.get("kernels"), options.get("steps"), options.get("phase"))
-        self.classifier = Classifier(options.get("rules"))
+        self.additions = Additions(load_plugins(options.get("plugins")), options.get("rules"))
         self.model = read_model(
             options.get("model_config"),
             options.get("kv_dtype"),
+            self.additions.families,
             tensor_parallel=options.get("tensor_parallel"),
             expert_parallel=options.get("expert_parallel"),
             tokens=options.get("tokens"),
@@ -71,7 +73,7 @@ class Pipeline:
         self.source_folders = folders_of(options.get("sources"))
 
     def run(self, path: Path, progress: bool | None) -> Report:
-        classifier, diagnostics = self.classifier, Diagnostics()
+        classifier, diagnostics = self.additions.classifier, Diagnostics()
         capture, context_length = self.options.get("capture"), self.options.get("context_length")
         with stage("reading"):
             trace = read_trace(single_trace(path), diagnostics, progress=progress)
@@ -90,8 +92,9 @@ class Pipeline:
         with stage("shapes"):
             calls = resolve_calls(trace, replays, roles, classifier)
         with stage("models"):
-            ledger = build_ledger(calls, steps, devices, timing.gpu_of_event, context_length)
+            ledger = build_ledger(calls, steps, devices, timing.gpu_of_event, context_length, self.additions.schemas)
             ledger = with_counted_experts(ledger, calls, expert_counts, diagnostics)
+            ledger = self.additions.with_categories(ledger)
         with stage("tables"):
             sources = SourceIndex(self.source_folders)
             snapshot = read_snapshot(trace, diagnostics)

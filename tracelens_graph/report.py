@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import NONE
@@ -55,7 +56,9 @@ class Report:
     @cached_property
     def tree(self) -> PerfTree:
         """The time-indexed tree of host and GPU events."""
-        return PerfTree(self._tables.analysis.trace, self._captured_stack)
+        analysis = self._tables.analysis
+        op_row = np.where(analysis.selection.shown, self._tables.op_rows.of_entry[analysis.ledger.of_event], NONE)
+        return PerfTree(analysis.trace, self._captured_stack, op_row)
 
     def write(
         self, folder: str | os.PathLike[str], *, formats: str | Iterable[str] = ("csv",), events: bool = False

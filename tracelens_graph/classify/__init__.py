@@ -1,6 +1,6 @@
 """What a kernel's name says: its category, role, precision, tile and grid law."""
 
-from tracelens_graph.classify.categories import CATEGORIES, COLOURS, Category, Trait, categories_with
+from tracelens_graph.classify.categories import CATEGORIES, Category, Trait, categories_with, colour_of
 from tracelens_graph.classify.classifier import Classifier, classify_kernel
 from tracelens_graph.classify.facts import NameFacts, name_facts
 from tracelens_graph.classify.mangling import demangle
@@ -10,7 +10,6 @@ from tracelens_graph.classify.tiles import GridLaw
 
 __all__ = [
     "CATEGORIES",
-    "COLOURS",
     "Category",
     "Classifier",
     "GridLaw",
@@ -20,6 +19,7 @@ __all__ = [
     "Trait",
     "categories_with",
     "classify_kernel",
+    "colour_of",
     "demangle",
     "function_name",
     "name_facts",

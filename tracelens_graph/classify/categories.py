@@ -2,6 +2,7 @@
 
 from enum import Flag, auto
 from functools import cache
+from zlib import crc32
 
 
 class Trait(Flag):
@@ -17,12 +18,12 @@ class Trait(Flag):
     MIXED = auto()  # holds many different jobs, which only the kernel's name tells apart
 
 
-COLOURS: dict[str, str] = {}  # the same in every report, and alike within a family
+_COLOURS: dict[str, str] = {}  # the same in every report, and alike within a family
 _TRAITS: dict[str, Trait] = {}
 
 
 def _define(name: str, colour: str, traits: Trait = Trait.NONE) -> str:
-    COLOURS[name], _TRAITS[name] = colour, traits
+    _COLOURS[name], _TRAITS[name] = colour, traits
     return name
 
 
@@ -54,6 +55,11 @@ class Category:
 
 
 CATEGORIES = tuple(_TRAITS)
+
+
+def colour_of(category: str) -> str:
+    """Return the category's colour in plots. A plugin's category gets a hue that its name decides."""
+    return _COLOURS.get(category) or f"hsl({crc32(category.encode()) % 360},55%,55%)"
 
 
 @cache

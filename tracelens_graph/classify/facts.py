@@ -25,6 +25,7 @@ class NameFacts:
     category: str = Category.OTHER
     rule: str = ""  # the id of the rule that gave the category
     helper: bool = False  # serves a main kernel of its category, and does no FLOPs of its own
+    added_category: str = ""  # a plugin's, which the tables show in place of `category`
 
     @cached_property
     def short_name(self) -> str:

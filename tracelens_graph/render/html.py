@@ -11,7 +11,7 @@ import orjson
 from tracelens_graph.base.atomic import write_text
 from tracelens_graph.base.errors import TraceError, how_to_install
 from tracelens_graph.base.text import printable, shorten
-from tracelens_graph.classify import COLOURS
+from tracelens_graph.classify import colour_of
 from tracelens_graph.render import summary, views
 from tracelens_graph.render.plots.figure import Figure
 from tracelens_graph.render.plots.roofline import roofline_figures
@@ -48,7 +48,9 @@ def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
     )
     environment.filters |= {"text": _text, "percent": views.PERCENT.show, "duration": summary.duration}
     panels = {"roofline": roofline_figures(tables, _OPS), "timeline": timeline_figures(tables)}
-    page = environment.get_template("report.html.jinja").render(_content(tables) | _assets(panels), panels=panels)
+    page = environment.get_template("report.html.jinja").render(
+        _content(tables) | _assets(panels, tables.analysis.categories), panels=panels
+    )
     write_text(path := folder / "report.html", page)
     return [path]
 
@@ -80,12 +82,12 @@ def _warnings(tables: Tables) -> list[tuple[str, str]]:
     return [(code, message) for code, message in summary.notes(tables) if code not in routine]
 
 
-def _assets(panels: dict[str, list[Figure]]) -> dict[str, Any]:
+def _assets(panels: dict[str, list[Figure]], categories: list[str]) -> dict[str, Any]:
     """Return the page's style, scripts and plot data. plotly.js is large, so it is left out without plots."""
     scripts = [_template("report.js"), *([get_plotlyjs(), _template("plots.js")] if any(panels.values()) else [])]
     figures = {name: [{"data": each.data, "layout": each.layout} for each in own] for name, own in panels.items()}
     return {
-        "style": _template("report.css") + "".join(f".c-{name}{{--c:{colour}}}" for name, colour in COLOURS.items()),
+        "style": _template("report.css") + "".join(f".c-{name}{{--c:{colour_of(name)}}}" for name in categories),
         "scripts": scripts,
         "script_hashes": " ".join(f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'" for text in scripts),
         "figures": orjson.dumps(figures, option=orjson.OPT_SERIALIZE_NUMPY).decode().replace("<", "\\u003c"),

@@ -9,7 +9,7 @@ from perf_models import Device
 from tracelens_graph.architectures.roles import Roles
 from tracelens_graph.base.arrays import Bools, Ints, distinct, pick, sums
 from tracelens_graph.base.diagnostics import Diagnostics
-from tracelens_graph.classify import Classifier
+from tracelens_graph.classify import CATEGORIES, Classifier
 from tracelens_graph.graphs.linked import Replays
 from tracelens_graph.shapes.ledger import Ledger
 from tracelens_graph.shapes.waterfall import Calls
@@ -60,6 +60,11 @@ class Analysis:
         """Return, for each GPU event, the time of all the kernels of its call that share its work."""
         part, first = distinct(self.calls.first_event, self.ledger.of_event)
         return sums(part, self.trace.gpu.duration, len(first)).take(part)
+
+    @cached_property
+    def categories(self) -> list[str]:
+        """Return the built-in categories, then the plugins' that occur."""
+        return list(dict.fromkeys([*CATEGORIES, *(entry.label.category for entry in self.ledger.entries)]))
 
     def in_category(self, category: str) -> Bools:
         """Return which GPU events have this category in the report."""

@@ -58,11 +58,18 @@ class TreeNode:
         captured = self._tree._captured_stack(event) if event >= 0 else None
         return captured or [node.name for node in reversed(self.ancestors)]
 
+    @property
+    def op_rows(self) -> list[int]:
+        """The rows of `report.ops` that hold the GPU events at or under this node, in ascending order."""
+        rows = self._tree._op_row[self._tree._subtree(self._row)]
+        return [int(row) for row in np.unique(rows[rows != NONE])]
+
 
 class PerfTree:
     """All the events of a trace, whatever the report is narrowed to."""
 
-    def __init__(self, trace: Trace, captured_stack: Callable[[int], list[str] | None]) -> None:
+    def __init__(self, trace: Trace, captured_stack: Callable[[int], list[str] | None], op_row: Ints) -> None:
+        """`op_row` is each GPU event's row of the ops table; NONE for one that the report does not show."""
         parts, gpu = (trace.annotations, trace.frames, trace.ops, trace.api), trace.gpu
         kind = np.repeat(np.arange(len(parts), dtype=np.int8), [len(part) for part in parts])
         columns = ("name", "thread", "start", "end")
@@ -77,6 +84,7 @@ class PerfTree:
         self._start = np.concatenate([host.start, gpu.start])
         self._duration = np.concatenate([host.end - host.start, gpu.duration])
         self._parent = np.concatenate([host.parent, pick(api_row, trace.launch)])
+        self._op_row = np.concatenate([np.full(len(host), NONE, np.int32), op_row])
 
     def __len__(self) -> int:
         return len(self._name)
@@ -96,6 +104,10 @@ class PerfTree:
         """Return what ran at some time from `start_us` up to `end_us`, in order of time."""
         start, end = microseconds(self._start), microseconds(self._start + self._duration)
         return self._in_time_order((start < end_us) & ((end > start_us) | (start == start_us)), kind)
+
+    def of_op_row(self, row: int) -> list[TreeNode]:
+        """The GPU events in this row of `report.ops`, in order of time."""
+        return self._in_time_order((self._op_row == row) & (self._op_row != NONE), None)
 
     def _in_time_order(self, chosen: Bools, kind: str | None) -> list[TreeNode]:
         if kind is not None and kind not in KINDS:
@@ -120,6 +132,17 @@ class PerfTree:
         order, parents = self._by_parent
         first, last = np.searchsorted(parents, np.array([row, row + 1], parents.dtype))
         return self._nodes(order[first:last])
+
+    def _subtree(self, row: int) -> Ints:
+        """The row and all rows under it, found level by level."""
+        order, parents = self._by_parent
+        levels = [np.array([row], parents.dtype)]
+        while len(level := levels[-1]):
+            first, last = np.searchsorted(parents, level), np.searchsorted(parents, level, "right")
+            sizes = last - first
+            places = np.arange(sizes.sum()) + np.repeat(last - np.cumsum(sizes), sizes)
+            levels.append(order[places].astype(parents.dtype))
+        return np.concatenate(levels)
 
     @cached_property
     def _by_parent(self) -> tuple[Ints, Ints]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from perf_models import Device
 from tracelens_graph.base.text import counted
-from tracelens_graph.classify import COLOURS
+from tracelens_graph.classify import colour_of
 from tracelens_graph.render import views
 from tracelens_graph.render.plots.figure import GREY, Figure, Series, axis, hover, plain, rounded
 from tracelens_graph.render.summary import duration, percent
@@ -135,7 +135,7 @@ def _dots(tables: Tables, ops: pd.DataFrame, rows_in_page: int) -> list[Series]:
             "hovertext": [_describe(tables, op) for op in own.itertuples()],
             "hoverinfo": "text",
             "marker": {
-                "color": COLOURS[str(category)],
+                "color": colour_of(str(category)),
                 "size": [
                     round(_SMALLEST_DOT + (_LARGEST_DOT - _SMALLEST_DOT) * sqrt(t / longest)) for t in own.time_us
                 ],

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Floats, Ints, groups, sums
-from tracelens_graph.classify import CATEGORIES, COLOURS
+from tracelens_graph.classify import colour_of
 from tracelens_graph.render.plots.figure import GREY, Figure, Series, axis, rounded
 from tracelens_graph.render.summary import duration
 from tracelens_graph.tables.tables import Tables
@@ -22,24 +22,25 @@ _STACKED = {"barmode": "stack", "bargap": 0, "hovermode": "x unified"}
 
 def timeline_figures(tables: Tables) -> list[Figure]:
     analysis = tables.analysis
-    of_entry = np.array([CATEGORIES.index(entry.label.category) for entry in analysis.ledger.entries], np.int8)
+    of_entry = np.array([analysis.categories.index(e.label.category) for e in analysis.ledger.entries], np.int16)
     category = of_entry[analysis.ledger.of_event]
     return [*_by_step(tables, category), *_over_time(tables, category)]
 
 
 def _by_step(tables: Tables, category: Ints) -> Iterator[Figure]:
     """Yield a plot of time by step for each rank that has several steps."""
-    analysis, count = tables.analysis, len(CATEGORIES)
+    analysis, count = tables.analysis, len(tables.analysis.categories)
     cell = (analysis.steps.of_event.astype(np.int64) + 1) * count + category
     time_ns = sums(cell, analysis.trace.gpu.duration, (len(analysis.steps) + 1) * count).reshape(-1, count)
     time_ms = time_ns[1:][analysis.selection.steps] / 1e6
     ranks = list(tables.steps[tables.steps.gpu_us > 0].groupby("rank"))
     for rank, steps in ranks[:MOST_GPUS]:
         if len(steps) > 1:
-            yield _step_figure(f"By step, rank {rank}" if len(ranks) > 1 else "By step", steps, time_ms[steps.index])
+            title = f"By step, rank {rank}" if len(ranks) > 1 else "By step"
+            yield _step_figure(title, steps, time_ms[steps.index], analysis.categories)
 
 
-def _step_figure(title: str, steps: pd.DataFrame, time_ms: Floats) -> Figure:
+def _step_figure(title: str, steps: pd.DataFrame, time_ms: Floats, names: list[str]) -> Figure:
     size = ceil(len(steps) / _MOST_BARS)
     bar = np.arange(len(steps)) // size
     grouped = steps.assign(steady_us=steps.wall_us - steps.one_off_stall_us).groupby(bar)
@@ -47,7 +48,7 @@ def _step_figure(title: str, steps: pd.DataFrame, time_ms: Floats) -> Figure:
     mean_ms = pd.DataFrame(time_ms).groupby(bar).mean().to_numpy()
     wall_ms = grouped.steady_us.mean() / 1000
     described = [_describe_steps(own) for _, own in grouped]
-    data = [*_bars(x, mean_ms, "ms"), _marks("wall time", x, wall_ms, "line-ew-open", GREY, described)]
+    data = [*_bars(x, mean_ms, "ms", names), _marks("wall time", x, wall_ms, "line-ew-open", GREY, described)]
     caption = "Bars sum the kernels' durations. Up to the wall-time mark, the GPU is idle."
     if size > 1:
         slowest = grouped.steady_us.max() / 1000
@@ -87,17 +88,17 @@ def _marks(name: str, x: list[int], y: Any, symbol: str, colour: str, described:
     }
 
 
-def _bars(x: list[Any], heights: Floats, unit: str) -> list[Series]:
+def _bars(x: list[Any], heights: Floats, unit: str, names: list[str]) -> list[Series]:
     """Return stacked bars, the largest category at the bottom. `heights` has a column for each category."""
     totals = heights.sum(axis=0)
     return [
         {
             "type": "bar",
-            "name": CATEGORIES[at],
+            "name": names[at],
             "x": x,
             "y": [rounded(height) or None for height in heights[:, at].tolist()],
             "hovertemplate": f"%{{y:,.3~r}} {unit}",
-            "marker": {"color": COLOURS[CATEGORIES[at]]},
+            "marker": {"color": colour_of(names[at])},
         }
         for at in np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)].tolist()
     ]
@@ -113,7 +114,7 @@ def _over_time(tables: Tables, category: Ints) -> Iterator[Figure]:
         stalls = np.flatnonzero(gaps.is_stall & (gaps.gpu == number))
         cut = np.append(0, np.cumsum(gaps.length[stalls]))[np.searchsorted(gaps.start[stalls], gpu.start[events])]
         start = gpu.start[events] - cut - (gpu.start[events[0]] - cut[0])
-        data, width = _busy_bars(start, start + gpu.duration[events], category[events])
+        data, width = _busy_bars(start, start + gpu.duration[events], category[events], analysis.categories)
         steps = _lines(analysis.steps.of_event[events], start, GREY)
         cuts = _lines(np.where(cut > cut[0], cut, NONE), start, _STALL_COLOUR)
         sentences = {
@@ -131,14 +132,14 @@ def _over_time(tables: Tables, category: Ints) -> Iterator[Figure]:
         yield Figure(title, caption, data, layout | _STACKED | {"shapes": steps + cuts})
 
 
-def _busy_bars(start: Ints, end: Ints, category: Ints) -> tuple[list[Series], float]:
+def _busy_bars(start: Ints, end: Ints, category: Ints, names: list[str]) -> tuple[list[Series], float]:
     """Return the bars of busy time, and their width. An event that spans several bars is divided among them."""
     edges, width = np.linspace(0, end.max(), _MOST_BARS + 1, retstep=True)
-    busy = np.zeros((_MOST_BARS, len(CATEGORIES)))
+    busy = np.zeros((_MOST_BARS, len(names)))
     for at, own in groups(category):
         busy[:, at] = np.diff(_elapsed(start[own], edges) - _elapsed(np.sort(end[own]), edges))
     middles = [float(f"{ms:.6g}") for ms in (edges[1:] - width / 2) / 1e6]
-    return _bars(middles, (100 * busy / width).round(2), "%"), float(width)
+    return _bars(middles, (100 * busy / width).round(2), "%", names), float(width)
 
 
 def _elapsed(moments: Ints, edges: Floats) -> Floats:
