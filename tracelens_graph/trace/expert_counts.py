@@ -115,7 +115,7 @@ def _time_of_counting(trace: Trace, marks: Spans, is_own: Bools) -> Cuts:
 
 def _rows(columns: _Columns, kept: Bools) -> _Columns:
     chosen: dict[str, Any] = {column.name: getattr(columns, column.name)[kept] for column in fields(columns)}
-    return type(columns)(**chosen)  # type: ignore[return-value]
+    return type(columns)(**chosen)
 
 
 def _shortened(spans: _Spans, kept: Bools, cuts: Cuts) -> _Spans:
