@@ -94,11 +94,19 @@ def test_bad_usage_is_named(tmp_path, arguments, message):
         ("python -m sglang.launch_server", "0.5.9", "--disable-cuda-graph"),
         ("python -m sglang.launch_server", "0.5.10.post1", "--disable-cuda-graph --disable-piecewise-cuda-graph"),
         ("sglang serve", "0.5.14", "--disable-decode-cuda-graph --disable-prefill-cuda-graph"),
+        ("python -m sglang.benchmark.one_batch", "1.0.1", "--disable-decode-cuda-graph --disable-prefill-cuda-graph"),
+        ("sglang serve", "0.0.0.dev1", "--disable-decode-cuda-graph --disable-prefill-cuda-graph"),
     ],
 )
 def test_each_server_gets_the_flags_of_its_release(tmp_path, line, version, added):
     options = ["--server-version", version] if version else []
     assert plan(tmp_path, line, "--disable-cuda-graph", *options)["command"] == f"{line} {added}".split()
+
+
+def test_an_unknown_release_of_sglang_counts_as_the_newest(tmp_path):
+    made = plan(tmp_path, "docker run lmsysorg/sglang:latest sglang serve", "--disable-cuda-graph")
+    assert made["command"][-2:] == ["--disable-decode-cuda-graph", "--disable-prefill-cuda-graph"]
+    assert any("assume the newest release" in note for note in made["notes"])
 
 
 def test_the_release_is_that_of_the_programs_python_or_of_the_images_tag(tmp_path):

@@ -5,23 +5,13 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-Release = tuple[int, ...]
-Flags = Callable[[str], Sequence[str]]  # from a server's name
+from tracelens_graph.servers import SERVERS
 
-# From which release on, the newest first.
-_FLAGS: dict[str, list[tuple[Release, tuple[str, ...]]]] = {
-    "vllm": [((), ("--enforce-eager",))],
-    "sglang": [
-        ((0, 5, 14), ("--disable-decode-cuda-graph", "--disable-prefill-cuda-graph")),
-        ((0, 5, 10), ("--disable-cuda-graph", "--disable-piecewise-cuda-graph")),
-        ((), ("--disable-cuda-graph",)),
-    ],
-}
+Flags = Callable[[str], Sequence[str]]  # from a server's package
+
+_LAUNCHES = {server.launch.package: server.launch for server in SERVERS if server.launch}
 _GAP = r"(?:[ \t]|\\\r?\n)+"
-_STARTS = {
-    "vllm": rf"vllm[\"']?{_GAP}(?:serve|run-batch|bench{_GAP}(?:latency|throughput))|vllm\.entrypoints\.[\w.]*_server",
-    "sglang": rf"sglang[\"']?{_GAP}serve|sglang\.(?:launch_server|bench_one_batch|bench_offline_throughput)",
-}
+_STARTS = {package: "|".join(launch.commands).replace(" ", _GAP) for package, launch in _LAUNCHES.items()}
 _SERVER = re.compile(rf"(?<![\w.-])(?:{'|'.join(f'(?P<{name}>{start})' for name, start in _STARTS.items())})(?![\w.-])")
 _SINGLE, _DOUBLE = r"'[^']*'", r'"(?:[^"\\$]|\\.|\$\((?:[^()]|\([^()]*\))*\)|\$)*"'
 _PIECE = rf"{_SINGLE}|{_DOUBLE}|\\[^\r\n]|\$\((?:[^()]|\([^()]*\))*\)|\$\{{[^}}]*\}}|`[^`]*`"
@@ -36,14 +26,25 @@ class Edit(NamedTuple):
     servers: list[str]
 
 
-def flags_for(server: str, version: str | None) -> tuple[str, ...]:
-    """An unknown version counts as the oldest."""
+def release_in(version: str | None) -> tuple[int, ...] | None:
+    """The first three numbers of a version. None if it is unknown, as in a build from source, which has 0.0.0."""
     release = tuple(map(int, re.findall(r"\d+", version or "")[:3]))
-    return next(flags for first, flags in _FLAGS[server] if release >= first)
+    return release if any(release) else None
+
+
+def flags_for(server: str, version: str | None) -> tuple[str, ...]:
+    """An unknown version counts as the newest, which is what an image tagged `latest` holds."""
+    release = release_in(version)
+    return next(flags for first, flags in _LAUNCHES[server].eager_flags.items() if release is None or release >= first)
 
 
 def depends_on_version(server: str) -> bool:
-    return len(_FLAGS[server]) > 1
+    return len(_LAUNCHES[server].eager_flags) > 1
+
+
+def server_of_image(image: str) -> str | None:
+    """The server that is this container image's entry point."""
+    return next((name for name, launch in _LAUNCHES.items() if any(part in image for part in launch.images)), None)
 
 
 def server_in(command: Sequence[str]) -> str | None:

@@ -111,12 +111,13 @@ class _EagerLaunch:
         if server := eager_flags.server_in([*entrypoint, *plan.command]):
             plan.command = eager_flags.add_to_command(plan.command, self._flags_of(server))
         elif not any(self._edit_word(position, entrypoint) for position in range(len(plan.command))):
-            if not (plan.container and not entrypoint and "vllm-openai" in plan.container.image):
+            server = eager_flags.server_of_image(plan.container.image) if plan.container and not entrypoint else None
+            if server is None:
                 raise TraceError(
                     "--disable-cuda-graph: found no vLLM or SGLang server in the command or in a shell script that it "
                     "names; leave the option out and turn graphs off in the program itself"
                 )
-            plan.command = eager_flags.add_to_command(plan.command, self._flags_of("vllm"))  # the image's entry point
+            plan.command = eager_flags.add_to_command(plan.command, self._flags_of(server))
 
     def _edit_word(self, position: int, entrypoint: Sequence[str]) -> bool:
         """Tries the word as a shell's `-c` text, then as the name of a script."""
@@ -155,7 +156,8 @@ class _EagerLaunch:
             version = self._version
             if version is None and eager_flags.depends_on_version(server):
                 version = self._find_version(server)
-                basis = f"are those of release {version}" if version else "assume a release before 0.5.10"
+                is_known = eager_flags.release_in(version) is not None
+                basis = f"are those of release {version}" if is_known else "assume the newest release"
                 self._plan.notes.append(f"the flags for {server} {basis}; --server-version names another")
             self._flags[server] = eager_flags.flags_for(server, version)
         return self._flags[server]

@@ -24,6 +24,16 @@ class Label(NamedTuple):
         return self.requests or self.tokens or 0
 
 
+class Launch(NamedTuple):
+    """How the server is started, for `record --disable-cuda-graph`."""
+
+    package: str
+    commands: tuple[str, ...]  # a pattern for each way to start it; a space stands for any gap between words
+    # The flags that turn graphs off, by the first release that takes them; the newest first.
+    eager_flags: Mapping[tuple[int, ...], tuple[str, ...]]
+    images: tuple[str, ...] = ()  # container images whose entry point is the server
+
+
 @dataclass(frozen=True, eq=False)
 class Server:
     name: str  # as its makers write it
@@ -42,6 +52,7 @@ class Server:
     padded_requests: Callable[[int], int] = lambda requests: requests
     # Latent attention starts with q_proj and then kv_a_proj. False where the order varies between releases.
     runs_query_projection_first: bool = False
+    launch: Launch | None = None
     by_compute_major: Mapping[int, "Server"] = field(default_factory=dict)  # on NVIDIA GPUs where its habits differ
 
 

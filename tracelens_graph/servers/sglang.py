@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from tracelens_graph.servers.server import Label, Ladder, Server, next_size, tokens_per_request
+from tracelens_graph.servers.server import Label, Ladder, Launch, Server, next_size, tokens_per_request
 from tracelens_graph.servers.step_load import SUMS, Lengths, StepLoad, numbers_in
 
 _STEP = re.compile(r"step\[(\w+)([^\]]*)\]?")
@@ -25,6 +25,18 @@ _SPECULATIVE_SIZES: Ladder = ((8, 1), (32, 2), (64, 4), (256, 8), (None, 16))
 _CAPTURE_ADVICE = (
     "SGLang writes a capture with --enable-profile-cuda-graph and SGLANG_ENABLE_CUDA_GRAPH_CAPTURE_TRACE=1. Its "
     "pipeline stages write under one name, so only the last one written is kept."
+)
+_LAUNCH = Launch(
+    package="sglang",
+    commands=(
+        r"sglang[\"']? serve",
+        r"sglang\.(?:launch_server|bench_one_batch|bench_offline_throughput|benchmark\.one_batch)",
+    ),
+    eager_flags={
+        (0, 5, 14): ("--disable-decode-cuda-graph", "--disable-prefill-cuda-graph"),  # 1.0 exits on the older flags
+        (0, 5, 10): ("--disable-cuda-graph", "--disable-piecewise-cuda-graph"),
+        (): ("--disable-cuda-graph",),
+    },
 )
 
 
@@ -86,4 +98,5 @@ SERVER = Server(
     padded_tokens=_padded_tokens,
     padded_requests=lambda requests: next_size(requests, _SPECULATIVE_SIZES),
     runs_query_projection_first=True,
+    launch=_LAUNCH,
 )

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from tracelens_graph.servers.server import Label, Ladder, Server, next_size, round_up, tokens_per_request
+from tracelens_graph.servers.server import Label, Ladder, Launch, Server, next_size, round_up, tokens_per_request
 from tracelens_graph.servers.step_load import NUMBER, Lengths, StepLoad
 
 _STEP = re.compile(rf"execute_(?:\d+_)?context_{NUMBER}\(([^)]*)\)_generation_{NUMBER}\(([^)]*)\)")
@@ -18,6 +18,15 @@ _CAPTURE_ADVICE = (
     "vLLM's capture_torch_profiler works only with its V1 model runner, on each host's first GPU. The V2 model runner "
     "writes no capture at all: it is the default for dense models in 0.26, and from 0.34 the option has no effect. "
     "The recorder works with both."
+)
+_LAUNCH = Launch(
+    package="vllm",
+    commands=(
+        r"vllm[\"']? (?:serve|run-batch|bench (?:latency|throughput))",
+        r"vllm\.entrypoints\.[\w.]*_server",
+    ),
+    eager_flags={(): ("--enforce-eager",)},
+    images=("vllm-openai",),
 )
 
 
@@ -72,6 +81,7 @@ _SERVER = Server(
     rank_pattern="rank[-_]?",
     padded_tokens=_padded_tokens,
     padded_requests=lambda requests: next_size(requests, _GRAPH_SIZES),
+    launch=_LAUNCH,
 )
 _ON_SM10 = replace(
     _SERVER,
