@@ -148,7 +148,7 @@ def test_a_request_that_ends_unserved_says_why_and_never_fires(tmp_path):
         print("os.kill(os.getpid(), 9)", file=server.process.stdin, flush=True)
         assert "the server ended before it had saved a profile" in asking.communicate()[1]
         assert asking.returncode == 2
-    assert "was killed or has crashed" in command(tmp_path, "snapshot", "run").stderr
+    assert "the recorded server has ended" in command(tmp_path, "snapshot", "run").stderr
 
 
 def test_two_snapshots_take_turns_and_the_servers_profiler_cuts_one_short(tmp_path):

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -70,9 +71,7 @@ class Snapshot:
 def take_snapshot(recording: Path, *, steps: int, timed_steps: int, timeout: float, tell: Tell) -> Snapshot:
     """Raises TraceError if no process gives a profile. The request is withdrawn however this ends."""
     if not any((recording / name).is_dir() for name in (folder.LAUNCH, folder.JOURNALS)):
-        raise TraceError(
-            f"{recording}: no recording here. Start the server with: tracelens-graph record -o {recording} -- COMMAND"
-        )
+        raise TraceError(f"{recording}: no recording here. {_how_to_start(recording)}")
     exchange = recording / control.FOLDER
     exchange.mkdir(exist_ok=True)
     request = Request(os.urandom(4).hex(), steps, timed_steps)
@@ -80,6 +79,7 @@ def take_snapshot(recording: Path, *, steps: int, timed_steps: int, timeout: flo
         _clear(exchange)
         try:
             control.write_json(str(exchange / control.REQUEST), {"version": control.VERSION, **request._asdict()})
+            (exchange / control.REQUEST).chmod(0o644)  # a container's user must read it, whatever our umask
             processes = _Wait(recording, request, timeout, tell).until_done()
             return _file_away(recording, request, processes)
         finally:
@@ -134,8 +134,11 @@ class _Wait:
             if any(process.result for process in processes):
                 if not pending or now - changed > (self._timeout if profiling else _STRAGGLERS_S):
                     return processes
+            elif processes and not pending:
+                raise TraceError(f"{self._recording}: the server ended before it had saved a profile")
             elif not pending and now - began > _ANSWER_S and not folder.is_being_recorded(self._recording):
-                raise TraceError(f"{self._recording}: {self._why_gone(processes)}")
+                state = "the recorded server has ended" if self._names else "no recorded server is running"
+                raise TraceError(f"{self._recording}: {state}. {_how_to_start(self._recording)}")
             elif now - changed > self._timeout:
                 raise TraceError(f"{self._recording}: gave up after {self._timeout:g} s: {_obstacle(pending)}")
             elif now - changed > _ANSWER_S and not profiling and (obstacle := _obstacle(pending)) not in told:
@@ -166,11 +169,9 @@ class _Wait:
         except msgspec.DecodeError as error:
             raise TraceError(f"{self._exchange / name}: the recorder's answer cannot be read: {error}") from None
 
-    def _why_gone(self, processes: list[_Process]) -> str:
-        if processes:
-            return "the server ended before it had saved a profile"
-        state = "the recorded server was killed or has crashed" if self._names else "no recorded server is running"
-        return f"{state}. Start one with: tracelens-graph record -o {self._recording} -- COMMAND"
+
+def _how_to_start(recording: Path) -> str:
+    return f"Start one with: tracelens-graph record -o {shlex.quote(str(recording))} -- COMMAND"
 
 
 def _obstacle(pending: list[_Process]) -> str:

@@ -72,7 +72,10 @@ def notes(recording: Recording) -> Iterator[str]:
         yield f"{counted(lost, 'capture')} could not be profiled"
     profiled = replay_profiles(recording)
     if settings.profile_replays and not profiled:
-        yield "no replays were profiled: too few graphs were replayed, or the process was killed before the last"
+        yield (
+            "no replays were profiled: too few graphs were replayed, a server had too few requests, or the process "
+            "was killed before the last"
+        )
     elif settings.profile_replays > min(profiled.values(), default=settings.profile_replays):
         yield f"a profile has only {min(profiled.values())} of the {settings.profile_replays} replays asked for"
     if recording.unreadable_lines:

@@ -14,12 +14,11 @@ from .launchers import Launcher
 from .patches import LauncherPatches
 from .settings import Settings
 
-_SERVERS = ("vllm", "sglang")
-
 
 class State:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.server_packages: list[str] = []  # those that the modules in `servers` watch
         self.undo = ExitStack()
         self.at_exit = [self._write_totals]  # run from last to first, and perhaps twice
         self.journal = Journal(settings, self.finish)
@@ -42,7 +41,7 @@ class State:
 
     @property
     def in_server(self) -> bool:
-        return any(package in sys.modules for package in _SERVERS)
+        return any(package in sys.modules for package in self.server_packages)
 
     @property
     def _spares_serving(self) -> bool:

@@ -35,12 +35,13 @@ class StepTimes:
         """Takes the start of a step.
 
         Only a step that follows a like one is timed: the host runs a step ahead of the GPU, so it spends a step waiting
-        for the one before. The next step must have decoding requests, or the server may have been idle between them.
+        for the one before. It and the next must have decoding requests, or the server may have been idle around it.
         """
         size = Size(load.phase, load.requests, load.tokens)
         if self._began is not None and load.decode.requests:
             self._timed.append((self.sizes[-1], now - self._began))
-        self._began = now if self.sizes and size.is_like(self.sizes[-1]) else None
+        follows_like = bool(self.sizes) and size.is_like(self.sizes[-1])
+        self._began = now if follows_like and load.decode.requests else None
         self.sizes.append(size)
 
     def interrupt(self) -> None:

@@ -23,7 +23,6 @@ class Steps:
         self._state = state
         self.snapshots = snapshots
         self.load: Load | None = None  # of the latest step; None if nothing was following it
-        self._packages: set[str] = set()
         self._number = 0
         self._mark: torch_api.Range | None = None
         self._marked: Load | None = None
@@ -39,7 +38,7 @@ class Steps:
     def watch(self, module_name: str, class_name: str, needs: tuple[str, ...], attach: Callable[[Any], None]) -> None:
         """Calls `attach` with a server's class once it is imported, if it has the methods in `needs`."""
         package = module_name.partition(".")[0]
-        self._packages.add(package)
+        self._state.server_packages.append(package)
 
         def on_import(module: Any) -> None:
             owner = getattr(module, class_name, None)
@@ -60,7 +59,7 @@ class Steps:
 
     def warn_of_unknown_server(self) -> None:
         """For a process that captures graphs although no server has started in it."""
-        for package in self._packages & sys.modules.keys():
+        for package in sys.modules.keys() & self._state.server_packages:
             log.warn(
                 f"the steps of {package} {_release(package)} were not found, so they get no marks. Profiles count "
                 "graph replays instead, and `report` needs --context-length"
