@@ -14,6 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from tracelens_graph import analyze
+from tracelens_graph.record.recording import read_recording
 
 WORKLOAD = Path(__file__).with_name("workload")
 CONTEXT_LENGTH = 4096  # the decoder's
@@ -93,7 +94,7 @@ def features(folder):
     yield added == {"double": 2, "tuned_double": 2, "kept_copy": 1}, f"the ops that the recorder added: {added}"
     marks = Counter(e["name"] for e in events if e.get("cat") == "user_annotation" and "tracelens_graph#" in e["name"])
     yield sorted(marks.values()) == [1, 2], f"marks of two replays and one capture: {sorted(marks.values())}"
-    captures = len(list((folder / "features/capture").iterdir()))
+    captures = sum(bool(event.file) for event in read_recording(folder / "features").of("capture"))
     made = 20 + 20 + 2  # reduce-overhead captures its graph, and an empty one that holds its memory pool
     yield captures == made, f"{captures} of {made} captures saved; {times}, and without the recorder {plain}"
     shapes = json.loads((folder / "features/target_kernel_tensor_shapes.json").read_text())["targets"]
