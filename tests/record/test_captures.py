@@ -36,8 +36,9 @@ def as_op(function):
 
 disable = torch.autograd.profiler._disable_profiler
 def disable_aloud():
+    result = disable()
     print("stopped inside an op" if open_ops else "stopped")
-    return disable()
+    return result
 torch.autograd.profiler._disable_profiler = disable_aloud
 """
 
@@ -99,7 +100,9 @@ def test_a_block_that_outlasts_a_capture_ends_before_the_profile(tmp_path):
     program = """
         first, second = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         first.capture_begin()
-        block = torch.profiler.record_function("block").__enter__()
+        class Block(torch.profiler.record_function):
+            def __exit__(self, *error): print("ended"), super().__exit__(*error)
+        block = Block("block").__enter__()
         first.capture_end()
         second.capture_begin()
         block.__exit__(None, None, None)
@@ -107,8 +110,8 @@ def test_a_block_that_outlasts_a_capture_ends_before_the_profile(tmp_path):
     """
     run = run_program(tmp_path, program, "--no-stacks")
     (block,) = [event for event in run.trace("out/capture/graph_0_*", "user_annotation") if event["name"] == "block"]
-    (span,) = run.trace("out/capture/graph_0_*", "Trace")
-    assert block["args"].get("finished", True) and holds(span, block)
+    assert block["args"].get("finished", True) and block["dur"] > 0
+    assert run.stdout.split() == ["ended", "stopped", "ended", "stopped"]
 
 
 def test_a_profile_of_replays_waits_for_the_open_op(tmp_path):

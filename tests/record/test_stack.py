@@ -35,9 +35,10 @@ def test_a_debugger_still_sees_a_watched_frame():
     seen, before = [], sys.gettrace()
 
     def trace(frame, event, _):
-        if frame.f_code.co_name == "watched":
-            seen.append(event)
-            return trace
+        if frame.f_code.co_name != "watched":
+            return None
+        seen.append(event)
+        return trace
 
     def watched():
         stack.when_returns(sys._getframe(), lambda: seen.append("action"))

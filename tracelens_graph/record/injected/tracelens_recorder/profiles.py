@@ -82,6 +82,7 @@ class Profilers:
 
     def _wrap_disable(self, disable: Function) -> Function:
         def disable_with_ops(*args: Any, **kwargs: Any) -> Any:
+            torch_api.end_ranges()  # a server may stop its profiler inside a step that the recorder has marked
             try:
                 return disable(*args, **kwargs)
             finally:
@@ -193,7 +194,7 @@ class Profile:
     def hand_over(self) -> None:
         """Leaves it to the program, whose profiler will stop it."""
         self.pause(False)
-        self._ranges.pop_all()
+        self._ranges.close()
         self.handed_over = True
 
     def stop(self) -> None:

@@ -82,10 +82,7 @@ def close(opened: Range) -> None:
 
 
 def follow_ranges(undo: ExitStack) -> None:
-    """When `undo` closes, the annotations and `record_function` blocks entered since now are ended.
-
-    torch ignores the second end that their owners give them later.
-    """
+    """Notes the program's `record_function` blocks for `end_ranges`, until `undo` closes."""
 
     def noting(enter: Function) -> Function:
         def enter_noted(block: Any) -> Any:
@@ -95,14 +92,14 @@ def follow_ranges(undo: ExitStack) -> None:
 
         return enter_noted
 
-    _open_ranges.clear()
-    undo.callback(_end_ranges)
     replace(undo, torch.autograd.profiler.record_function, "__enter__", noting)
 
 
-def _end_ranges() -> None:
-    for opened in reversed(list(_open_ranges)):
-        close(opened)
+@log.guarded("ending the open annotations")
+def end_ranges() -> None:
+    """Ends the recorder's annotations and the noted blocks. torch ignores the second end that their owners give."""
+    while _open_ranges:
+        close(_open_ranges.popitem()[0])
 
 
 def collect_ops(collecting: bool) -> None:
