@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tracelens_graph.classify import CATEGORIES, Classifier, demangle, function_name, parse_name
+from tracelens_graph.classify import CATEGORIES, Classifier, name_facts
+from tracelens_graph.classify.mangling import demangle
 
 
 @pytest.mark.parametrize(
@@ -26,7 +27,7 @@ from tracelens_graph.classify import CATEGORIES, Classifier, demangle, function_
     ],
 )
 def test_scope_and_function(name, scope, function):
-    assert (parse_name(name).scope, function_name(name)) == (scope, function)
+    assert (name_facts(name).parts.scope, name_facts(name).parts.function) == (scope, function)
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,7 @@
 from tracelens_graph.classify.categories import CATEGORIES, Category, Trait, categories_with, colour_of
 from tracelens_graph.classify.classifier import Classifier, classify_kernel
 from tracelens_graph.classify.facts import NameFacts, name_facts
-from tracelens_graph.classify.mangling import demangle
-from tracelens_graph.classify.names import KernelName, function_name, parse_name
+from tracelens_graph.classify.names import KernelName
 from tracelens_graph.classify.roles import Role
 from tracelens_graph.classify.tiles import GridLaw
 
@@ -20,8 +19,5 @@ __all__ = [
     "categories_with",
     "classify_kernel",
     "colour_of",
-    "demangle",
-    "function_name",
     "name_facts",
-    "parse_name",
 ]

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 from tracelens_graph.classify.categories import Category
 from tracelens_graph.classify.collectives import read_collective, read_ranks
-from tracelens_graph.classify.mangling import MAX_NAME_LENGTH, demangle
+from tracelens_graph.classify.mangling import MAX_NAME_LENGTH, demangle, without_suffix
 from tracelens_graph.classify.matching import Matcher
 from tracelens_graph.classify.names import KernelName, parse_name
 from tracelens_graph.classify.precision import Precision, read_precision
@@ -18,7 +18,7 @@ _MATCHER = Matcher(RULES)
 
 @dataclass(frozen=True)
 class NameFacts:
-    """Most kernels are only asked for their category, so the other facts are read on first use."""
+    """All that a name says. Most names are only asked for their category, so the rest is read on first use."""
 
     demangled: str
     parts: KernelName
@@ -61,7 +61,8 @@ class NameFacts:
 @lru_cache(maxsize=1 << 14)
 def name_facts(name: str) -> NameFacts:
     """The record of a kernel's or an op's name, by the built-in rules. A `Classifier` adds the user's."""
-    demangled, parts = demangle(name)[:MAX_NAME_LENGTH], parse_name(name)
+    demangled = demangle(without_suffix(name[: MAX_NAME_LENGTH + 1]))[:MAX_NAME_LENGTH]
+    parts = parse_name(demangled)
     if rule := _MATCHER.first_match(parts):
         return NameFacts(demangled, parts, RULES[rule].category, rule, RULES[rule].helper)
     return NameFacts(demangled, parts)

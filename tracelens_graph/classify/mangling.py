@@ -8,7 +8,7 @@ if sys.version_info >= (3, 11):
 else:
     import cpp_demangle as demangler  # pycxxfilt has no release for Python 3.10
 
-# What tells kernels apart comes early in a name. The limit also bounds the demangler's recursion.
+# Longer names are cut: kernels differ early in their names, and the limit bounds the demangler's recursion.
 MAX_NAME_LENGTH = 4096
 # A back-reference can double the demangled text, so that a short symbol may stand for terabytes.
 _MAX_BACK_REFERENCES = 32
@@ -17,12 +17,13 @@ _CODE_OBJECT_SUFFIX = re.compile(r"(?: \[clone \.\w+\]|\.kd|\.intern\.\w+)+$")
 
 _SYMBOL_START = re.compile(r"_Z(N?)L?(?=\d)")
 _LENGTH = re.compile(r"L?(\d{1,4})")
-# Codes whose digits are no length (literals, back-references, sized types, lambdas), else a length.
+# In a symbol, each identifier follows its length. Literals, back-references, sized types and lambdas also hold digits,
+# so they are matched first and skipped.
 _CODE_OR_LENGTH = re.compile(r"L[a-z]n?\d+E|[ST][0-9A-Z]{0,3}_|D[FBU]\d+[_b]|(?:Dv|A|E)\d+_|E(\d+)E|(\d{1,4})")
 
 
 def without_suffix(name: str) -> str:
-    """The name without what ROCm's code objects add to it."""
+    """The name without the suffixes of ROCm's code objects, such as `.kd`."""
     return _CODE_OBJECT_SUFFIX.sub("", name.strip())
 
 

@@ -1,9 +1,9 @@
 """The language of the built-in rules.
 
 A name is split into words at underscores, capitals and digits. The term `rms_norm` matches whole words in a row,
-however they are joined: `rmsnorm2d`, `RMSNormKernel`. A `*` at either end lets a single word go on there, and `^` ties
-a term to the start. A term looks at the function's own name, and a launcher's functor; with `in:` at their namespaces,
-and with `arg:` at the template and call arguments.
+however they are joined: `rmsnorm2d`, `RMSNormKernel`. A `*` at either end stands for more letters of that word, and `^`
+for the start of the name. A term is looked for in the function's own name and its functor's. With `in:` it is looked
+for in their namespaces instead, and with `arg:` in the template and call arguments.
 """
 
 import re
@@ -17,7 +17,7 @@ _IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
 
 
 class Rule:
-    """Matches a name that has a term of each group, none of `unless`, and the expression `arguments` in those."""
+    """Matches a name that has a term of every group and none of `unless`. Its arguments must match `arguments`."""
 
     def __init__(
         self, category: str, *groups: str, unless: str = "", arguments: str = "", helper: bool = False
@@ -35,7 +35,7 @@ class Rule:
 
 
 class Matcher:
-    """Finds a name's terms in one pass over its words, so that a further term costs next to nothing."""
+    """Finds the first rule that matches. It reads a name's words once, however many terms the rules have."""
 
     def __init__(self, rules: Mapping[str, Rule]) -> None:
         self._rules = rules

@@ -6,9 +6,9 @@ from tracelens_graph.classify.matching import Rule
 _ANY_NORM = f"{words.NORM} {words.RMS_NORM}"
 _ANY_MLA = f"{words.MLA} in:mla"
 _TEMPLATE = "^triton_tem"
-# Kernels that only feed or prepare a GEMM mention it in their names.
+# Kernels with these words only prepare a GEMM's operands, although their names mention it.
 _GEMM_GLUE = "deep_gemm interleave repack"
-# Words of attention that other kernels use: attention residuals and gates, FlashInfer.
+# These sound like attention but are not: attention residuals, attention gates, and FlashInfer's own name.
 _NOT_ATTENTION = "attn_res attention_gate flash_infer"
 _READS_CACHE = "with_kv_cache with_paged_kv with_ragged_kv fwd_kv_cache fmha attn attention"
 
@@ -84,7 +84,7 @@ RULES: dict[str, Rule] = {
     ),
     "deepgemm-grouped": Rule("MoE_unfused", words.GEMM, "in:deep_gemm", arguments=r"GemmType\)[1235]"),
     "moe-other": Rule("MoE_aux", f"{words.MOE} in:moe", unless=_ANY_NORM),
-    # Attention, after the kernels that only borrow its name.
+    # Attention. RoPE, cache and quantising kernels come first, since their names often mention it.
     "rope": Rule("RoPE", words.ROPE, unless="fwd_grouped_kernel flash fmha"),
     "kv-cache": Rule("KVCache", words.KV_CACHE, unless=f"{words.GEMM} {_READS_CACHE}"),
     "attention-quant": Rule(
@@ -137,7 +137,7 @@ RULES: dict[str, Rule] = {
     "decode-merge": Rule("SDPA_fwd", "sparse paged swa", "decode", words.ATTENTION_STAGE, helper=True),
     "decode": Rule("SDPA_fwd", "sparse paged swa", "decode prefill fwd", unless="build"),
     "reduction": Rule("reduce", words.REDUCTION),
-    # Weak words, then the namespace, then the arguments.
+    # Last resorts: words with several meanings, then the namespace, then the arguments.
     "gemm-by-hint": Rule("GEMM", words.GEMM_HINT, unless="upsample hadamard"),
     "layout": Rule("memory", words.LAYOUT, unless=words.POINTWISE),
     "pointwise": Rule("elementwise", words.POINTWISE),

@@ -110,7 +110,7 @@ INDEX = """
 COPY = """
     copy copies cpy memcpy memset cat concat* transpose* permute cast convert* clone pad padding unpad roll flip repeat
     repack reshape relayout rearrange fill zero zeros to_nhwc to_nchw tensor_transform sub_tensor_op set_tensor"""
-# These also describe how another job is done, so they count only when nothing else does.
+# Many kernels with another job also have these words, so their rule comes late.
 LAYOUT = """
     contiguous slice split pack unpack shuffle swizzle interleave cvt upcast to_bf16 to_bfloat16 to_float clear
     set_value"""

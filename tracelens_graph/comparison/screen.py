@@ -8,7 +8,7 @@ import pandas as pd
 from rich.console import Console
 
 from tracelens_graph.base.text import counted, shorten
-from tracelens_graph.classify import parse_name
+from tracelens_graph.classify import name_facts
 from tracelens_graph.comparison.result import Comparison
 from tracelens_graph.comparison.side import Side
 from tracelens_graph.options import SIDES
@@ -52,7 +52,7 @@ def _changed(table: pd.DataFrame, most: int) -> list[dict[Any, Any]]:
 
 def _title(row: dict[Any, Any]) -> str:
     kernel = row["after_kernel"] if pd.notna(row["after_kernel"]) else row["before_kernel"]
-    short_name = parse_name(kernel.partition("; ")[0]).short
+    short_name = name_facts(kernel.partition("; ")[0]).short_name
     if is_synthetic(row["op"]):
         return short_name
     shapes = compact_dims(row["input_dims"]) if pd.notna(row["input_dims"]) else short_name

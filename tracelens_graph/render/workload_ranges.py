@@ -10,7 +10,7 @@ import numpy as np
 from tracelens_graph.base.arrays import distinct
 from tracelens_graph.base.atomic import write_text
 from tracelens_graph.base.workload_ranges import FILE_NAME, Argument, WorkloadRanges
-from tracelens_graph.classify import function_name
+from tracelens_graph.classify import name_facts
 from tracelens_graph.shapes.waterfall import PROVENANCES, RECORDED, CallKind
 from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.columns import Geometry
@@ -46,7 +46,7 @@ def _describe(kind: CallKind, geometry: Geometry) -> tuple[str, Iterable[Argumen
         operands = zip(json.loads(role.input_dims), json.loads(role.dtypes), strict=False)
         return role.role, _recorded(Arg(dtype, tuple(dims)) for dims, dtype in operands)
     kernel = kind.kernels[0].name
-    name = kind.site.op.name if kind.site else function_name(kernel) or kernel
+    name = kind.site.op.name if kind.site else name_facts(kernel).parts.function or kernel
     return name, [Argument(key, value=sizes) for key, sizes in geometry._asdict().items() if sizes]
 
 

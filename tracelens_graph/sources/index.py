@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from tracelens_graph.base.text import first_few, printable, shorten
-from tracelens_graph.classify import KernelName, parse_name
+from tracelens_graph.classify import KernelName, name_facts
 from tracelens_graph.sources import cuda, files, triton
 from tracelens_graph.sources.definition import Definition
 from tracelens_graph.sources.vendors import vendor_of
@@ -35,7 +35,7 @@ class SourceIndex:
 
     def locate(self, kernel: str, kernel_file: str | None = None) -> Location:
         """Return where the kernel is defined. `kernel_file` is where Inductor wrote it on the profiled machine."""
-        name = parse_name(kernel)
+        name = name_facts(kernel).parts
         if _INDUCTOR_NAME.match(name.function):
             return self._locate_generated(name, kernel_file)
         found = _named(name, self._definitions)

@@ -10,7 +10,7 @@ from tracelens_graph.base.arrays import Bools, pick
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.globs import Globs
-from tracelens_graph.classify import Classifier, function_name
+from tracelens_graph.classify import Classifier
 from tracelens_graph.servers.step_load import PHASES
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.steps import Steps
@@ -49,7 +49,8 @@ class Narrowing:
         wanted = np.zeros(len(trace.names), bool)
         for number in np.unique(trace.gpu.name).tolist():
             name = trace.names[number]
-            wanted[number] = self._globs.match(name, function_name(name), classifier.classify(name).short_name)
+            facts = classifier.classify(name)
+            wanted[number] = self._globs.match(name, facts.parts.function, facts.short_name)
         shown = in_steps & wanted[trace.gpu.name]
         if in_steps.any() and not shown.any():
             diagnostics.add(

@@ -4,7 +4,7 @@ import re
 from enum import IntEnum
 from functools import cache
 
-from tracelens_graph.classify import Classifier, Trait, categories_with
+from tracelens_graph.classify import Category, Classifier, Trait, categories_with
 
 
 class Kinship(IntEnum):
@@ -28,9 +28,9 @@ _LIBRARY_OPS = {
         Kinship.FOREIGN,
     ),
     re.compile(r"\w*attention\w*"): (_ATTENTION, Kinship.UNUSUAL),
-    re.compile(r"\w*conv(?:olution|\dd|_)\w*"): (frozenset({"Conv", "GEMM"}), Kinship.UNKNOWN),
+    re.compile(r"\w*conv(?:olution|\dd|_)\w*"): (frozenset({Category.CONV, Category.GEMM}), Kinship.UNKNOWN),
 }
-_BESIDE_LIBRARY = {"other": Kinship.UNKNOWN, "memory": Kinship.UNUSUAL}  # such as the copy of a bias
+_BESIDE_LIBRARY = {Category.OTHER: Kinship.UNKNOWN, Category.MEMORY: Kinship.UNUSUAL}  # such as the copy of a bias
 # ATen ops with kernels of their own, and the words in those kernels' names besides the op's.
 _OWN_KERNELS = {
     "copy cat": "copy|catarray",
@@ -66,15 +66,16 @@ def kinship(op: str, kernel: str, classifier: Classifier) -> Kinship:
     if _ATEN_KERNEL.search(kernel[:200]):  # ATen launches inside ops of its own
         return Kinship.UNUSUAL
     stem = op.rpartition("::")[2]
-    expected = classifier.classify(stem).category if stem else "other"
+    expected = classifier.classify(stem).category if stem else Category.OTHER
     related = category == expected or any({category, expected} <= family for family in _FAMILIES)
     shared = _words(stem) & _words(classifier.classify(kernel).short_name)
-    if expected != "other" and related:
+    if expected != Category.OTHER and related:
         return Kinship.NAMED if shared else Kinship.FAMILY
     if shared:
         return Kinship.FAMILY
     # A large op also has helpers, but a small one has no large kernel.
-    return Kinship.UNUSUAL if category in _HEAVY and expected not in (*_HEAVY, "other") else Kinship.UNKNOWN
+    is_small = expected not in (*_HEAVY, Category.OTHER)
+    return Kinship.UNUSUAL if is_small and category in _HEAVY else Kinship.UNKNOWN
 
 
 def _kinship_with_aten(op: str, kernel: str, category: str) -> Kinship:
@@ -90,7 +91,7 @@ def _kinship_with_aten(op: str, kernel: str, category: str) -> Kinship:
         return Kinship.FOREIGN
     if _WORDS[op].search(lowered):
         return Kinship.NAMED if is_atens else Kinship.FAMILY
-    return Kinship.UNUSUAL if is_atens or category == "other" else Kinship.FOREIGN
+    return Kinship.UNUSUAL if is_atens or category == Category.OTHER else Kinship.FOREIGN
 
 
 @cache

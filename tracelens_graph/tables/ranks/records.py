@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Ints, Pool, distinct, pick
-from tracelens_graph.classify import Category, function_name
+from tracelens_graph.classify import Category, name_facts
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.columns import KERNEL
@@ -93,6 +93,6 @@ def _kinds(analysis: Analysis, events: Ints) -> tuple[list[Kind], Ints]:
     for at in first.tolist():
         site = analysis.ledger.entries[entry[at]].site
         group = site.op.attribute("Process Group Ranks") if site else None
-        function = function_name(analysis.trace.names[name[at]])
+        function = name_facts(analysis.trace.names[name[at]]).parts.function
         listed.append(kinds[Kind(function, "" if group in (None, "[]") else str(group), bool(in_graph[at]))])
     return kinds.listed, np.array(listed, np.int32)[numbers]
