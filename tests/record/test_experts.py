@@ -6,7 +6,8 @@ import textwrap
 import pytest
 
 from tests.record.moe_servers import FILES
-from tests.record.programs import CPU_GRAPHS, record
+from tests.record.programs import CPU_GRAPHS, record, write_files
+from tests.record.test_snapshots import serving
 
 pytestmark = pytest.mark.torch
 
@@ -107,3 +108,16 @@ def test_compiled_code_is_counted_inside_a_custom_op_and_traces_past_the_counter
             assert model(ids([1, 2], [2, 3])).sum() == 32
     """
     assert counted(tmp_path, program)[0] == [[[8, 3, 4, 4]]]
+
+
+def test_a_snapshot_has_the_counts_of_its_steps_also_if_the_load_stops_early(tmp_path):
+    write_files(tmp_path, {name: text for name, text in FILES.items() if name.startswith("vllm")})
+    module = "__import__('importlib').import_module('vllm.model_executor.layers.fused_moe.routed_experts')"
+    layer = f"{module}.RoutedExperts(8).forward_modular(torch.ones(2), None, torch.tensor([[0, 1], [1, 5]]))"
+    change = ("gpu_worker.py", "torch.ones(2).exp()", layer)
+    with serving(tmp_path, "serve_vllm.py", 1, 0, options=["--count-experts"], change=change) as server:
+        server.send("pass")
+        (whole,), _ = server.snapshot([30], "--steps", 2)
+        (short,), _ = server.snapshot([2], "--steps", 20, "--timed-steps", 0)
+    counts = [list(trace["tracelens_experts"]["counts"].values()) for trace in (whole, short)]
+    assert counts == [[[[8, 3, 4, 4]]] * steps for steps in (2, 3)]
