@@ -108,6 +108,7 @@ def test_an_idle_vllm_is_timed_then_profiled_as_often_as_asked(tmp_path):
     prefill = "[phase=prefill p_n=2 p_sq=300 p_sk=300 p_sqsq=50000 p_sqsk=50000]"
     assert in_order(second) == [prefill, decode(302), decode(304)]
     assert "snapshot 2, from 1 process: 3 steps of vllm 0.26.0, not 20, since the load stopped" in cut
+    assert "1 graph capture, 2 snapshots from 1 process" in server.log()
     assert "no recorded server is running" in command(tmp_path, "snapshot", "run").stderr
 
 
@@ -115,6 +116,8 @@ def test_all_ranks_profile_the_same_steps_and_a_draft_model_has_its_marks(tmp_pa
     with serving(tmp_path, "serve_vllm.py", 3, 2) as server:
         server.send("pass")
         traces, _ = server.snapshot([150], "--steps", 2, ranks=3)
+        at_once, _ = server.snapshot(["import time; time.sleep(0.5)", 3], "--steps", 1, "--timed-steps", 0, ranks=3)
+    assert [in_order(trace)[0].split()[0] for trace in at_once] == ["[phase=prefill"] * 3
     assert sorted(trace["distributedInfo"]["rank"] for trace in traces) == [0, 1, 2]
     marks, *others = (in_order(trace, "aten::argmax", "aten::sin", "aten::cos") for trace in traces)
     assert others == [marks, marks]
@@ -149,6 +152,14 @@ def test_a_request_that_ends_unserved_says_why_and_never_fires(tmp_path):
         assert "the server ended before it had saved a profile" in asking.communicate()[1]
         assert asking.returncode == 2
     assert "the recorded server has ended" in command(tmp_path, "snapshot", "run").stderr
+
+
+def test_a_step_that_takes_longer_than_a_pause_does_not_end_the_profile(tmp_path):
+    with serving(tmp_path, "serve_vllm.py", 1, 0) as server:
+        server.send("import time, vllm.v1.worker.gpu_worker as worker; worker.STEP_S = 2.2")
+        loads = [0, "time.sleep(0.5); worker.STEP_S = 0", 2]
+        (trace,), _ = server.snapshot(loads, "--steps", 2, "--timed-steps", 0)
+    assert (trace["tracelens_graph"]["steps"], trace["tracelens_graph"]["ended"]) == (2, "complete")
 
 
 def test_two_snapshots_take_turns_and_the_servers_profiler_cuts_one_short(tmp_path):

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from tracelens_graph.base.errors import TraceError
+from tracelens_graph.base.snapshots import snapshots_in
 from tracelens_graph.record import folder
 from tracelens_graph.record.injected.tracelens_recorder.journal import VERSION
 
@@ -79,6 +80,7 @@ class Launcher:
 class Recording:
     events: list[Event] = field(default_factory=list)  # all but the calls
     launchers: dict[str, Launcher] = field(default_factory=dict)  # by target
+    snapshots: list[Path] = field(default_factory=list)
     unreadable_lines: int = 0
 
     def of(self, event: str) -> list[Event]:
@@ -92,7 +94,7 @@ class Recording:
 
 
 def read_recording(output: Path) -> Recording:
-    recording = Recording()
+    recording = Recording(snapshots=snapshots_in(output))
     for path in sorted((output / folder.JOURNALS).glob("*.jsonl")):
         _read_process(path, recording)
     return recording

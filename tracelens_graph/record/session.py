@@ -7,7 +7,6 @@ from typing import Any
 
 from tracelens_graph.base.atomic import replacing
 from tracelens_graph.base.errors import TraceError, describe_os_error
-from tracelens_graph.base.snapshots import snapshots_in
 from tracelens_graph.base.text import counted
 from tracelens_graph.record import agent, catalog, folder, running, summary
 from tracelens_graph.record.injected.tracelens_recorder import registry
@@ -72,7 +71,7 @@ def _sum_up(output: Path, recording: Recording, targets: Sequence[registry.Targe
         "missed": [miss._asdict() for miss in missed],
         "captures": [event.file for event in recording.of("capture") if event.file],
         "replay_profiles": summary.replay_profiles(recording),
-        "snapshots": [str(path.relative_to(output)) for path in snapshots_in(output)],
+        "snapshots": [str(path.relative_to(output)) for path in recording.snapshots],
         "notes": list(summary.notes(recording)),
     }
     _tell_outcome(output, recording, missed, tell)
@@ -90,7 +89,7 @@ def _tell_outcome(output: Path, recording: Recording, missed: Sequence[Miss], te
             tell(f"missed {miss.id}: {miss.reason} ({miss.detail})")
     if defaults := sum(not miss.asked for miss in missed):
         tell(f"{counted(defaults, 'target')} of the registry had no calls; the summary says why")
-    if summary.replay_profiles(recording) or snapshots_in(output):
+    if summary.replay_profiles(recording) or recording.snapshots:
         tell(f"next: tracelens-graph report {output} -o OUT")
     elif any(event.file for event in recording.of("capture")):
         tell(f"next: tracelens-graph report TRACE --capture {output / folder.CAPTURES} -o OUT")

@@ -36,8 +36,11 @@ def headline(recording: Recording) -> str:
     parts = [
         f"{counted(calls, 'call')} of {counted(len(recording.launchers), 'launcher')}",
         counted(sum(bool(event.file) for event in recording.of("capture")), "graph capture"),
-        counted(sum(replay_profiles(recording).values()), "profiled replay"),
     ]
+    if recording.snapshots:
+        parts.append(counted(len(recording.snapshots), "snapshot"))
+    if replay_profiles(recording) or not recording.snapshots:
+        parts.append(counted(sum(replay_profiles(recording).values()), "profiled replay"))
     return f"{', '.join(parts)} from {counted(len(recording.of('start')), 'process', 'processes')}"
 
 

@@ -20,7 +20,7 @@ class Snapshot:
 
     def lines(self) -> list[str]:
         step_time = self.facts.step_time
-        return list(filter(None, [step_time and step_time.describe(), self.place]))
+        return [line for line in (step_time.describe() if step_time else "", self.place) if line]
 
 
 def read_snapshot(trace: Trace, diagnostics: Diagnostics) -> Snapshot:

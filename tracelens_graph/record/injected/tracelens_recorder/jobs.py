@@ -56,10 +56,13 @@ class Job:
 
         Ranks that work together count the same steps, and need no collective of the recorder's for this.
         """
+        ready = ready and time.monotonic() - self.asked > _ALL_RANKS_ASKED_S
+        if ready and self.steps_waited == 1:  # every rank has been idle since it was asked
+            return True
         if step % _RANK_SKEW:
             return False
         if mailbox.is_start(self.request.id, step):
             return True
-        if ready and time.monotonic() - self.asked > _ALL_RANKS_ASKED_S:
+        if ready:
             mailbox.propose_start(self.request.id, step + _RANK_SKEW)
         return False

@@ -45,7 +45,8 @@ class Snapshots:
         self._jobs: list[Job] = []  # the first is served
         self._answered = ""  # the last request that has ended
         self._calls_under_way = 0
-        self._last_step = 0.0
+        self._step_counts = False  # whether the latest step is one of those asked for
+        self._last_step = 0.0  # when the server last worked on such a step
         self.server: dict[str, Any] = {}  # facts about it; empty in a program whose steps are not known
         self.warming_up = False
         self.active = False  # whether a job wants to hear of steps
@@ -82,12 +83,15 @@ class Snapshots:
 
     def leave_call(self) -> None:
         with self._lock:
+            if self._step_counts:
+                self._last_step = time.monotonic()
             self._calls_under_way -= 1
 
     @log.guarded("following a step")
     def before_step(self, number: int, load: Load | None) -> None:
         """Begins or ends a profile. `number` counts the server's steps; `load` is None if the model does not run."""
         with self._lock:
+            self._step_counts = False
             self.end_if_complete()
             if not self._jobs:
                 return
@@ -110,7 +114,7 @@ class Snapshots:
         job.times_profiled.note(load, time.perf_counter())
         if load.phase == "idle" or not load.internal:  # health checks must not keep a profile running
             job.steps += 1
-            self._last_step = time.monotonic()
+            self._step_counts, self._last_step = True, time.monotonic()
 
     def before_replay(self, *, real: bool, as_step: Load | None) -> None:
         """Counts a replay. `real` is false in a server's warm-up; `as_step` is given where replays stand for steps."""
@@ -135,18 +139,21 @@ class Snapshots:
 
     @log.guarded("ending the profile of an idle server")
     def end_if_idle(self, after_s: float = IDLE_S) -> None:
+        job = self.running
+        if job is None or not self._is_idle(after_s):
+            return
+        if not (job.is_snapshot or self.server):  # such a program may do long eager work between its replays
+            return
+        began = time.monotonic()
+        _synchronise(job.device)  # unlocked: the GPU may be waiting for another rank, and that for our next step
         with self._lock:
-            job = self.running
-            if job is None or self._calls_under_way or time.monotonic() - self._last_step < after_s:
-                return
-            if not (job.is_snapshot or self.server):  # such a program may do long eager work between its replays
-                return
-            began = time.monotonic()
-            _synchronise(job.device)
             if time.monotonic() - began > _GPU_WAS_BUSY_S:  # a long step, and no pause
                 self._last_step = time.monotonic()
-            else:
+            elif job is self.running and self._is_idle(after_s):
                 self._end(job, "idle")
+
+    def _is_idle(self, for_s: float) -> bool:
+        return not self._calls_under_way and time.monotonic() - self._last_step > for_s
 
     @log.guarded("ending a profile early")
     def interrupt(self, reason: str) -> None:
