@@ -13,6 +13,7 @@ from tracelens_graph.workloads.gemm import read_gemm
 from tracelens_graph.workloads.inductor import read_inductor
 from tracelens_graph.workloads.moe import read_grouped_gemm, read_moe, read_ragged_matmul
 from tracelens_graph.workloads.norm import read_norm, read_quantize
+from tracelens_graph.workloads.operands import Roles
 from tracelens_graph.workloads.per_token import read_cache_write, read_rope
 from tracelens_graph.workloads.reading import Reader
 from tracelens_graph.workloads.streaming import read_gated_activation, read_listed, read_routing
@@ -261,4 +262,26 @@ SERVING: Table = {
         (sparse.read_indexer_top_k, "fast_topk_transform_fused fast_topk_transform_ragged_fused", "scores _ chosen"),
     ],
     Category.COMMUNICATION: [(read_collective, "record_param_comms c10d::* nccl:*", "")],
+}
+
+# The ops of a model's config, whose operands come by role: each one's reader, and the roles that never change.
+CONFIG: dict[str, tuple[Reader, Roles]] = {
+    "gemm": (read_gemm, {"form": "nk"}),
+    "experts": (read_moe, {}),
+    "attention": (attention.read_hidden_cache, {"causal": True}),
+    "mla": (attention.read_mla, {"causal": True}),
+    "indexer": (sparse.read_indexer, {}),
+    "indexer_top_k": (sparse.read_indexer_top_k, {}),
+    "recurrence": (recurrent.read_recurrence, {}),
+    "causal_conv": (recurrent.read_causal_conv, {}),
+    "norm": (read_norm, {}),
+    "quantize": (read_quantize, {}),
+    "rope": (read_rope, {}),
+    "cache_write": (read_cache_write, {}),
+    "gated_activation": (read_gated_activation, {}),
+    "stream": (read_listed, {}),
+    "sum": (aten.read_reduction, {}),
+    "top_k": (aten.read_top_k, {"dim": -1}),
+    "embedding": (aten.read_select, {}),
+    "sample": (sampling.read_sampler, {}),
 }

@@ -68,11 +68,9 @@ def _row_width(operands: Operands, x: Tensor) -> int:
 
 
 def narrow_output(x: Tensor, tensors: list[Tensor]) -> Tensor | None:
-    for tensor in tensors:
-        is_packed = tensor.numel * 2 == x.numel and tensor.dtype == DType.UINT8
-        if tensor.is_narrow and (tensor.numel == x.numel or is_packed):
-            return tensor
-    return None
+    """The quantised tensor with as many values as x. Bytes may hold two each."""
+    narrow = (tensor for tensor in tensors if tensor.is_narrow)
+    return next((t for t in narrow if t.numel == x.numel or (t.numel * 2, t.dtype) == (x.numel, DType.UINT8)), None)
 
 
 def _quantised(

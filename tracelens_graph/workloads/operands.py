@@ -29,19 +29,8 @@ _DTYPES = {
     **dict.fromkeys(("long int", "long", "long long", "__int64", "long unsigned int", "unsigned long"), DType.INT64),
 }
 # c10::ScalarType, as a dtype argument is recorded.
-SCALAR_TYPES = {
-    0: DType.UINT8,
-    1: DType.INT8,
-    2: DType.INT16,
-    3: DType.INT32,
-    4: DType.INT64,
-    5: DType.FP16,
-    6: DType.FP32,
-    7: DType.FP64,
-    11: DType.BOOL,
-    15: DType.BF16,
-    **dict.fromkeys(range(23, 27), DType.FP8),
-}
+_SCALAR_TYPES = dict(enumerate(map(DType, ("uint8", "int8", "int16", "int32", "int64", "fp16", "fp32", "fp64"))))
+_SCALAR_TYPES |= {11: DType.BOOL, 15: DType.BF16, **dict.fromkeys(range(23, 27), DType.FP8)}
 _TOO_LARGE = 2**63
 _FLOATS = (DType.FP64, DType.FP32, DType.BF16, DType.FP16)
 _NARROW = [dtype for dtype in DType if dtype.bits < 16 and dtype != DType.BOOL]
@@ -196,7 +185,7 @@ class Operands:
         value = self.roles.get(role)
         if isinstance(value, Tensor):
             return value.dtype
-        return value if isinstance(value, DType) else SCALAR_TYPES.get(value) if type(value) is int else None
+        return value if isinstance(value, DType) else _SCALAR_TYPES.get(value) if type(value) is int else None
 
     def sizes(self, role: str) -> Dims | None:
         """A list of whole numbers, or one."""

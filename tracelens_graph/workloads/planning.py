@@ -59,7 +59,10 @@ _Attempt = tuple[_Claim, Callable[[], Reading]]
 
 def plan(call: Call, hints: Hints, schemas: Schemas = BUILT_IN) -> tuple[Part, ...]:
     """The call's rows. Each kernel is in exactly one, and no work is counted twice."""
-    call = _as_mla_helpers(_named_by_op(call, schemas), hints)
+    call = _named_by_op(call, schemas)
+    is_merge = all(kernel.helper and kernel.category == Category.SDPA_FWD for kernel in call.kernels)
+    if is_merge and merges_latents(Operands.of(call, hints)):
+        call = replace(call, kernels=tuple(replace(kernel, category=Category.MLA) for kernel in call.kernels))
     local = [i for i, kernel in enumerate(call.kernels) if not leaves_device(kernel)]
     workers = [i for i in local if not is_memset(call.kernels[i])]
     candidates = [i for i in workers if not call.kernels[i].helper] or workers or local
@@ -67,12 +70,10 @@ def plan(call: Call, hints: Hints, schemas: Schemas = BUILT_IN) -> tuple[Part, .
     parts = _claimed_parts(call, claim) if claim else []
     taken = {position for part in parts for position in part.positions}
     if claim and claim.takes_all:
-        first = parts[0]
-        parts[0] = Part((*first.positions, *(i for i in local if i not in taken)), first.category, first.estimate)
+        parts[0] = replace(parts[0], positions=(*parts[0].positions, *(i for i in local if i not in taken)))
         taken.update(local)
     loose = [i for i in range(len(call.kernels)) if i not in taken and (i in candidates or i not in local)]
-    parts += _side_parts(call, claim, loose)
-    return _with_helpers(call, parts)
+    return _with_helpers(call, parts + _side_parts(call, claim, loose))
 
 
 def _named_by_op(call: Call, schemas: Schemas) -> Call:
@@ -86,15 +87,6 @@ def _named_by_op(call: Call, schemas: Schemas) -> Call:
         return call
     kernels = [replace(k, category=category) if k.category == Category.OTHER else k for k in call.kernels]
     return replace(call, kernels=tuple(kernels))
-
-
-def _as_mla_helpers(call: Call, hints: Hints) -> Call:
-    """The call, in the MLA category if it is MLA's merge stage launched as an op of its own."""
-    if all(k.helper and k.category == Category.SDPA_FWD for k in call.kernels) and merges_latents(
-        Operands.of(call, hints)
-    ):
-        return replace(call, kernels=tuple(replace(kernel, category=Category.MLA) for kernel in call.kernels))
-    return call
 
 
 def _claim(operands: Operands, candidates: list[int], schemas: Schemas) -> _Claim | None:
@@ -138,7 +130,8 @@ def _by_inference(operands: Operands, candidates: list[int], schemas: Schemas) -
     category = next((category for category in STRUCTURES if category in named), Category.OTHER)
     if name.startswith("triton_") and schemas.of(name):
         return  # its loop's size is the only guide to what it touches
-    if all(kernel.helper for kernel in kernels) and _is_leaf(call):
+    # A wrapper's operands are those of the op inside it, not of its own helpers.
+    if all(kernel.helper for kernel in kernels) and all(op.name.startswith("aten::") for op in call.site.nested):
         for structure in HELPERS.get(category, ()):
             yield _Claim(candidates, category), partial(structure.read, operands)
     if any(kernel.helper or is_driver_call(kernel) for kernel in kernels if kernel.category == category):
@@ -151,11 +144,6 @@ def _by_inference(operands: Operands, candidates: list[int], schemas: Schemas) -
     for structure in STRUCTURES[category]:
         claim = _Claim(_of_category(call, candidates, category), structure.category or category)
         yield claim, partial(structure.read, operands)
-
-
-def _is_leaf(call: Call) -> bool:
-    """Whether no other custom op or launcher runs inside the op, so that its operands are its kernels' own."""
-    return all(op.name.startswith("aten::") for op in call.site.nested)
 
 
 def _of_category(call: Call, candidates: list[int], category: str) -> list[int]:
@@ -217,16 +205,13 @@ def _with_helpers(call: Call, parts: list[Part]) -> tuple[Part, ...]:
     """The parts, with each helper in the nearest one of its category, and each memset in the next one."""
     owners = {i: index for index, part in enumerate(parts) for i in part.positions}
     hosts = sorted(i for i in owners if not leaves_device(call.kernels[i]))
+    accepted = {i: (call.kernels[i].category, *_VAGUER.get(parts[owners[i]].category, ())) for i in hosts}
     joined: dict[int, list[int]] = defaultdict(list)
     for position, kernel in enumerate(call.kernels):
         if position not in owners:
-            kin = [i for i in hosts if kernel.helper and kernel.category in _kinds(call.kernels[i], parts[owners[i]])]
+            kin = [i for i in hosts if kernel.helper and kernel.category in accepted[i]]
             before = [i for i in kin if i < position]
             host = before[-1] if before else next((i for i in kin or hosts if i > position), hosts[-1])
             joined[owners[host]].append(position)
     parts = [replace(part, positions=(*part.positions, *joined[index])) for index, part in enumerate(parts)]
     return tuple(sorted(parts, key=lambda part: part.positions[0]))
-
-
-def _kinds(kernel: Kernel, part: Part) -> tuple[str, ...]:
-    return kernel.category, *_VAGUER.get(part.category, ())

@@ -1,7 +1,7 @@
 """How many tokens go to how many experts, from the tensors around the weights."""
 
 from collections.abc import Iterator
-from typing import TypedDict
+from typing import Any
 
 from perf_models import DType
 from tracelens_graph.workloads.operands import Operands, Tensor, dtype_named, require, tensors_of
@@ -11,14 +11,6 @@ _EXPERTS_STEP = 8  # where no shape gives the total, routed experts are taken to
 # Limits of inference, above any model that vLLM or SGLang serves. docs/models.md states them.
 _MOST_EXPERTS = 1024  # a wider row is activations, not a router's logits
 _MOST_TOP_K = 32  # a wider table is not the tokens' expert ids
-
-
-class Routing(TypedDict):
-    tokens: int
-    experts: int
-    top_k: int
-    shared_experts: int
-    local_experts: int | None
 
 
 def tokens_and_top_k(operands: Operands, x: Tensor, experts: int) -> tuple[int, int] | None:
@@ -32,22 +24,16 @@ def tokens_and_top_k(operands: Operands, x: Tensor, experts: int) -> tuple[int, 
     return None
 
 
-def routing(operands: Operands, tokens: int, top_k: int, listed: int) -> tuple[Routing, tuple[str, ...]]:
-    """How the `listed` experts of the weights split into routed and shared ones, of how many; and what that assumes."""
+def routing(operands: Operands, tokens: int, top_k: int, listed: int) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """The routing fields of `Moe` and `GroupedGemm` for weights of `listed` experts, and what they assume."""
     stated = operands.integer("experts")
     experts, shared = (stated, operands.integer("shared") or 0) if stated else _split(operands, tokens, top_k, listed)
     require(top_k - shared <= experts, "tokens go to more experts than this rank holds, and the total is not recorded")
     local = listed - shared
-    found = Routing(
-        tokens=tokens,
-        experts=experts,
-        top_k=top_k - shared,
-        shared_experts=shared,
-        local_experts=local if local < experts else None,
-    )
+    sizes = {"tokens": tokens, "experts": experts, "top_k": top_k - shared, "shared_experts": shared}
     notes = ["the last expert is taken to be a shared one"] if shared and not stated else []
     notes += ["redundant experts on other ranks are not counted"] if experts % local else []
-    return found, tuple(notes)
+    return {**sizes, "local_experts": local if local < experts else None}, tuple(notes)
 
 
 def router_width(tensors: list[Tensor], tokens: int, top_k: int) -> int | None:

@@ -52,11 +52,6 @@ class Structure:
         return Reading(noted(first.estimate), first.category, tuple(map(noted, first.stages)), sides)
 
 
-def _find_aten(operands: Operands) -> list[Roles]:
-    """No roles, for an ATen op: with a pointwise kernel, it broadcasts all its operands."""
-    return [{}] if operands.call.site.op.name.startswith("aten::") else []
-
-
 _experts = partial(Structure, category=Category.MOE_UNFUSED)
 _EXPERTS = (
     _experts(read_moe, moe.find_moe),
@@ -97,7 +92,7 @@ STRUCTURES: dict[str, tuple[Structure, ...]] = {
     Category.INDEX: (),
     Category.REDUCE: (_STREAM,),
     Category.ELEMENTWISE: (
-        Structure(read_pointwise, _find_aten, ""),
+        Structure(read_pointwise, row_wise.find_aten, ""),
         Structure(read_gated_activation, row_wise.find_gated_activation),
         _STREAM,
     ),

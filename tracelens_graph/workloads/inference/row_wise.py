@@ -82,6 +82,11 @@ def find_gated_activation(operands: Operands) -> list[Roles]:
     return [{"out": out, "x": x} for out, x in pairs]
 
 
+def find_aten(operands: Operands) -> list[Roles]:
+    """No roles, for an ATen op: with a pointwise kernel, it broadcasts all its operands."""
+    return [{}] if operands.call.site.op.name.startswith("aten::") else []
+
+
 def find_logits(operands: Operands) -> Iterator[Roles]:
     yield {"logits": operands.named(*_LOGITS)}
 
