@@ -69,6 +69,12 @@ def _companions(
             require(is_quantised and tensor.numel * FINEST_SCALES <= largest and not is_result)
             require(tensor.dims != (n, x.rows) or tensor.dtype == DType.FP32 or tensor.is_narrow)  # a result, turned
             scales.append(tensor)
+    if weight.is_index and all(scale.is_index or scale.numel == 1 for scale in scales):
+        # Packed weights always have scales. With as many groups as tokens, they have the shape of the result.
+        if bias and bias.rank == 2:
+            scales, bias = [*scales, bias], None
+        elif out:
+            scales, out = [*scales, out], None
     groups = {scale.dims[0] for scale in scales if scale.rank == 2 and not scale.is_index}
     require(all(zeros.dims[0] in groups for zeros in scales if zeros.is_index and zeros.rank))
     return out, bias, scales

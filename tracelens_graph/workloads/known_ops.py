@@ -14,7 +14,7 @@ from tracelens_graph.workloads.inductor import read_inductor
 from tracelens_graph.workloads.moe import read_grouped_gemm, read_moe, read_ragged_matmul
 from tracelens_graph.workloads.norm import read_norm, read_quantize
 from tracelens_graph.workloads.operands import Roles
-from tracelens_graph.workloads.per_token import read_cache_write, read_rope
+from tracelens_graph.workloads.per_token import read_cache_write, read_rope, read_rope_in_qkv
 from tracelens_graph.workloads.reading import Reader
 from tracelens_graph.workloads.streaming import read_gated_activation, read_listed, read_routing
 from tracelens_graph.workloads.transfers import read_collective
@@ -154,6 +154,7 @@ SERVING: Table = {
         (read_gemm, "cutlass_scaled_fp4_mm", "_ x w form=nk"),
         (read_gemm, "wvSplitK wvSplitKQ LLMM1", "w x form=nk"),
         (read_gemm, "fp8_gemm_nt_op deep_gemm_fp8_fp8_bf16_nt", "x _ w form=nk"),
+        (read_gemm, "dsv3_router_gemm fp32_router_gemm", "out x w form=nk"),
         (read_gemm, "awq_gemm", "x w form=awq"),
         (read_gemm, "gptq_gemm", "x w form=kn"),
         (read_gemm, "marlin_gemm gptq_marlin_gemm", "x _ w form=marlin"),
@@ -166,6 +167,8 @@ SERVING: Table = {
         (read_moe, "ck_moe_stage2", "x w1 w2 top_k@7 stage=down"),
         (read_grouped_gemm, "moe_cktile2stages_gemm1_ck moe_cktile2stages_gemm2_ck", "x w top_k@6 form=nk"),
         (read_grouped_gemm, "moe_wna16_marlin_gemm", "x _ w form=marlin"),
+        (read_grouped_gemm, "moe_wna16_gemm", "x _ w form=nk"),
+        (read_grouped_gemm, "fused_moe_kernel_gptq_awq", "x:a w:b form=nk"),
         (read_ragged_matmul, "_matmul_ogs _p_matmul_ogs _matmul _p_matmul", _RAGGED),
     ],
     Category.MOE_AUX: [
@@ -204,6 +207,11 @@ SERVING: Table = {
     Category.LINEAR_ATTENTION: [
         (recurrent.read_recurrence, _DELTA_RULES, f"{_DELTA} v:v|o|out delta=1"),
         (recurrent.read_recurrence, "flashinfer::chunk_gated_delta_rule", f"{_DELTA} v:v delta=1 chunk=64"),
+        (
+            recurrent.read_recurrence,
+            "ChunkGatedDeltaRuleFunction",
+            "_ k v decay beta _ state indptr@8 delta=1 chunk=64",
+        ),
         (recurrent.read_recurrence, "_linear_attn_decode_kernel", "k:k v:v state:kv_cache slots:slot_idx"),
         (recurrent.read_recurrence, "_selective_scan_update_kernel _replayssm_output_only_kernel", _MAMBA),
         (recurrent.read_recurrence, "flashinfer::selective_state_update", _MAMBA),
@@ -253,6 +261,13 @@ SERVING: Table = {
         (sampling.read_bookkeeping, _BOOKKEEPING, ""),
         (read_norm, "layer_norm_fwd_kernel _layer_norm_fwd_1pass_kernel", "x:X gate:Z rms:IS_RMS_NORM"),
         (read_norm, "layer_norm_gated_fwd_kernel*", "x:x gate:g residual:residual rms:IS_RMS_NORM"),
+        (read_rope_in_qkv, "fused_qk_norm_rope", "qkv q_heads k_heads v_heads head"),
+        (read_listed, "fused_inplace_qknorm fused_inplace_qknorm_rope _triton_mrope_forward*", "q k new_q@0 new_k"),
+        (read_listed, "apply_rope_inplace_with_kvcache", "q k v new_q@0 new_k cached_v cached_k@1"),
+        (read_listed, "concat_and_cache_mla_rope_fused", "_ q k latent new_q@1 new_k cached_latent"),
+        (read_listed, "*fp4_experts_quant silu_and_mul_nvfp4_quant", "out _ x"),  # the scales' buffer is a capacity
+        (read_listed, "apply_repetition_penalties_", "_ in_prompt in_output"),  # few logits change
+        (read_listed, "_apply_grammar_bitmask_kernel apply_token_bitmask_inplace_kernel", "mask:bitmask"),
         (read_listed, "fused_qkvzba_split_reshape_cat_*", ""),
         (read_listed, "_convert_req_index_to_global_index_kernel", "x:token_indices out:out"),
         (sparse.read_indexer_top_k, "_C::cooperative_topk _C::persistent_topk", "scores _ chosen group=decode"),

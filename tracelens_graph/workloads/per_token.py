@@ -16,6 +16,14 @@ def read_rope(operands: Operands) -> Estimate:
     return Estimate(Rope(tokens=tokens, heads=heads, rotary_dim=table.width, x=q.dtype, table=table.dtype))
 
 
+def read_rope_in_qkv(operands: Operands) -> Estimate:
+    """A norm and RoPE, in place, on the queries and keys of a joint QKV tensor. The values are not touched."""
+    qkv = operands.tensor("qkv", 2)
+    q, k, v, head = (operands.integer(role) or 0 for role in ("q_heads", "k_heads", "v_heads", "head"))
+    require((q + k + v) * head == qkv.width)
+    return Estimate(Rope(tokens=qkv.rows, heads=q + k, rotary_dim=head, x=qkv.dtype, table=qkv.dtype))
+
+
 def read_cache_write(operands: Operands) -> Estimate:
     k, cache = operands.tensor("k"), operands.dtype("cache_dtype")
     if cache:
