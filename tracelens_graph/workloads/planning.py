@@ -141,7 +141,7 @@ def _by_inference(operands: Operands, candidates: list[int], schemas: Schemas) -
     is_wrapper = any(schemas.categories(op.name) & _COMPOSITE for op in (call.site.op, *call.site.nested))
     if category not in _COMPOSITE and (is_wrapper or not is_one_job):
         return
-    for structure in STRUCTURES[category]:
+    for structure in STRUCTURES.get(category, ()):
         claim = _Claim(_of_category(call, candidates, category), structure.category or category)
         yield claim, partial(structure.read, operands)
 

@@ -88,8 +88,6 @@ STRUCTURES: dict[str, tuple[Structure, ...]] = {
     Category.QUANT: (Structure(norm.read_quantize, row_wise.find_quantize), _STREAM),
     Category.MOE_AUX: (Structure(read_routing),),
     Category.SAMPLING: (Structure(sampling.read_sampler, row_wise.find_logits), _INDICES, _STREAM),
-    Category.OPTIMIZER: (),
-    Category.INDEX: (),
     Category.REDUCE: (_STREAM,),
     Category.ELEMENTWISE: (
         Structure(read_pointwise, row_wise.find_aten, ""),
@@ -97,7 +95,6 @@ STRUCTURES: dict[str, tuple[Structure, ...]] = {
         _STREAM,
     ),
     Category.MEMORY: (_STREAM,),
-    Category.OTHER: (),
 }
 
 
