@@ -171,22 +171,18 @@ def _claimed_parts(call: Call, claim: _Claim) -> list[Part]:
 
 def _side_parts(call: Call, claim: _Claim | None, positions: list[int]) -> list[Part]:
     """Kernels beside the main ones: a row for each job that the op's shapes give, and one for each other name."""
-    sides = claim.reading.sides if claim else {}
+    sides, mains = (claim.reading.sides, claim.mains) if claim else ({}, positions)
     groups: dict[tuple[str, Slot | str], list[int]] = defaultdict(list)
     for position in positions:
         kernel = call.kernels[position]
-        job = (kernel.category, _slot(position, claim.mains) if claim else Slot.BEFORE)
-        groups[job if job in sides else (kernel.category, kernel.name)].append(position)
+        slot = Slot.BEFORE if position < mains[0] else Slot.AFTER if position > mains[-1] else Slot.BETWEEN
+        groups[kernel.category, slot if (kernel.category, slot) in sides else kernel.name].append(position)
     parts = []
     for (category, key), group in groups.items():
         kernels = [call.kernels[i] for i in group]
         estimate = sides[category, key] if isinstance(key, Slot) else by_own_size(kernels)
         parts.append(Part(tuple(group), category, estimate or Estimate(missing=_why_not(call, kernels[0], claim))))
     return parts
-
-
-def _slot(position: int, mains: list[int]) -> Slot:
-    return Slot.BEFORE if position < mains[0] else Slot.AFTER if position > mains[-1] else Slot.BETWEEN
 
 
 def _why_not(call: Call, kernel: Kernel, claim: _Claim | None) -> str:

@@ -60,7 +60,8 @@ def arithmetic(
     a = DType.FP4 if _is_packed(operands, x) else x.dtype
     require(a != DType.UINT8, "the activations are stored as bytes, of an unknown format")
     if x.is_float and weights.bits < 16 and not x.is_stated:
-        if _quantises(operands):
+        is_nested = any("quant" in op.name for op in operands.call.site.nested)
+        if is_nested or any(kernel.category == Category.QUANT for kernel in operands.call.kernels):
             eight_bits = DType.INT8 if weights in (DType.INT8, DType.INT4) else DType.FP8
             is_fp4 = weights.precision == "fp4" and all(
                 k.facts.precision.activation_bits != 8 for k in operands.call.kernels
@@ -89,11 +90,6 @@ def _is_packed(operands: Operands, x: Tensor) -> bool:
     # Only 4-bit formats keep activations in bytes beside scales of one byte.
     byte_scales = sum(tensor.is_narrow for tensor in operands.tensors) >= 4
     return byte_scales or fp4_format(operands.call) is not None
-
-
-def _quantises(operands: Operands) -> bool:
-    call = operands.call
-    return any(k.category == Category.QUANT for k in call.kernels) or any("quant" in op.name for op in call.site.nested)
 
 
 def _weights_dtype(
