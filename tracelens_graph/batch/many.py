@@ -18,7 +18,7 @@ from tracelens_graph.batch.summary import describe, summary_table
 from tracelens_graph.options import Options, PathLike
 from tracelens_graph.pipeline import Pipeline
 from tracelens_graph.render.csv_files import write_table
-from tracelens_graph.render.folder import write_ranks, write_report
+from tracelens_graph.render.folder import check_folder, write_ranks, write_report
 from tracelens_graph.render.formats import Formats
 from tracelens_graph.tables.ranks import JobTables, RankRecord, find_jobs, job_tables, rank_records
 from tracelens_graph.trace.discovery import expand
@@ -81,6 +81,7 @@ def run_batch(
     if not traces:
         raise TraceError("paths: no trace was given")
     options, names = for_workers(options), folder_names(traces)
+    ownership.check_writable(out, ["summary.csv"])
     with ownership.writing(out, keep=traces):
         pass  # an earlier summary must not stand beside new reports, should this run be cut off
     calls = [
@@ -101,6 +102,7 @@ def run_batch(
 
 def _report(trace: Path, folder: Path, formats: Formats, options: Options) -> tuple[dict[str, Any], list[RankRecord]]:
     """Write one report, and return its row of the summary and its ranks. This runs on a worker."""
+    check_folder(folder, formats)
     tables = Pipeline(options).run(trace, progress=False)._tables
     result = describe(tables), rank_records(tables)  # first, so that a failed row has no files
     write_report(tables, folder, formats)

@@ -41,9 +41,10 @@ def report_one(trace: Path, output: Path, formats: Formats, options: Options) ->
     from tracelens_graph.batch.screen import print_jobs
     from tracelens_graph.pipeline import Pipeline
     from tracelens_graph.render import terminal
-    from tracelens_graph.render.folder import write_report
+    from tracelens_graph.render.folder import check_folder, write_report
     from tracelens_graph.tables.ranks import find_jobs, job_tables, rank_records
 
+    check_folder(output, formats)
     tables = Pipeline(options).run(trace, progress=None)._tables
     is_merged = tables.timeline["rank"].nunique() > 1
     jobs = [job_tables(job) for job in find_jobs(rank_records(tables))] if is_merged else []

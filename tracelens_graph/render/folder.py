@@ -11,9 +11,15 @@ from tracelens_graph.base.progress import stage
 from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.render.formats import Formats
 from tracelens_graph.tables.ranks import JobTables
-from tracelens_graph.tables.tables import Tables
+from tracelens_graph.tables.tables import TABLE_NAMES, Tables
 
 _OPTIONAL_CSV_FILES = ("_ops.csv", "events.csv")  # one report may have them and the next not
+
+
+def check_folder(folder: Path, formats: Formats) -> None:
+    """Raise an error before the analysis if the folder is not writable, or a file of the user's is in the way."""
+    tables = [f"{name}.csv" for name in TABLE_NAMES if "csv" in formats.names]
+    ownership.check_writable(folder, [*tables, *(f"report.{name}" for name in formats.names if name != "csv")])
 
 
 def write_report(
@@ -27,7 +33,8 @@ def write_report(
             folder, subject=_fingerprint(tables), supersedes=supersedes, sweep=sweep, keep=[trace]
         ) as staging,
     ):
-        return [folder / path.name for path in formats.write(tables, staging) + write_ranks(jobs, {}, staging)]
+        written = formats.write(tables, staging) + write_ranks(jobs, {}, staging)
+        return [folder / path.relative_to(staging) for path in written]
 
 
 def write_ranks(jobs: Sequence[JobTables], as_given: Mapping[str, str], folder: Path) -> list[Path]:
