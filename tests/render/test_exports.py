@@ -75,7 +75,7 @@ def test_json_is_strict_and_exact(tmp_path):
 
 def test_markdown_has_the_figures(tmp_path):
     text = written(two_ops(tmp_path), tmp_path, "md").read_text()
-    assert "| GEMM | 80.0 us | 80.0% | 25% | 100% | 60.0 us |" in text
+    assert "| GEMM | 80.0 us | 80.0 us | 80.0% | 25% | 100% | 60.0 us |" in text
 
 
 def test_names_stay_text_in_markdown(tmp_path):

@@ -30,26 +30,33 @@ def _percentage(context: click.Context, option: click.Parameter, text: str | Non
 @click.command(short_help="Show what changed between two runs.")
 @click.argument("before", type=click.Path(path_type=Path, readable=False))
 @click.argument("after", type=click.Path(path_type=Path, readable=False))
-@click.option("--fail-above", metavar="PERCENT", callback=_percentage, help="Exit with 1 if kernel time grew by more.")
+@click.option(
+    "--fail-above", metavar="PERCENT", callback=_percentage, help="Exit with 1 if the GPU needs this much more time."
+)
 @side_options
 @report_options
 def compare(before: Path, after: Path, fail_above: float | None, output: Path, **flags: Any) -> None:
-    """Compare the summed kernel durations of two runs, by category and by op, like step against like step.
+    """Compare two runs by category and by op, like step against like step.
 
-    Each run's own report goes into OUT/before and OUT/after. With --fail-above, the exit status is 2 if the runs
-    cannot be compared soundly, as when one is empty or cut short.
+    Each run's own report goes into OUT/before and OUT/after. --fail-above judges the time that the GPU needs: overlap
+    counts once, and gaps inside a replay count. The exit status is 2 if the runs cannot be compared soundly, as when
+    one is empty or cut short, or of another model.
     """
     from tracelens_graph.base import ownership
     from tracelens_graph.batch.running import for_workers, run_each
-    from tracelens_graph.comparison.result import compare_sides
+    from tracelens_graph.comparison.result import FILE_NAMES, compare_sides, write_tables
     from tracelens_graph.comparison.screen import print_comparison
     from tracelens_graph.render import terminal
+    from tracelens_graph.render.folder import check_folder
     from tracelens_graph.trace.discovery import single_trace
 
     formats, traces = Formats(flags["formats"], flags["events"]), [single_trace(before), single_trace(after)]
     for trace in traces:
         trace.stat()  # a mistyped path must not wait for the other's analysis
     options = [for_workers(analysis_options(flags, side)) for side in SIDES]
+    ownership.check_writable(output, FILE_NAMES.values())
+    for side in SIDES:
+        check_folder(output / side, formats)
     with ExitStack() as stack:  # the three folders change together, or not at all
         staging = stack.enter_context(ownership.writing(output, keep=traces))
         folders = [stack.enter_context(ownership.writing(output / side, keep=traces)) for side in SIDES]
@@ -59,7 +66,7 @@ def compare(before: Path, after: Path, fail_above: float | None, output: Path, *
         ]
         sides = run_each(calls, traces, stack.enter_context(executor_for(flags)))
         comparison = compare_sides(sides)
-        comparison.write(staging)
+        write_tables(comparison, staging)
     screen = terminal.console()
     print_comparison(comparison, sides, screen)
     terminal.print_line(screen, f"Wrote the comparison and both reports to {output}", lines=3)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from tracelens_graph.base.text import shorten
 from tracelens_graph.comparison.footing import Footing
+from tracelens_graph.comparison.identity import other_model
 from tracelens_graph.comparison.notes import Note
 from tracelens_graph.comparison.side import Side
 from tracelens_graph.options import SIDES
@@ -17,15 +18,22 @@ _NEARLY_ALL = 0.9
 # What a report's own diagnostics mean here: whether its totals can no longer be trusted.
 _PASSED_ON = {
     **dict.fromkeys(("truncated", "lost_events"), True),
-    **dict.fromkeys(("bad_timestamps", "capture_mismatch", "no_match"), False),
+    **dict.fromkeys(("bad_timestamps", "capture_mismatch", "option_conflict", "no_match"), False),
 }
 
 
 def doubts(sides: Sequence[Side], footing: Footing, ops: pd.DataFrame) -> list[Note]:
-    notes = [*_damage(sides, footing), *_lost_events(sides, footing), *footing.notes]
-    if not any(note.code in ("different_work", "no_gpu_events") for note in notes):
+    notes = [
+        *_damage(sides, footing),
+        *_lost_events(sides, footing),
+    ]
+    if all(usage.us.sum() for usage in footing.usage):
+        before, after = sides
+        notes += other_model(before.identity, after.identity, None if before.by_kernel or after.by_kernel else ops)
+    notes += footing.notes
+    if not any(note.code in ("different_work", "different_model", "no_gpu_events") for note in notes):
         notes += [*_other_length(ops, footing), *_vanished_work(ops)]
-    return [*notes, *_loose_matches(ops)]
+    return [*notes, *_other_launching(*sides), *_loose_matches(ops)]
 
 
 def _damage(sides: Sequence[Side], footing: Footing) -> Iterator[Note]:
@@ -73,6 +81,15 @@ def _vanished_work(ops: pd.DataFrame) -> Iterator[Note]:
     if (share := (gone - new) / ops.before_us.sum()) > _NEARLY_ALL:
         message = f"{share:.0%} of the time before is in kernels that are gone after, with nothing in their place."
         yield Note("different_work", f"{message} Check that the run after did its work.", inconclusive=True)
+
+
+def _other_launching(before: Side, after: Side) -> Iterator[Note]:
+    if abs(after.replayed_share - before.replayed_share) > 0.5 and max(before.gap_share, after.gap_share) >= 0.01:
+        yield Note(
+            "different_launching",
+            f"Graphs replay {before.replayed_share:.0%} of the time before and {after.replayed_share:.0%} after. Gaps "
+            "inside replays count and those between eager launches do not, so also compare the steps' wall_us.",
+        )
 
 
 def _loose_matches(ops: pd.DataFrame) -> Iterator[Note]:

@@ -22,7 +22,7 @@ _Kinds = Sequence[pd.DataFrame]  # before and after
 @dataclass(frozen=True)
 class Footing:
     unit: str  # "run", "step" or "replay"
-    usage: list[pd.DataFrame]  # for each side, `us` and `launches` per unit, by cell
+    usage: list[pd.DataFrame]  # for each side, by cell: `launches` and the times of `Units.usage` in us, per unit
     groups: pd.DataFrame
     notes: list[Note]
     uses_cut_units: bool
@@ -182,27 +182,31 @@ def _too_little_shared(unit: str, kinds: _Kinds, used: _Kinds) -> Iterator[Note]
 
 def _weighted(units: Units, weights: Floats) -> pd.DataFrame:
     weight = weights[units.usage.kind]
-    usage = units.usage.assign(us=units.usage.ns * weight / 1000, launches=units.usage.launches * weight)
-    return usage[weight > 0].groupby("cell")[["us", "launches"]].sum()
+    times = {f"{time}us": units.usage[f"{time}ns"] * weight / 1000 for time in ("", "exclusive_", "needed_")}
+    usage = units.usage.assign(**times, launches=units.usage.launches * weight)
+    return usage[weight > 0].groupby("cell")[[*times, "launches"]].sum()
 
 
 def _groups(units: Sequence[Units], kinds: _Kinds) -> pd.DataFrame:
     """Return a row per group, with the mean time of one step or replay."""
     columns: dict[str, pd.Series[Any]] = {}
+    needed: dict[str, pd.Series[Any]] = {}
     for name, each, own in zip(SIDES, units, kinds, strict=True):
-        shown_ns = each.usage.groupby("kind").ns.sum().reindex(own.index, fill_value=0)
-        totals = own.assign(ns=shown_ns).groupby("group", sort=False)[["units", "ns"]].sum()
+        shown = each.usage.groupby("kind")[["ns", "needed_ns"]].sum().reindex(own.index, fill_value=0)
+        totals = shown.assign(units=own.units).groupby(own.group, sort=False).sum()
+        needed[f"{name}_needed_us"] = totals.needed_ns / totals.units / 1000
         columns |= {f"{name}_count": totals.units, f"{name}_us": totals.ns / totals.units / 1000}
     table = pd.concat(list(columns.values()), keys=list(columns), axis=1, sort=False).rename_axis("group").reset_index()
     counts = {f"{name}_count": table[f"{name}_count"].fillna(0).astype(np.int64) for name in SIDES}
-    return table.assign(**counts, delta_us=table.after_us - table.before_us)
+    table = table.assign(**counts, delta_us=table.after_us - table.before_us)
+    return table.assign(**{name: time.reindex(table.group).to_numpy() for name, time in needed.items()})
 
 
 def _left_out(name: str, unit: str, side: Side, kinds: pd.DataFrame, used: pd.DataFrame) -> Iterator[Note]:
     cut = int(kinds.units.sum() - _whole(kinds).units.sum())
     unpaired = int(kinds.units.sum() - used.units.sum()) - cut
     outside_ns = side.total_ns - kinds.ns.sum() if unit == "step" else 0
-    parts = [f"{counted(cut, unit)} with lost events"] if cut else []
+    parts = [f"{counted(cut, unit)} cut off or with lost events"] if cut else []
     parts += [f"{counted(unpaired, unit)} of a kind that the other run lacks"] if unpaired else []
     parts += ["work launched before the first step"] if outside_ns else []
     if parts:

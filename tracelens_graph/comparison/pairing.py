@@ -25,6 +25,7 @@ class Cell(NamedTuple):
     short_name: str
     recorded: bool  # its shapes are those of a recorded op
     us: float
+    exclusive_us: float
     launches: float
     kernel_launches: float  # of this kernel under any op
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tracelens_graph.base import ownership
 from tracelens_graph.base.text import first_few
 from tracelens_graph.classify import Category
 from tracelens_graph.comparison.doubts import doubts
@@ -19,25 +20,29 @@ from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.report import Report
 from tracelens_graph.tables.columns import ratio
 
-_MEASURES = ["before_us", "after_us", "before_launches", "after_launches"]
+FILE_NAMES = {name: f"{name}.csv" for name in ("categories", "ops", "groups", "diagnostics")}
+_MEASURES = ["before_us", "after_us", "before_launches", "after_launches", "before_exclusive_us", "after_exclusive_us"]
 _LABELS = ["op", "category", "input_dims", "before_kernel", "after_kernel", "matched_by"]
 _MOST_LISTED = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """Times are summed kernel durations in microseconds, per `unit`. A positive delta means slower."""
+    """Times are microseconds per `unit`. A positive delta means slower."""
 
     unit: str  # "run" where both runs have the same steps or replays, or none; else "step" or "replay"
     categories: pd.DataFrame
     ops: pd.DataFrame
     groups: pd.DataFrame  # the kinds of steps or replays, with their counts and mean times
     diagnostics: pd.DataFrame
+    # The time that the GPU needs: overlap counts once, and gaps inside a replay count. The tables sum durations.
+    before_needed_us: float
+    after_needed_us: float
 
     @property
     def delta_percent(self) -> float:
-        """The growth of the total; NaN where a run has no GPU time."""
-        before, after = self.categories.before_us.sum(), self.categories.after_us.sum()
+        """The growth of the time that the GPU needs; NaN where a run has no GPU time."""
+        before, after = self.before_needed_us, self.after_needed_us
         return round(float(100 * (after - before) / before), 9) + 0.0 if before and after else np.nan
 
     @property
@@ -47,15 +52,19 @@ class Comparison:
 
     def write(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Write the four tables as CSV, and return the files."""
-        names = ("categories", "ops", "groups", "diagnostics")
-        return [write_table(getattr(self, name), Path(folder, f"{name}.csv")) for name in names]
+        with ownership.writing(Path(folder), sweep=False) as staging:
+            return [Path(folder, path.name) for path in write_tables(self, staging)]
 
     def __repr__(self) -> str:
         return f"<Comparison: {self.delta_percent:+.1f}% per {self.unit}{'' if self.conclusive else ', inconclusive'}>"
 
 
+def write_tables(comparison: Comparison, folder: Path) -> list[Path]:
+    return [write_table(getattr(comparison, table), folder / name) for table, name in FILE_NAMES.items()]
+
+
 def compare(before: Report, after: Report) -> Comparison:
-    """Return what changed between two reports. `.categories` and `.ops` have `delta_us`, the largest first."""
+    """Return what changed between two reports. `.categories` and `.ops` have the largest change first."""
     for report in (before, after):
         if not isinstance(report, Report):
             raise TypeError(f"compare takes two Reports, as analyze returns them, not a {type(report).__name__}")
@@ -77,6 +86,7 @@ def compare_sides(sides: Sequence[Side]) -> Comparison:
         _with_deltas(ops, _LABELS, footing.unit),
         footing.groups,
         diagnostics.astype({"inconclusive": bool}),
+        *(round(float(usage.needed_us.sum()), 9) for usage in footing.usage),
     )
 
 
@@ -100,6 +110,7 @@ def _row(matched_by: str, group: list[Cell]) -> tuple[object, ...]:
         matched_by,
         *(sum(cell.us for cell in side) for side in sides),
         *(sum(cell.launches for cell in side) for side in sides),
+        *(sum(cell.exclusive_us for cell in side) for side in sides),
     )
 
 
@@ -108,9 +119,12 @@ def _listed(names: Iterable[str]) -> str | None:
 
 
 def _with_deltas(table: pd.DataFrame, labels: list[str], unit: str) -> pd.DataFrame:
+    """Return the table by falling change in exclusive time: a kernel that only waits longer has not changed."""
     table = table.round(dict.fromkeys(_MEASURES, 9))  # equal sums in another order are no change
     delta = (table.after_us - table.before_us).round(9) + 0.0
-    table = table.assign(delta_us=delta, delta_percent=ratio(100 * delta, table.before_us), unit=unit, size=delta.abs())
+    exclusive = (table.after_exclusive_us - table.before_exclusive_us).round(9) + 0.0
+    table = table.assign(delta_us=delta, delta_percent=ratio(100 * delta, table.before_us), unit=unit)
+    table = table.assign(delta_exclusive_us=exclusive, size=exclusive.abs())
     table = table.sort_values(["size", "before_us", *labels], ascending=[False, False, *[True] * len(labels)])
-    times = [*_MEASURES[:2], "delta_us", "delta_percent", *_MEASURES[2:], "unit"]
-    return table[[*labels[:3], *times, *labels[3:]]].reset_index(drop=True)
+    times = [*_MEASURES[:2], "delta_us", "delta_percent", *_MEASURES[2:4], "unit"]
+    return table[[*labels[:3], *times, *labels[3:], *_MEASURES[4:], "delta_exclusive_us"]].reset_index(drop=True)

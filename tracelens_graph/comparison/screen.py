@@ -1,7 +1,6 @@
 """What `compare` prints: one screen."""
 
 from collections.abc import Sequence
-from math import isnan
 from typing import Any
 
 import pandas as pd
@@ -27,17 +26,21 @@ def print_comparison(comparison: Comparison, sides: Sequence[Side], screen: Cons
         counts = [counted(count, noun) for count, noun in ((steps, "step"), (replays, "replay")) if count]
         details = ", ".join([side.gpus or "no GPU events", *counts])
         print_line(screen, f"{name.capitalize()}: {side.name} ({details})", lines=2)
-    before, after = (duration(comparison.categories[f"{name}_us"].sum()) for name in SIDES)
     unit = "in all" if comparison.unit == "run" else f"per {comparison.unit}"
-    headline = f"Kernel time {unit}: {before} -> {after} ({_percent(comparison.delta_percent)})"
+    headline = f"The GPU needs {unit}: {_change(comparison.before_needed_us, comparison.after_needed_us)}"
     print_line(screen, headline + ("" if comparison.conclusive else ", inconclusive: see below"), lines=2, style="bold")
+    summed = _change(*(comparison.categories[f"{name}_us"].sum() for name in SIDES))
+    gaps = " -> ".join(f"{side.gap_share:.1%}" for side in sides)
+    gaps = f"; gaps inside replays: {gaps} of the need" * any(side.gap_share for side in sides)
+    print_line(screen, f"Kernel time {unit}: {summed}{gaps}", lines=2)
     if len(changed := _changed(comparison.categories, _CATEGORIES)):
         screen.print()
-        print_grid(screen, Grid(("Category", *_FIGURES), [(row["category"], *_figures(row)) for row in changed]))
+        rows = [(row["category"], *_figures(row)) for row in changed]
+        print_grid(screen, Grid(("Category, exclusive time", *_FIGURES), rows))
     if len(changed := _changed(comparison.ops, _OPS)):
         screen.print()
         rows = [(shorten(_title(row), screen.width - _FIGURES_WIDTH), *_figures(row)) for row in changed]
-        print_grid(screen, Grid(("Op", *_FIGURES), rows))
+        print_grid(screen, Grid(("Op, exclusive time", *_FIGURES), rows))
     if len(notes := comparison.diagnostics):
         screen.print()
         for note in notes.head(_NOTES).itertuples():
@@ -47,7 +50,7 @@ def print_comparison(comparison: Comparison, sides: Sequence[Side], screen: Cons
 
 
 def _changed(table: pd.DataFrame, most: int) -> list[dict[Any, Any]]:
-    return table[table.delta_us.abs() >= 0.05].head(most).to_dict("records")
+    return table[table.delta_exclusive_us.abs() >= 0.05].head(most).to_dict("records")
 
 
 def _title(row: dict[Any, Any]) -> str:
@@ -61,9 +64,13 @@ def _title(row: dict[Any, Any]) -> str:
 
 def _figures(row: dict[Any, Any]) -> tuple[str, ...]:
     change = "new" if not row["before_launches"] else "gone" if not row["after_launches"] else None
-    delta = "+" * (row["delta_us"] > 0) + duration(row["delta_us"])
-    return duration(row["before_us"]), duration(row["after_us"]), delta, change or _percent(row["delta_percent"])
+    before, after, delta = (row[f"{name}_exclusive_us"] for name in (*SIDES, "delta"))
+    return duration(before), duration(after), "+" * (delta > 0) + duration(delta), change or _growth(before, after)
 
 
-def _percent(value: float) -> str:
-    return UNKNOWN if isnan(value) else f"{value:+.1f}%"
+def _change(before_us: float, after_us: float) -> str:
+    return f"{duration(before_us)} -> {duration(after_us)} ({_growth(before_us, after_us)})"
+
+
+def _growth(before: float, after: float) -> str:
+    return f"{round(100 * (after - before) / before, 1) + 0.0:+.1f}%" if before and after else UNKNOWN

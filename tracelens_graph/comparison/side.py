@@ -7,17 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, pick, sums
-from tracelens_graph.graphs.api_calls import BEGIN_CAPTURE, END_CAPTURE, GRAPH_LAUNCH, has_gpu_events, roles_of
+from tracelens_graph.base.arrays import NONE, Ints, distinct, pick, sums
+from tracelens_graph.comparison.identity import Identity, identity_of
+from tracelens_graph.comparison.needed import needed_time
 from tracelens_graph.render.summary import gpu_names
 from tracelens_graph.shapes.waterfall import RECORDED
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import optional, texts
 from tracelens_graph.tables.steps import padded_tokens
 from tracelens_graph.tables.tables import Tables
-from tracelens_graph.trace.columns import KERNEL
-
-_USUAL_REPLAY = 100  # events of a graph, where the profiler recorded no replay at all
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,8 @@ class Units:
     """A run's steps, or its replays. Those that look alike are one kind."""
 
     kinds: pd.DataFrame  # what tells them apart, `whole` (no event is lost), `units`, and `ns` over all kernels
-    usage: pd.DataFrame  # `ns` and `launches` of the shown kernels by `kind` and `cell`; the kind is NONE outside units
+    # The shown kernels' `launches`, `ns`, `exclusive_ns` and `needed_ns`, by `kind` (NONE outside units) and `cell`.
+    usage: pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -38,6 +37,10 @@ class Side:
     total_ns: int  # over all kernels
     lost_share: float  # of the GPU events that were launched
     diagnostics: list[tuple[str, str]]
+    gap_share: float  # of the needed time: the gaps inside replays
+    replayed_share: float  # of the needed time
+    by_kernel: bool  # only some kernels are shown
+    identity: Identity
 
 
 def side_of(tables: Tables) -> Side:
@@ -53,25 +56,33 @@ def side_of(tables: Tables) -> Side:
     )
     cells["recorded"] = ops.shape_provenance.isin(RECORDED).to_numpy()
 
+    busy, gaps = needed_time(analysis)
+    times = {"ns": gpu.duration, "exclusive_ns": analysis.timing.exclusive, "needed_ns": busy + gaps}
+
     def units(of_event: Ints, features: pd.DataFrame) -> Units:
         kind, kinds = _kinds(analysis, of_event, features)
         kind = pick(kind, of_event[shown])
         use, example = distinct(kind, cell)
-        totals = {"ns": sums(use, gpu.duration[shown], len(example)), "launches": np.bincount(use)}
-        return Units(kinds, pd.DataFrame({"kind": kind[example], "cell": cell[example], **totals}))
+        totals = {name: sums(use, time[shown], len(example)) for name, time in times.items()}
+        usage = {"kind": kind[example], "cell": cell[example], "launches": np.bincount(use), **totals}
+        return Units(kinds, pd.DataFrame(usage))
 
-    lost_in_replay = _lost_in_replays(analysis)
-    lost_in_step = _lost_in_steps(analysis, lost_in_replay)
-    lost = lost_in_step[:-1][analysis.selection.steps].sum() if len(analysis.steps) else lost_in_step.sum()
+    losses, needed = tables.losses, times["needed_ns"][shown]
+    lost = losses.lost[analysis.selection.steps].sum() if len(analysis.steps) else losses.lost_outside_steps
+    is_whole = (losses.lost == 0) & ~losses.is_cut
     return Side(
         name=str(analysis.trace.path),
         gpus=gpu_names(tables),
         cells=pd.DataFrame(cells),
-        steps=units(analysis.steps.of_event, _step_features(analysis).assign(whole=lost_in_step[:-1] == 0)),
-        replays=units(analysis.replays.of_event, _replay_features(analysis).assign(whole=lost_in_replay == 0)),
+        steps=units(analysis.steps.of_event, _step_features(analysis).assign(whole=is_whole)),
+        replays=units(analysis.replays.of_event, _replay_features(analysis).assign(whole=analysis.replays.lost == 0)),
         total_ns=analysis.total_ns,
         lost_share=float(lost / max(lost + analysis.selection.in_steps.sum(), 1)),
         diagnostics=list(analysis.diagnostics),
+        gap_share=float(gaps[shown].sum() / max(needed.sum(), 1)),
+        replayed_share=float(needed[analysis.replays.of_event[shown] != NONE].sum() / max(needed.sum(), 1)),
+        by_kernel=analysis.selection.by_kernel,
+        identity=identity_of(analysis, is_whole),
     )
 
 
@@ -120,26 +131,3 @@ def _replay_features(analysis: Analysis) -> pd.DataFrame:
 
 def _fingerprint(items: list[Any]) -> str:
     return sha256(ascii(sorted(set(items))).encode()).hexdigest() if items else ""
-
-
-def _lost_in_replays(analysis: Analysis) -> Ints:
-    replays = analysis.replays
-    nodes = np.array([len(graph.nodes) for graph in replays.graphs], np.int64)[replays.graph]
-    return np.asarray(np.maximum(nodes - np.bincount(replays.of_event + 1, minlength=len(nodes) + 1)[1:], 0))
-
-
-def _lost_in_steps(analysis: Analysis, lost_in_replay: Ints) -> Ints:
-    """Return about how many GPU events each step lost. An extra last entry counts those outside the steps."""
-    steps, replays, roles = analysis.steps, analysis.replays, roles_of(analysis.trace)
-    replay_size = np.count_nonzero(replays.of_event != NONE) // max(len(replays.graph), 1) or _USUAL_REPLAY
-    expected = (roles == KERNEL) + (roles == GRAPH_LAUNCH) * replay_size
-    lost = sums(steps.of_api, expected * _left_nothing(analysis, roles), len(steps) + 1)
-    return np.asarray(lost + sums(pick(steps.of_api, replays.launch), lost_in_replay, len(steps) + 1))
-
-
-def _left_nothing(analysis: Analysis, roles: Ints) -> Bools:
-    """Return which API calls have no GPU event, even through a nested call, and are not inside a capture."""
-    api, ran = analysis.trace.api, has_gpu_events(analysis.trace)
-    ran[api.parent[ran & (api.parent != NONE)]] = True
-    begun, ended = (np.sort(api.start[roles == role]).searchsorted(api.start) for role in (BEGIN_CAPTURE, END_CAPTURE))
-    return np.asarray(~ran & (begun <= ended))

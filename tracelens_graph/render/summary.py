@@ -100,10 +100,13 @@ def _phase_line(phase: Any, stalled: bool, has_draft: bool) -> str:
 def category_grid(tables: Tables, most: int) -> Grid:
     """Return the largest categories as text. A star marks one with an op above its roofline."""
     shown, rest = tables.categories.iloc[:most], tables.categories.iloc[most:]
+    times = {"Time": "time_us"}
+    if tables.categories.exclusive_us.sum() < (1 - _MINOR_PERCENT / 100) * tables.categories.time_us.sum():
+        times = {"Exclusive": "exclusive_us", **times}  # the rows are in its order
     rows: list[tuple[str, ...]] = [
         (
             row["category"],
-            duration(row["time_us"]),
+            *(duration(row[time]) for time in times.values()),
             percent(row["time_percent"], 1),
             percent(100 * row["roofline_time_fraction"]) + "*" * row["above_roofline"],
             percent(row["modelled_percent"]),
@@ -112,10 +115,9 @@ def category_grid(tables: Tables, most: int) -> Grid:
         for row in shown.to_dict("records")
     ]
     if len(rest):
-        rows.append(
-            (f"{len(rest)} more", duration(rest.time_us.sum()), percent(rest.time_percent.sum(), 1), "", "", "")
-        )
-    return Grid(("Category", "Time", "Share", "Of roofline", "Modelled", "Recoverable"), rows)
+        totals = (duration(rest[time].sum()) for time in times.values())
+        rows.append((f"{len(rest)} more", *totals, percent(rest.time_percent.sum(), 1), "", "", ""))
+    return Grid(("Category", *times, "Share", "Of roofline", "Modelled", "Recoverable"), rows)
 
 
 def findings_in_order(tables: Tables) -> pd.DataFrame:

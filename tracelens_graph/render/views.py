@@ -91,7 +91,15 @@ _MODELLED = Column("Modelled", "modelled_percent", Style("number", percent))
 _CATEGORY, _SHAPES = Column("Category", "category", CATEGORY), Column("Shapes", "input_dims", SHAPES)
 _RANK, _BOUND = Column("Rank", "rank", COUNT), Column("Bound", "bound", TEXT)
 _PLAIN = {
-    "categories": (_CATEGORY, _TIME, _SHARE, _OF_ROOFLINE, _MODELLED, _RECOVERABLE),
+    "categories": (
+        _CATEGORY,
+        Column("Exclusive", "exclusive_us", TIME),
+        _TIME,
+        _SHARE,
+        _OF_ROOFLINE,
+        _MODELLED,
+        _RECOVERABLE,
+    ),
     "coverage": (Column("Shapes from", "shape_provenance", TEXT), _TIME, _SHARE, _MODELLED),
     "phases": (
         Column("Phase", "phase", TEXT),

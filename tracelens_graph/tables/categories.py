@@ -14,7 +14,8 @@ _HEALTH = ("launches_without_kernels", "replays_cut_short", "lost_events", "kern
 
 
 def categories_table(rows: OpRows) -> pd.DataFrame:
-    return largest_first(_summed(rows, "category"), "time_us", "category").reset_index(drop=True)
+    """Return the categories by falling exclusive time: a kernel that waits for the one before it is not slow."""
+    return largest_first(_summed(rows, "category"), "exclusive_us", "category").reset_index(drop=True)
 
 
 def coverage_table(rows: OpRows, health: Health) -> pd.DataFrame:
@@ -48,5 +49,6 @@ def _summed(rows: OpRows, by: str) -> pd.DataFrame:
             "above_roofline": grouped["above_roofline"].any().to_numpy(),
             "modelled_percent": ratio(100 * total("with_roofline"), time_us).round(9),
             "recoverable_us": total("recoverable_us"),
+            "exclusive_us": total("exclusive_us").round(3),
         }
     )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tracelens_graph.base.arrays import sums
 from tracelens_graph.base.diagnostics import Diagnostic
-from tracelens_graph.base.text import counted, shorten
+from tracelens_graph.base.text import counted, first_few, shorten
 from tracelens_graph.classify import Category
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import texts
@@ -19,9 +19,12 @@ _NUMBERS = re.compile(r"\d[\d.,]*")
 _LEAST_PERCENT = 1
 
 
-def diagnostics_table(analysis: Analysis, rows: OpRows, largest_gaps: pd.DataFrame) -> pd.DataFrame:
+def diagnostics_table(
+    analysis: Analysis, rows: OpRows, largest_gaps: pd.DataFrame, steps: pd.DataFrame
+) -> pd.DataFrame:
     found = [
         *analysis.diagnostics,
+        *_cut_steps(steps),
         *_missing_rooflines(analysis, rows.table),
         *_above_roofline(rows.table),
         *_stalls(analysis, largest_gaps),
@@ -32,6 +35,16 @@ def diagnostics_table(analysis: Analysis, rows: OpRows, largest_gaps: pd.DataFra
 
 def _share(percent: float) -> str:
     return f"{percent:.1f}% of the GPU time" if percent >= 0.05 else "under 0.1% of the GPU time"
+
+
+def _cut_steps(steps: pd.DataFrame) -> Iterator[Diagnostic]:
+    if len(cut := steps[steps.cut_off]):
+        numbers = first_few([str(step) for step in cut.step.unique()], 5, ", ")
+        yield Diagnostic(
+            "cut_step",
+            f"The profile shows only a part of {counted(len(cut), 'step')} ({numbers}). Such a step has no speed of "
+            "light, and no rate unless its start and end are seen. Stop the profiler between steps, on an idle GPU.",
+        )
 
 
 def _missing_rooflines(analysis: Analysis, ops: pd.DataFrame) -> Iterator[Diagnostic]:

@@ -7,14 +7,14 @@ from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, pick, sums
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import integers, optional, ratio, texts
 from tracelens_graph.tables.gaps import Gaps
+from tracelens_graph.tables.losses import Losses
 from tracelens_graph.tables.work import Work
 
 _LEAST_MODELLED_PERCENT = 50  # below it, a speed of light would mostly repeat the measured speed
-_MOST_LOST = 0.01  # of a step's events: the work of lost kernels is missing from its sums
 _PERCENTILES = (50, 90, 99)
 
 
-def steps_table(analysis: Analysis, work: Work, gaps: Gaps) -> pd.DataFrame:
+def steps_table(analysis: Analysis, work: Work, gaps: Gaps, losses: Losses) -> pd.DataFrame:
     steps, gpu = analysis.steps, analysis.trace.gpu
     slot = steps.of_event + 1  # events before the first step fall into slot 0, which is dropped
 
@@ -26,15 +26,15 @@ def steps_table(analysis: Analysis, work: Work, gaps: Gaps) -> pd.DataFrame:
 
     tokens = optional(load.tokens for load in steps.loads)[steps.load]
     padded = padded_tokens(analysis)
-    gpu_us, (wall_us, is_last) = per_step(gpu.duration) / 1000, _wall_us(analysis)
+    gpu_us, (wall_us, is_timed) = per_step(gpu.duration) / 1000, _wall_us(analysis, losses)
     stall_us = per_step(gaps.length * gaps.is_stall, slot[gaps.before]) / 1000
     steady_us = np.where(wall_us > stall_us, wall_us - stall_us, wall_us)
     unmodelled = np.isnan(work.roofline_us)[analysis.ledger.of_event]
     modelled_percent = 100 - ratio(per_step(gpu.duration * unmodelled) / 10, gpu_us)
     # A kernel with no roofline counts as it ran, so the speed of light never claims what nobody modelled.
     rest_us = per_step(analysis.timing.exclusive * unmodelled) / 1000
-    is_cut = _lost_events(analysis) > _MOST_LOST * np.bincount(slot, minlength=len(steps) + 1)[1:]
-    rest_us[is_cut | ~(modelled_percent >= _LEAST_MODELLED_PERCENT)] = np.nan
+    steady_us[~is_timed | ((losses.lost > 0) & (stall_us > 0))] = np.nan  # lost events look like a stall
+    rest_us[losses.is_cut | ~(modelled_percent >= _LEAST_MODELLED_PERCENT)] = np.nan
     known = np.where(np.isnan(rest_us), np.nan, 1)
     per_second = np.where(tokens == NONE, np.nan, tokens * 1e6)
     table = pd.DataFrame(
@@ -52,13 +52,14 @@ def steps_table(analysis: Analysis, work: Work, gaps: Gaps) -> pd.DataFrame:
             "idle_us": np.where(np.isnan(wall_us), np.nan, per_step(gaps.length, slot[gaps.before]) / 1000),
             "one_off_stall_us": stall_us,
             "modelled_percent": modelled_percent,
-            "tokens_per_s": np.where(is_cut & is_last, np.nan, ratio(per_second, steady_us)),
+            "tokens_per_s": ratio(per_second, steady_us),
             "roofline_tokens_per_s": ratio(per_second, of_calls(work.roofline_us) + rest_us),
             "roofline_tokens_per_s_min": ratio(per_second, of_calls(work.roofline_with(work.most_bytes)) + rest_us),
             "roofline_tokens_per_s_max": ratio(per_second, of_calls(work.roofline_with(work.fewest_bytes)) + rest_us),
             "mfu_percent": ratio(100 * of_calls(work.compute_us), steady_us * _gpus_per_rank(analysis)) * known,
             "bandwidth_percent": ratio(100 * of_calls(work.memory_us), steady_us * _gpus_per_rank(analysis)) * known,
             "annotation": texts(steps.annotation),
+            "cut_off": losses.is_cut,
         }
     )
     return table[analysis.selection.steps].reset_index(drop=True)
@@ -73,21 +74,16 @@ def padded_tokens(analysis: Analysis) -> Ints:
     return padded[1:]
 
 
-def _lost_events(analysis: Analysis) -> Floats:
-    """Per step, how many events its replays lack."""
-    replays = analysis.replays
-    slot = np.zeros(len(replays.lost) + 1, np.int64)  # the last takes the events outside graphs
-    slot[replays.of_event] = analysis.steps.of_event + 1
-    return np.asarray(np.bincount(slot[:-1], replays.lost, len(analysis.steps) + 1)[1:], np.float64)
-
-
 def _gpus_per_rank(analysis: Analysis) -> Ints:
     ranks = np.array([rank for rank, _ in analysis.timing.gpus], np.int64)
     return np.searchsorted(ranks, analysis.steps.rank, "right") - np.searchsorted(ranks, analysis.steps.rank)
 
 
-def _wall_us(analysis: Analysis) -> tuple[Floats, Bools]:
-    """Each step's time from its first GPU event to the next step's, and whether it is last and ends with its own."""
+def _wall_us(analysis: Analysis, losses: Losses) -> tuple[Floats, Bools]:
+    """Return each step's time from its first GPU event to the next step's, and whether both of those are seen.
+
+    The last step ends with its own last event.
+    """
     steps, gpu = analysis.steps, analysis.trace.gpu
     slot = np.where(gpu.timed, steps.of_event + 1, 0)
     first, last = (np.full(len(steps) + 1, limit) for limit in (np.iinfo(np.int64).max, np.iinfo(np.int64).min))
@@ -99,13 +95,14 @@ def _wall_us(analysis: Analysis) -> tuple[Floats, Bools]:
     end[:-1] = np.where(followed, start[1:], end[:-1])
     wall_us = np.full(len(steps), np.nan)
     wall_us[active] = (end - start) / 1000
-    is_last = np.ones(len(steps), bool)
-    is_last[active[:-1]] = ~followed
-    return wall_us, is_last
+    has_end = ~losses.is_cut
+    starts_missed = np.cumsum(losses.lacks_start)  # also by steps that have lost all their events
+    has_end[active[:-1][followed]] = (starts_missed[active[1:]] == starts_missed[active[:-1]])[followed]
+    return wall_us, has_end & ~losses.lacks_start
 
 
 def phases_table(steps: pd.DataFrame) -> pd.DataFrame:
-    """A row per phase, over the steps that have GPU events."""
+    """A row per phase, over the steps that have GPU events. Percentiles leave out cut steps, unless all are cut."""
     columns = ["phase", "steps", "mean_requests", "mean_tokens", "padding_percent"]
     columns += [f"{time}_p{share}_us" for time in ("wall", "gpu") for share in _PERCENTILES]
     rates = [name for name in steps.columns if "tokens_per_s" in name]
@@ -113,11 +110,12 @@ def phases_table(steps: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for phase, own in steps[steps.wall_us.notna()].groupby("phase"):
         tokens, padded = own.tokens.astype(float), own.padded_tokens.astype(float).where(own.padding_percent.notna())
+        whole = own if own.cut_off.all() else own[~own.cut_off]
         rows.append(
             (
                 *(phase, len(own), own.requests.astype(float).mean(), tokens.mean()),
                 _weighted(own.padding_percent, padded),
-                *(np.percentile(own[time], share) for time in ("wall_us", "gpu_us") for share in _PERCENTILES),
+                *(np.percentile(whole[time], share) for time in ("wall_us", "gpu_us") for share in _PERCENTILES),
                 *(_weighted(own[rate], tokens / own[rate]) for rate in rates),
                 *(_weighted(own[use], own.wall_us - own.one_off_stall_us) for use in columns[-2:]),
             )

@@ -14,6 +14,7 @@ from tracelens_graph.tables.gaps import Gaps, find_gaps, gaps_table
 from tracelens_graph.tables.graphs import graphs_table
 from tracelens_graph.tables.kernels import kernels_table
 from tracelens_graph.tables.layers import layers_table
+from tracelens_graph.tables.losses import Losses, find_losses
 from tracelens_graph.tables.ops import OpRows, op_rows
 from tracelens_graph.tables.priorities import priorities_table
 from tracelens_graph.tables.steps import phases_table, steps_table
@@ -40,6 +41,10 @@ class Tables:
     @cached_property
     def all_gaps(self) -> Gaps:
         return find_gaps(self.analysis)
+
+    @cached_property
+    def losses(self) -> Losses:
+        return find_losses(self.analysis)
 
     @cached_property
     def events(self) -> pd.DataFrame:
@@ -81,7 +86,7 @@ class Tables:
 
     @cached_property
     def steps(self) -> pd.DataFrame:
-        return steps_table(self.analysis, self.op_rows.work, self.all_gaps)
+        return steps_table(self.analysis, self.op_rows.work, self.all_gaps, self.losses)
 
     @cached_property
     def phases(self) -> pd.DataFrame:
@@ -101,4 +106,4 @@ class Tables:
 
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
-        return diagnostics_table(self.analysis, self.op_rows, self.gaps)
+        return diagnostics_table(self.analysis, self.op_rows, self.gaps, self.steps)

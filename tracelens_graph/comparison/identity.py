@@ -1,0 +1,102 @@
+"""Whether two runs are of the same model, from what stays the same across GPUs, vendors and batch sizes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from perf_models import Gemm
+from tracelens_graph.base.arrays import NONE, Bools, distinct, sums
+from tracelens_graph.classify import Category, Role
+from tracelens_graph.comparison.notes import Note
+from tracelens_graph.shapes.waterfall import RECORDED
+from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.trace.metadata import distributed
+
+_KINDS_OF_LAYER = {Role.EXPERTS: "experts", Role.RECURRENT: "recurrent layers"}
+_NOTABLE = 0.02  # of the GPU time
+_FEW_WEIGHTS, _MOST_WEIGHTS = 0.25, 0.75  # of the GEMM time; fusing projections changes the sizes of about half
+_FEW_MATCHED = 0.1
+
+
+@dataclass(frozen=True)
+class Identity:
+    world_size: int
+    weights: dict[tuple[int, int], float]  # a GEMM's sorted N and K: its share of the time. Empty if most are unknown.
+    kinds: dict[str, float]  # a kind of layer: its share of the time
+    unknown: float  # the share of the time in kernels of no known category
+    layers: int  # with attention or a recurrence, in a usual step; 0 if unknown
+
+
+def identity_of(analysis: Analysis, whole_steps: Bools) -> Identity:
+    gpu = analysis.trace.gpu
+    name, first = distinct(gpu.name)
+    facts = [analysis.classifier.classify(analysis.trace.names[n]) for n in gpu.name[first].tolist()]
+    share = sums(name, gpu.duration, len(first)) / max(gpu.duration.sum(), 1)
+
+    def having(*roles: Role) -> Bools:
+        return np.array([each.role in roles for each in facts], bool)
+
+    unknown = float(share[np.array([each.category == Category.OTHER for each in facts], bool)].sum())
+    mixes, multiplies = having(Role.ATTENTION, Role.RECURRENT)[name], having(Role.GEMM, Role.EXPERTS)[name]
+    return Identity(
+        world_size=distributed(analysis.trace.metadata, "world_size") or 1,
+        weights=_weights(analysis),
+        kinds={kind: float(share[having(role)].sum()) for role, kind in _KINDS_OF_LAYER.items()},
+        unknown=unknown,
+        layers=_layers(analysis, whole_steps, mixes, multiplies) if unknown < _NOTABLE else 0,
+    )
+
+
+def _weights(analysis: Analysis) -> dict[tuple[int, int], float]:
+    entries = analysis.ledger.entries
+    time_ns = sums(analysis.ledger.of_event, analysis.trace.gpu.duration, len(entries)).tolist()
+    found: Counter[tuple[int, int]] = Counter()
+    for entry, ns in zip(entries, time_ns, strict=True):
+        if isinstance(gemm := entry.estimate.model, Gemm) and entry.label.shape_provenance in RECORDED:
+            found[min(gemm.n, gemm.k), max(gemm.n, gemm.k)] += ns
+    in_all = sum(ns for entry, ns in zip(entries, time_ns, strict=True) if entry.label.category == Category.GEMM)
+    return {sizes: ns / found.total() for sizes, ns in found.items()} if found.total() > in_all / 2 else {}
+
+
+def _layers(analysis: Analysis, whole_steps: Bools, mixes: Bools, multiplies: Bools) -> int:
+    """Return how often a step goes from matrix products to attention, however many kernels each of them takes."""
+    steps = analysis.steps
+    events = np.flatnonzero((mixes | multiplies) & (steps.of_event != NONE))
+    events = events[np.argsort(steps.of_event[events], kind="stable")]
+    counts = np.bincount(steps.of_event[events[1:][mixes[events[1:]] & ~mixes[events[:-1]]]], minlength=len(steps))
+    is_draft = np.array([load.phase == "draft" for load in steps.loads], bool)[steps.load]
+    counts = counts[whole_steps & ~is_draft & (counts > 0)]
+    # A low quantile, since a step with prefill may run a layer's attention in several parts.
+    return int(np.quantile(counts, 0.1, method="lower")) if len(counts) else 0
+
+
+def other_model(before: Identity, after: Identity, ops: pd.DataFrame | None) -> Iterator[Note]:
+    """Yield an inconclusive note if the runs seem to be of two models. `ops` is None if it has only some kernels."""
+    if difference := _difference(before, after, ops):
+        message = f"The runs seem to be of different models: {difference}. The change is not one of speed."
+        yield Note("different_model", message, inconclusive=True)
+
+
+def _difference(before: Identity, after: Identity, ops: pd.DataFrame | None) -> str:
+    """Return the strongest sign of two models, or nothing. Equal weights or equal layers outweigh the signs below."""
+    if before.weights and after.weights and before.world_size == after.world_size:
+        common = before.weights.keys() & after.weights.keys()
+        shared = max(sum(side.weights[sizes] for sizes in common) for side in (before, after))
+        if shared < _FEW_WEIGHTS:
+            return f"only {shared:.1%} of the GEMM time is on weights of the same sizes"
+        if shared > _MOST_WEIGHTS:
+            return ""
+    for name, one, other in (("before", before, after), ("after", after, before)):
+        for kind, share in one.kinds.items():
+            if share > max(_NOTABLE, 2 * other.unknown) and not other.kinds[kind]:
+                return f"only the run {name} has {kind}"
+    if before.layers and after.layers:
+        return f"a step has {before.layers} layers before and {after.layers} after" * (before.layers != after.layers)
+    if ops is None:
+        return ""
+    matched = ops[(ops.before_launches > 0) & (ops.after_launches > 0)]
+    share = max(matched[time].sum() / ops[time].sum() for time in ("before_us", "after_us"))
+    return f"only {share:.1%} of the time is in ops that both have" if share < _FEW_MATCHED else ""
