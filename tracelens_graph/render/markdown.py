@@ -29,10 +29,16 @@ def _blocks(tables: Tables) -> Iterator[str]:
     yield "\n".join(f"- {_text(line)}" for line in (*views.narrowing(tables), *summary.overview(tables)))
     yield from _section("Findings", views.findings_view(tables, _FEW_ROWS))
     yield from _section("Time by category", views.plain_view(tables, "categories", _ROWS))
+    if tables.parts.part.notna().any():
+        yield from _section("Time by part of the model", views.plain_view(tables, "parts", 2 * _ROWS))
+    if len(tables.stages):
+        yield from _section("Time by stage of training", views.plain_view(tables, "stages", _ROWS))
+        yield from _section("Time by module", views.plain_view(tables, "modules", _FEW_ROWS))
     yield from _section("Steps", views.plain_view(tables, "phases", _ROWS))
     layers, left_out = views.layer_views(tables, 1, _LAYER_ROWS)
     for title, layer in layers:
-        yield from (*_section(title, layer), left_out)
+        yield from _section(title, layer)
+    yield left_out
     yield from _section("Ops", ops := views.ops_view(tables, _ROWS), _op_notes(ops))
     yield from _section("GPUs", views.plain_view(tables, "timeline", _ROWS))
     yield from _section("Largest gaps", views.plain_view(tables, "gaps", _FEW_ROWS))

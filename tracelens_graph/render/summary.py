@@ -12,6 +12,7 @@ from tracelens_graph.tables.tables import Tables
 
 UNKNOWN = "-"
 _MINOR_PERCENT = 1
+_MODULES = 4
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,24 @@ def _phase_line(phase: Any, stalled: bool, has_draft: bool) -> str:
     low, high = (f"{rate:,.0f}" for rate in (phase.roofline_tokens_per_s_min, phase.roofline_tokens_per_s_max))
     line += f", {phase.roofline_tokens_per_s:,.0f} at the roofline" + (f" ({low} to {high})" if low != high else "")
     return f"{line}; MFU {percent(phase.mfu_percent, 1)}, bandwidth {percent(phase.bandwidth_percent)}"
+
+
+def split_lines(tables: Tables) -> list[str]:
+    """Return lines that split the GPU time by stage of training or, for the two largest phases, by part."""
+    if len(tables.stages):
+        lines = [f"By stage: {_shares(tables.stages, 'stage')}"]
+        modules = tables.modules[tables.modules.module.notna()].nlargest(_MODULES, "time_us")
+        shares = (f"{name} {percent(share)}" for name, share in zip(modules.module, modules.time_percent, strict=True))
+        return lines + [f"By module: {', '.join(shares)}"] * bool(len(modules))
+    parts = tables.parts
+    phases = parts[parts.part.notna()].groupby("phase").time_us.sum().nlargest(2).index
+    titles = {phase: "By part" if phase == "unknown" else f"{phase.capitalize()} by part" for phase in phases}
+    return [f"{title}: {_shares(parts[parts.phase == phase], 'part')}" for phase, title in titles.items()]
+
+
+def _shares(table: pd.DataFrame, label: str) -> str:
+    shares = (100 * table.time_us / table.time_us.sum()).set_axis(table[label].fillna("unknown"))
+    return ", ".join(f"{name} {percent(share)}" for name, share in shares.items() if share >= 0.5)
 
 
 def category_grid(tables: Tables, most: int) -> Grid:

@@ -25,7 +25,7 @@ def console() -> Console:
 
 def print_summary(tables: Tables, screen: Console) -> None:
     print_line(screen, summary.headline(tables), style="bold")
-    for line in summary.overview(tables):
+    for line in (*summary.overview(tables), *summary.split_lines(tables)):
         print_line(screen, line, lines=2)
     if len(tables.categories):
         screen.print()

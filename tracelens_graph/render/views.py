@@ -90,16 +90,12 @@ _RECOVERABLE = Column("Recoverable", "recoverable_us", TIME)
 _MODELLED = Column("Modelled", "modelled_percent", Style("number", percent))
 _CATEGORY, _SHAPES = Column("Category", "category", CATEGORY), Column("Shapes", "input_dims", SHAPES)
 _RANK, _BOUND = Column("Rank", "rank", COUNT), Column("Bound", "bound", TEXT)
+_TOTALS = (_TIME, _SHARE, _OF_ROOFLINE, _MODELLED, _RECOVERABLE)
 _PLAIN = {
-    "categories": (
-        _CATEGORY,
-        Column("Exclusive", "exclusive_us", TIME),
-        _TIME,
-        _SHARE,
-        _OF_ROOFLINE,
-        _MODELLED,
-        _RECOVERABLE,
-    ),
+    "categories": (_CATEGORY, Column("Exclusive", "exclusive_us", TIME), *_TOTALS),
+    "parts": (Column("Phase", "phase", TEXT), Column("Part", "part", TEXT), *_TOTALS),
+    "stages": (Column("Stage", "stage", TEXT), *_TOTALS),
+    "modules": (Column("Module", "module", CODE), Column("With submodules", "inclusive_us", TIME), *_TOTALS),
     "coverage": (Column("Shapes from", "shape_provenance", TEXT), _TIME, _SHARE, _MODELLED),
     "phases": (
         Column("Phase", "phase", TEXT),
@@ -161,7 +157,7 @@ _OPS = (
     *(_OF_ROOFLINE, _BOUND, _RECOVERABLE),
 )
 _LAYER = (
-    *(Column("Kernel", "short_name", CODE), Column("Op", "op", CODE), _SHAPES, _CATEGORY),
+    *(Column("Kernel", "short_name", CODE), Column("Op", "op", CODE), _SHAPES, _CATEGORY, Column("Part", "part", TEXT)),
     *(Column("Mean", "mean_us", TIME), Column("Share", "layer_percent", SHARE), _OF_ROOFLINE, _BOUND),
 )
 
@@ -180,17 +176,19 @@ def ops_view(tables: Tables, most: int) -> View:
 
 
 def layer_views(tables: Tables, most_graphs: int, most: int) -> tuple[list[tuple[str, View]], str]:
-    """Return a title and a view for each of the graphs that take the most time, and what is left out."""
+    """Return a title and a view for each kind of layer in the graphs that take the most time, and what is left out."""
     layers, graphs = tables.layers, tables.graphs
     graphs = graphs[graphs.graph.isin(layers.graph)].sort_values("time_us", ascending=False, kind="stable")
     found = []
     for graph in graphs.head(most_graphs).to_dict("records"):
-        own = layers[layers.graph == graph["graph"]]
         batch = f", {counted(graph['padded_tokens'], 'token')}" if pd.notna(graph["padded_tokens"]) else ""
-        title = f"Graph {graph['graph']}{batch}: {own.layers.iloc[0]} repeats of {duration(own.mean_us.sum())}"
-        ops = own.role.where(own.role.notna(), own.op.mask(own.op.map(is_synthetic)))
-        found.append((title, view("layers", own.assign(op=ops), _LAYER, most)))
-    rest = len(graphs) - len(found)
+        for _, own in layers[layers.graph == graph["graph"]].groupby("kind"):
+            count, numbers, time = own.layers.iloc[0], own.layer_numbers.iloc[0], duration(own.mean_us.sum())
+            which = f"{count} repeats of" if pd.isna(numbers) else f"layer{'s' * (count > 1)} {shorten(numbers, 40)} at"
+            ops = own.role.where(own.role.notna(), own.op.mask(own.op.map(is_synthetic)))
+            title = f"Graph {graph['graph']}{batch}: {which} {time}"
+            found.append((title, view("layers", own.assign(op=ops), _LAYER, most)))
+    rest = max(len(graphs) - most_graphs, 0)
     return found, f"Left out: {counted(rest, 'smaller graph')}. The layers table has them all." if rest else ""
 
 

@@ -11,6 +11,7 @@ from tracelens_graph.base.arrays import Bools, Ints, distinct, pick, sums
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.classify import CATEGORIES, Classifier
 from tracelens_graph.graphs.linked import Replays
+from tracelens_graph.parts.placing import Places, place_events
 from tracelens_graph.shapes.ledger import Ledger
 from tracelens_graph.shapes.waterfall import Calls
 from tracelens_graph.sources import SourceIndex
@@ -41,6 +42,11 @@ class Analysis:
     def total_ns(self) -> int:
         """The GPU time of the chosen steps, whatever the kernel filter. Percentages refer to it."""
         return int(self.trace.gpu.duration[self.selection.in_steps].sum())
+
+    @cached_property
+    def places(self) -> Places:
+        stages = (self.trace, self.steps, self.classifier, self.replays, self.roles, self.calls, self.ledger)
+        return place_events(*stages, self.timing.gpu_of_event)
 
     @cached_property
     def graph_of_event(self) -> Ints:

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, distinct, microseconds, pick
+from tracelens_graph.parts.placing import PARTS
+from tracelens_graph.parts.training import STAGES
 from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import integers, texts
@@ -48,5 +50,8 @@ def events_table(analysis: Analysis, rows: OpRows) -> pd.DataFrame:
             "call_site": pick(texts(each.call_site for each in stacks), stack, None),
             "geometry": geometries[launch],
             "op_row": row.astype(np.int64),
+            "layer": integers(analysis.places.layer[events]),
+            "part": pick(texts(PARTS), analysis.places.part[events], None),
+            "stage": pick(texts(STAGES), analysis.places.stage[events], None),
         }
     )

@@ -7,6 +7,7 @@ from tracelens_graph.tables.columns import ratio
 from tracelens_graph.tables.findings.finding import Finding
 from tracelens_graph.tables.findings.fusion import fusible_runs
 from tracelens_graph.tables.findings.padding import padding
+from tracelens_graph.tables.findings.slow_layers import slow_layers
 from tracelens_graph.tables.findings.slow_ops import slow_ops, unmodelled_ops
 from tracelens_graph.tables.findings.waiting import exposed_communication, recurring_gaps
 from tracelens_graph.tables.gaps import Gaps
@@ -24,6 +25,7 @@ def priorities_table(
     fusions, claimed_us = fusible_runs(analysis, rows)
     findings = [*slow_ops(rows, claimed_us), *fusions, *padding(analysis, rows), *unmodelled_ops(rows)]
     if not analysis.selection.by_kernel:
+        findings += slow_layers(analysis, rows)
         findings += [*recurring_gaps(analysis, gaps, largest_gaps), *exposed_communication(analysis, timeline)]
     table = pd.DataFrame(findings, columns=list(Finding._fields))
     table = table.astype(

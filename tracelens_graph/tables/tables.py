@@ -16,6 +16,7 @@ from tracelens_graph.tables.kernels import kernels_table
 from tracelens_graph.tables.layers import layers_table
 from tracelens_graph.tables.losses import Losses, find_losses
 from tracelens_graph.tables.ops import OpRows, op_rows
+from tracelens_graph.tables.parts import modules_table, parts_table, stages_table
 from tracelens_graph.tables.priorities import priorities_table
 from tracelens_graph.tables.steps import phases_table, steps_table
 from tracelens_graph.tables.timeline import timeline_table
@@ -23,7 +24,7 @@ from tracelens_graph.tables.timeline import timeline_table
 # Without `events`, which is large and written only on request.
 TABLE_NAMES = (
     *("priorities", "categories", "ops", "kernels", "coverage", "graphs", "layers"),
-    *("steps", "phases", "timeline", "gaps", "diagnostics"),
+    *("steps", "phases", "timeline", "gaps", "diagnostics", "parts", "stages", "modules"),
 )
 
 
@@ -83,6 +84,18 @@ class Tables:
     @cached_property
     def layers(self) -> pd.DataFrame:
         return layers_table(self.analysis, self.op_rows)
+
+    @cached_property
+    def parts(self) -> pd.DataFrame:
+        return parts_table(self.analysis, self.op_rows)
+
+    @cached_property
+    def stages(self) -> pd.DataFrame:
+        return stages_table(self.analysis, self.op_rows)
+
+    @cached_property
+    def modules(self) -> pd.DataFrame:
+        return modules_table(self.analysis, self.op_rows)
 
     @cached_property
     def steps(self) -> pd.DataFrame:

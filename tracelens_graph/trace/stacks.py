@@ -25,9 +25,14 @@ class CallStack:
     frames: tuple[str, ...] = ()  # outermost first
 
     @cached_property
+    def modules(self) -> tuple[str, ...]:
+        """The classes of the `nn.Module`s, outermost first."""
+        return tuple(found[1] for frame in self.frames if (found := _MODULE.match(frame)))
+
+    @property
     def module(self) -> str | None:
         """The class of the innermost `nn.Module`."""
-        return next((found[1] for frame in reversed(self.frames) if (found := _MODULE.match(frame))), None)
+        return self.modules[-1] if self.modules else None
 
     @cached_property
     def call_site(self) -> str | None:

@@ -1,4 +1,4 @@
-"""Finds the repeating layer in a graph's sequence of kernels."""
+"""The run of kernels that repeats in a graph of a model that is no decoder."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ class Repeat(NamedTuple):
 
 
 def find_repeat(sequence: Ints) -> Repeat | None:
-    """The longest stretch in which the sequence equals itself one period later."""
+    """Return the longest stretch in which the sequence equals itself one period later."""
     best, longest = None, 0
     for period in _likely_periods(sequence):
         differs = np.flatnonzero(np.concatenate(([True], sequence[period:] != sequence[:-period], [True])))
@@ -30,7 +30,7 @@ def find_repeat(sequence: Ints) -> Repeat | None:
 
 
 def _likely_periods(sequence: Ints) -> list[int]:
-    """The commonest distances from a value to its next few uses, shortest first."""
+    """Return the commonest distances from a value to its next few uses, shortest first."""
     distances = [np.empty(0, np.int64)]
     for _, places in groups(sequence):
         distances += [places[later:] - places[:-later] for later in range(1, min(len(places), 9))]

@@ -1,0 +1,182 @@
+"""Reads a run of kernels, spelled as in `seams.py`, as forward passes of a decoder."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+from typing import NamedTuple
+
+from tracelens_graph.base.arrays import NONE
+from tracelens_graph.parts.seams import NORM, Habits, Seams, find_seams, norm_cuts, products
+
+_MIXER_KERNEL = re.compile("[AxLc]")
+_MIXER_PARTS = {"A": "attention", "x": "attention", "L": "linear_attention", "c": "linear_attention"}
+# What never lies between two kernels of one mixer: experts, a norm between projections, or a whole MLP.
+_BETWEEN_MIXERS = re.compile("E|G.*[NZC].*G|[NZ].*a.*[NZ]|G.*G.*a.*G.*G|G.*[?].*G.*G.*G")
+_SAME_MIXER = {"cL", "xA"}  # the second kernel needs the first, whatever runs between them
+# A sampler follows a GEMM. A router's or an indexer's top-k does too, but leads to experts or to attention.
+_SAMPLER = re.compile("G[^GEAxLc]*S(?![^GEAxLcS]*S)(?=[^GEAxLc]*$|[^GEAxLcrs]*[NZ?iG][^EAxLc]*(?:[AxLc]|$))")
+_EMBEDDING_AFTER_LAYERS = re.compile("(?:E|a[^G]*G)[^EK]*?[NZ][^EK]*?(i)[^Ei]*[NZ][^EG]*G[^E]*$")
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    part: str | None
+    layer: int = NONE
+
+
+class Pass(NamedTuple):
+    start: int
+    end: int
+    spans: tuple[Span, ...]
+    layers: int  # 0 where they cannot be counted from the first one
+    sampled: bool  # it ends with an LM head and a sampler
+    has_head: bool
+
+
+@lru_cache(maxsize=256)
+def read_passes(word: str, *, begins: bool, serves: bool) -> tuple[Pass, ...]:
+    """Return the passes in the kernels of one step, or of one replay or trace where there are no steps.
+
+    begins: No pass was under way before the first kernel.
+    serves: The kernels are a server's step, so all before a pass prepares it, and all after it handles its tokens.
+    """
+    ends = [found.end() for found in _SAMPLER.finditer(word)]
+    if serves and ends and not products(word[ends[-1] :]):
+        ends.pop()
+    found = []
+    for start, end in pairwise(dict.fromkeys([0, *ends, len(word)])):
+        for own in _passes_up_to_sampler(word[start:end], begins or start > 0, serves):
+            spans = tuple(span._replace(start=span.start + start, end=span.end + start) for span in own.spans)
+            found.append(own._replace(start=own.start + start, end=own.end + start, spans=spans))
+    return tuple(found)
+
+
+@lru_cache(maxsize=256)
+def _passes_up_to_sampler(word: str, begins: bool, serves: bool) -> list[Pass]:
+    """Return the passes of a run with no sampler inside. An embedding after some layers begins another pass."""
+    stacks: list[list[Span]] = [[]]
+    starts = [0]
+    for mixer in _mixers(word):
+        if stacks[-1] and (embedding := _EMBEDDING_AFTER_LAYERS.search(word, stacks[-1][-1].end, mixer.start)):
+            stacks.append([])
+            starts.append(embedding.start(1))
+        stacks[-1].append(mixer)
+    read = (
+        _read_pass(word, start, end, mixers, begins or start > 0, serves)
+        for (start, end), mixers in zip(pairwise([*starts, len(word)]), stacks, strict=True)
+        if mixers
+    )
+    return [each for each in read if each]
+
+
+def _mixers(word: str) -> Iterator[Span]:
+    """Yield each layer's run from its first mixer kernel to its last. It has no part if it holds both kinds."""
+    current = None
+    for found in _MIXER_KERNEL.finditer(word):
+        at, part = found.start(), _MIXER_PARTS[found[0]]
+        if current and (
+            word[current.end - 1] + found[0] in _SAME_MIXER or not _BETWEEN_MIXERS.search(word, current.end, at)
+        ):
+            current = Span(current.start, at + 1, part if part == current.part else None)
+            continue
+        if current:
+            yield current
+        current = Span(at, at + 1, part)
+    if current:
+        yield current
+
+
+def _read_pass(word: str, start: int, end: int, mixers: list[Span], begins: bool, serves: bool) -> Pass | None:
+    """Return the pass around these mixers; None if the kernels do not look like a decoder's."""
+    opening, closing = word[start : mixers[0].start], word[mixers[-1].end : end]
+    first_block, has_norm = _first_block(opening)
+    head = _lm_head(closing, is_whole=serves or end < len(word))
+    last_gap = closing[: head + 1] if head != NONE else closing + "G"
+    habits = _habits(last_gap, opens_with_norm=has_norm or first_block == NONE, has_head=head != NONE)
+    seams = [find_seams(word[one.end : other.start], habits) for one, other in pairwise(mixers)]
+    seams.append(_last_seams(last_gap, habits))
+    regular = sum(each.regular for each in seams[:-1])
+    sampled = head != NONE and "S" in closing[head:]
+    is_language_model = sampled or serves or re.search("[KLc]", word[start:end])
+    alternates = regular == len(seams) - 1 > 0 and all(each.feed_forward for each in seams[:-1])
+    if 2 * regular < len(seams) - 1 or not (is_language_model or alternates) or not any(s.regular for s in seams):
+        return None
+
+    embedding = opening.rfind("i", 0, max(first_block, 0))
+    is_counted = first_block != NONE and (begins or embedding != NONE) and regular == len(seams) - 1
+    spans = list(_blocks(mixers, seams, start + first_block if first_block != NONE else mixers[0].start, end))
+    layers = spans[-1].layer + 1 if is_counted else 0
+    if first_block != NONE and (serves or embedding != NONE):
+        spans.insert(0, Span(start if serves else start + embedding, start + first_block, "input"))
+    has_head = head != NONE and seams[-1].regular
+    if has_head:
+        after_head = re.sub("^g*(?: *[CD])?", "", closing[head + 1 :])  # less its helpers and the logits' gathering
+        spans.append(Span(spans[-1].end, end - len(after_head), "lm_head"))
+        if sampled or serves:
+            spans.append(Span(spans[-1].end, end, "sampling"))
+    return Pass(start, end, tuple(spans), layers, sampled and has_head, has_head)
+
+
+def _blocks(mixers: list[Span], seams: list[Seams], start: int, end: int) -> Iterator[Span]:
+    """Yield the blocks with their layers. Where only some mixers have a feed-forward block, each block is a layer.
+
+    Nemotron-H counts that way. The last mixer is not asked, since the trace may end inside its layer.
+    """
+    block_is_layer = any(each.regular and not each.feed_forward for each in seams[:-1])
+    layer = 0
+    for mixer, seam in zip(mixers, seams, strict=True):
+        mixer_end, next_start = (min(mixer.end + at, end) for at in (seam.mixer_end, seam.next_start))
+        yield Span(start, mixer_end, mixer.part, layer)
+        if seam.feed_forward:
+            layer += block_is_layer
+            yield Span(mixer_end, next_start, seam.feed_forward, layer)
+        start, layer = next_start, layer + 1
+
+
+def _first_block(opening: str) -> tuple[int, bool]:
+    """Return where the first block begins, NONE if the trace begins later, and whether it begins with a norm."""
+    if "G" not in opening or re.search("E|G.*a.*G.*[NZ].*G", opening):
+        return NONE, False
+    norm = NORM.search(opening)
+    embedded = opening.rfind("i", 0, norm.start() if norm else opening.rindex("G")) + 1
+    if cuts := norm_cuts(opening[embedded:], guess=True):
+        return embedded + cuts[0], True
+    return (opening.index("G", embedded), False) if "G" in opening[embedded:] else (NONE, False)
+
+
+def _lm_head(closing: str, *, is_whole: bool) -> int:
+    """Return the place of the LM head's last GEMM; NONE if there is none.
+
+    Where the trace may end inside a layer, only a sampler or the choice of the last tokens tells it from a projection.
+    """
+    at = closing.rfind("G")
+    before, after = closing[: max(at, 0)], closing[at + 1 :]
+    if not products(before) or "E" in after:
+        return NONE
+    if re.match("[^N]*S", after):
+        return at
+    has_norm, picks_tokens = re.search("[NZ][^GEar]*$", before), re.search("i[^GE]*$", before)
+    is_head = (has_norm and (picks_tokens or is_whole)) or (picks_tokens and is_whole)
+    return at if is_head and not re.search("[NZRKar]", after) else NONE
+
+
+def _habits(last_gap: str, *, opens_with_norm: bool, has_head: bool) -> Habits:
+    before_head = re.split("[GE]", last_gap)[-2]
+    after_experts = last_gap[last_gap.rfind("E") + 1 :] if "E" in last_gap and has_head else ""
+    return Habits(
+        post_norm=not opens_with_norm and len(NORM.findall(before_head)) > has_head,
+        norms_after_experts=max(len(norm_cuts(after_experts.replace("C", "."))) - 1, 0),
+    )
+
+
+def _last_seams(gap: str, habits: Habits) -> Seams:
+    """Return the seams of the last layer. The final norm goes with the LM head, and a draft model may have none."""
+    run = len(gap[:-1].rstrip("".join(set(gap) - {"G", "E"})))
+    norms = list(NORM.finditer(gap, run))
+    if not norms and "C" not in gap[run:] and re.search("E|a[^G]*G", gap[:-1]):
+        at = len(gap) - len(gap[run:].lstrip("gs"))
+        return find_seams(gap[:at] + "NG", habits._replace(post_norm=False))
+    seams = find_seams(gap, habits)
+    return seams._replace(next_start=norms[-1].start()) if habits.post_norm and len(norms) > 1 else seams

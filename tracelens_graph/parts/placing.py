@@ -1,0 +1,162 @@
+"""Each GPU event's layer and part: from the model's config where it says, else from the order of the kernels."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from tracelens_graph.architectures.roles import Roles
+from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, pick, run_starts
+from tracelens_graph.classify import Category, Classifier, NameFacts, Role
+from tracelens_graph.classify.roles import role_of
+from tracelens_graph.graphs.linked import Replays
+from tracelens_graph.parts.passes import Pass, read_passes
+from tracelens_graph.parts.training import FORWARD, find_stages
+from tracelens_graph.shapes.ledger import Ledger
+from tracelens_graph.shapes.waterfall import Calls
+from tracelens_graph.trace.columns import KERNEL, Trace
+from tracelens_graph.trace.steps import Steps
+
+PARTS = ("input", "attention", "linear_attention", "mlp", "experts", "lm_head", "sampling")
+_PART_OF_CATEGORY = {
+    **dict.fromkeys((Category.SDPA_FWD, Category.MLA), PARTS.index("attention")),
+    Category.LINEAR_ATTENTION: PARTS.index("linear_attention"),
+    **dict.fromkeys((Category.MOE_FUSED, Category.MOE_UNFUSED), PARTS.index("experts")),
+}
+_LEAST_SHARE = 0.05  # a decoder with less of the time only serves another model, as a diffusion model's text encoder
+
+
+@dataclass(frozen=True)
+class Places:
+    """Columns over the GPU events, NONE where unknown."""
+
+    layer: Ints
+    part: Ints  # into PARTS
+    forward_pass: Ints  # shared by the events of one pass through the model, and by no others
+    stage: Ints  # into STAGES
+
+
+def place_events(
+    trace: Trace,
+    steps: Steps,
+    classifier: Classifier,
+    replays: Replays,
+    roles: Roles,
+    calls: Calls,
+    ledger: Ledger,
+    gpu_of_event: Ints,
+) -> Places:
+    order = _launch_order(trace, replays, gpu_of_event)
+    places = Places(
+        *(np.full(len(order), NONE, dtype) for dtype in (np.int32, np.int8, np.int32)),
+        stage=find_stages(trace, calls, order, gpu_of_event),
+    )
+    order = order[places.stage[order] <= FORWARD]
+    letters = _letters(trace, classifier, ledger)[order]
+    text = letters.tobytes().decode("ascii")
+    serving = np.array([load.phase not in ("train", "unknown") for load in steps.loads], bool)[steps.load]
+    step, replay, gpu = steps.of_event[order], replays.of_event[order], gpu_of_event[order]
+    serves = pick(serving, step, False)
+
+    by_model: defaultdict[tuple[int, bool], list[tuple[Ints, Pass]]] = defaultdict(list)
+    for start, end in pairwise([*_unit_starts(letters, gpu, step, replay, serves).tolist(), len(order)]):
+        begins = step[start] != NONE or (replay[start] != NONE and replays.launch[replay[start]] != NONE)
+        model = (int(gpu[start]), steps.load_of(step[start]).phase == "draft")
+        passes = read_passes(text[start:end], begins=bool(begins), serves=bool(serves[start]))
+        by_model[model] += [(order[start:end], each) for each in passes]
+    _fill(places, list(by_model.values()))
+    if trace.gpu.duration[places.part != NONE].sum() < _LEAST_SHARE * trace.gpu.duration[order].sum():
+        places.layer[:] = places.part[:] = places.forward_pass[:] = NONE
+        return places
+
+    # A kernel that plans the attention of all layers runs before the first, and is still attention's work.
+    own = np.array([_PART_OF_CATEGORY.get(entry.label.category, NONE) for entry in ledger.entries], np.int8)
+    own = own[ledger.of_event]
+    np.copyto(places.part, own, where=(own != NONE) & (places.forward_pass != NONE))
+    return places
+
+
+def _launch_order(trace: Trace, replays: Replays, gpu_of_event: Ints) -> Ints:
+    """Return the events GPU by GPU, in the program's order. On the GPU, the kernels of side streams interleave."""
+    unsettled = np.bincount(replays.of_event[replays.node_of_event == NONE] + 1, minlength=len(replays.graph) + 1) > 0
+    node = np.where(unsettled[replays.of_event + 1], 0, replays.node_of_event)
+    launched = pick(trace.api.start, trace.launch, np.iinfo(np.int64).min)
+    return np.lexsort((np.where(trace.launch == NONE, 0, node), launched, gpu_of_event))
+
+
+def _letters(trace: Trace, classifier: Classifier, ledger: Ledger) -> Ints:
+    """Return each event's letter as a byte."""
+    entry = np.where(ledger.is_main, ledger.of_event, NONE)
+    categories = [each.label.category for each in ledger.entries]
+    category = pick(np.unique(categories, return_inverse=True)[1], entry)
+    kind, first = distinct(trace.gpu.name, category, trace.gpu.kind)
+    letters = (
+        _letter(classifier.classify(trace.names[trace.gpu.name[at]]), categories[entry[at]] if is_main else None)
+        if trace.gpu.kind[at] == KERNEL
+        else Role.COPY.value
+        for at, is_main in zip(first.tolist(), ledger.is_main[first].tolist(), strict=True)
+    )
+    return np.frombuffer("".join(letters).encode("ascii"), np.int8)[kind]
+
+
+def _letter(kernel: NameFacts, category_of_op: str | None) -> str:
+    """Return a kernel's letter. Its op and shapes decide where its name says nothing, or only that it multiplies."""
+    role = kernel.role
+    if category_of_op not in (None, kernel.category) and role in (Role.UNKNOWN, Role.OTHER, Role.GEMM):
+        by_op = role_of(str(category_of_op), False, kernel.short_name)
+        role = by_op if by_op in (Role.GEMM, Role.EXPERTS, Role.ATTENTION, Role.RECURRENT, Role.NORM) else role
+    if role is Role.COLLECTIVE and kernel.collective != "all_reduce":
+        return "D"
+    return Role.NORM.value if role is Role.COMPILED_NORM else role.value
+
+
+def _unit_starts(letters: Ints, gpu: Ints, step: Ints, replay: Ints, serves: Bools) -> Ints:
+    """Return where the events are cut for reading: at each step and, outside a server's, at a whole model's graph."""
+    starts = np.union1d(run_starts(gpu), run_starts(step))
+    is_mixer = np.isin(letters, [ord(Role.ATTENTION.value), ord(Role.RECURRENT.value)])
+    mixers = np.bincount(replay + 1, is_mixer)
+    whole = run_starts(replay)
+    whole = whole[(replay[whole] != NONE) & (mixers[replay[whole] + 1] > 1) & ~serves[whole]]
+    unit = np.searchsorted(starts, whole, "right")
+    is_later = np.diff(unit, prepend=NONE) == 0
+    return np.union1d(starts, whole[is_later | (step[whole] == NONE)])
+
+
+def _fill(places: Places, models: list[list[tuple[Ints, Pass]]]) -> None:
+    """Write the passes into the columns. Only those as deep as the model's others get layers.
+
+    A pass with another depth has lost kernels, or is another model's, such as a vision encoder.
+    """
+    number = 0
+    for passes in models:
+        depth, some_sample = _depth([each for _, each in passes]), any(each.sampled for _, each in passes)
+        columns: dict[tuple[int, int], tuple[Ints, Ints]] = {}
+        for events, each in passes:
+            ends_unit = each.end == len(events)
+            if each.layers != depth and some_sample and not each.sampled and not ends_unit:
+                continue
+            if (key := (id(each), len(events))) not in columns:
+                columns[key] = _columns(each)
+            own = events[each.start : each.end]
+            places.part[own], layer = columns[key]
+            if each.layers and (each.layers == depth or (each.layers < depth and ends_unit and not each.has_head)):
+                places.layer[own] = layer
+            places.forward_pass[own], number = number, number + 1
+
+
+def _depth(passes: list[Pass]) -> int:
+    """Return the number of layers that most of the whole passes' kernels agree on."""
+    votes: Counter[tuple[bool, bool, int]] = Counter()
+    for each in passes:
+        if each.layers:
+            votes[each.sampled, each.has_head, each.layers] += each.end - each.start
+    return max(votes, key=lambda key: (key[:2], votes[key]), default=(False, False, 0))[2]
+
+
+def _columns(each: Pass) -> tuple[Ints, Ints]:
+    part, layer = np.full((2, each.end - each.start), NONE, np.int32)
+    for span in each.spans:
+        own = slice(span.start - each.start, span.end - each.start)
+        part[own], layer[own] = PARTS.index(span.part) if span.part else NONE, span.layer
+    return part, layer
