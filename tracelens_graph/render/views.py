@@ -184,7 +184,9 @@ def layer_views(tables: Tables, most_graphs: int, most: int) -> tuple[list[tuple
         batch = f", {counted(graph['padded_tokens'], 'token')}" if pd.notna(graph["padded_tokens"]) else ""
         for _, own in layers[layers.graph == graph["graph"]].groupby("kind"):
             count, numbers, time = own.layers.iloc[0], own.layer_numbers.iloc[0], duration(own.mean_us.sum())
-            which = f"{count} repeats of" if pd.isna(numbers) else f"layer{'s' * (count > 1)} {shorten(numbers, 40)} at"
+            which = (
+                f"{count} repeats of" if pd.isna(numbers) else f"layer{'s' * bool(count > 1)} {shorten(numbers, 40)} at"
+            )
             ops = own.role.where(own.role.notna(), own.op.mask(own.op.map(is_synthetic)))
             title = f"Graph {graph['graph']}{batch}: {which} {time}"
             found.append((title, view("layers", own.assign(op=ops), _LAYER, most)))

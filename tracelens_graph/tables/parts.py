@@ -59,7 +59,7 @@ def _totals(analysis: Analysis, rows: OpRows, group: Ints, labels: dict[str, np.
     row = rows.of_entry[entry]
 
     def of_events(values: np.ndarray) -> Floats:
-        return np.bincount(cell, values, len(first))
+        return np.bincount(cell, values, len(first)).astype(np.float64)
 
     def total(values: Floats) -> Floats:
         return pd.Series(values).groupby(group).sum(min_count=1).reindex(range(count)).to_numpy(np.float64)
@@ -85,6 +85,7 @@ def _totals(analysis: Analysis, rows: OpRows, group: Ints, labels: dict[str, np.
             "above_roofline": np.bincount(group, above, count) > 0,
             "modelled_percent": ratio(total(time_ns * has_roofline) / 10, time_us).round(9),
             "recoverable_us": total(_shared_out(rows, row, excess_us)),
+            "exclusive_us": np.nan_to_num(total(exclusive_us)).round(3),
         }
     )
 

@@ -23,9 +23,17 @@ def priorities_table(
     analysis: Analysis, rows: OpRows, gaps: Gaps, largest_gaps: pd.DataFrame, timeline: pd.DataFrame
 ) -> pd.DataFrame:
     fusions, claimed_us = fusible_runs(analysis, rows)
-    findings = [*slow_ops(rows, claimed_us), *fusions, *padding(analysis, rows), *unmodelled_ops(rows)]
+    layers, in_layers_us = (
+        ([], 0 * claimed_us) if analysis.selection.by_kernel else slow_layers(analysis, rows, claimed_us)
+    )
+    findings = [
+        *slow_ops(rows, claimed_us, in_layers_us),
+        *fusions,
+        *layers,
+        *padding(analysis, rows),
+        *unmodelled_ops(rows),
+    ]
     if not analysis.selection.by_kernel:
-        findings += slow_layers(analysis, rows)
         findings += [*recurring_gaps(analysis, gaps, largest_gaps), *exposed_communication(analysis, timeline)]
     table = pd.DataFrame(findings, columns=list(Finding._fields))
     table = table.astype(

@@ -1,15 +1,17 @@
 """Layers that are slower than others of their kind, pass after pass."""
 
 from collections.abc import Iterator
+from math import ceil
 
 import numpy as np
 import pandas as pd
 
-from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, groups, pick
+from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, distinct, groups, pick
 from tracelens_graph.base.text import shorten
 from tracelens_graph.classify import Category, Trait, categories_with
 from tracelens_graph.parts.placing import PARTS
 from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.tables.columns import texts
 from tracelens_graph.tables.findings.finding import Finding
 from tracelens_graph.tables.layer_kinds import layer_kinds
 from tracelens_graph.tables.ops import OpRows
@@ -26,24 +28,40 @@ _WINDOWED = (Category.SDPA_FWD, Category.MLA)
 _ROUTED = categories_with(Trait.EXPERTS)
 
 
-def slow_layers(analysis: Analysis, rows: OpRows) -> Iterator[Finding]:
-    """Yield the slowest few of each phase and GPU. Each kernel is held against its like in the same pass."""
-    places = analysis.places
-    placed = np.flatnonzero((places.layer != NONE) & analysis.selection.in_steps)
-    phases = distinct(np.array([entry.phase for entry in analysis.ledger.entries], object))[0]
-    for _, own in groups(distinct(phases[analysis.ledger.of_event[placed]], analysis.timing.gpu_of_event[placed])[0]):
-        number, passes = distinct(places.forward_pass[placed[own]])
-        if len(passes) < _LEAST_PASSES:
-            continue
-        events = placed[own[number % -(-len(passes) // _MAX_PASSES) == 0]]
+def slow_layers(analysis: Analysis, rows: OpRows, fused_us: Floats) -> tuple[list[Finding], Floats]:
+    """Return the slowest few layers of each phase and GPU, and the time that they claim from each row of `ops`.
+
+    A row with time in `fused_us` is a fusion finding's, so its excess is not counted again.
+    """
+    findings, claimed_us = [], np.zeros(len(rows.table))
+    for events, passes in _samples(analysis):
         kernels = _against_their_like(analysis, rows, events)
-        slow = _slow(kernels[~kernels.varies])
-        # Attention and experts may have more to do in some layers, so they only count in a lone outlier.
-        with_all = _slow(kernels[~kernels.varies | (kernels.peers >= _LEAST_FOR_LONE_OUTLIER)])
-        if len(with_all.index.difference(slow.index)) == 1 or with_all.index.equals(slow.index):
-            slow = with_all
-        for layer in slow.nlargest(_MAX_FINDINGS, "excess_us").index:
-            yield _finding(analysis, kernels[kernels.layer == layer], slow.loc[layer], len(passes))
+        for layer, times in _slow_layers(kernels).nlargest(_MAX_FINDINGS, "excess_us").iterrows():
+            own = kernels[(kernels.layer == layer) & (~kernels.varies | bool(times.with_varying))]
+            by_row = own.groupby(["row", "forward_pass"]).excess_us.sum().groupby("row").median().clip(lower=0)
+            excess_us = np.bincount(by_row.index, by_row * passes, len(claimed_us)) * (fused_us == 0)
+            findings.append(_finding(analysis, own, times, passes, float(excess_us.sum())))
+            claimed_us += excess_us
+    return findings, claimed_us
+
+
+def _samples(analysis: Analysis) -> Iterator[tuple[Ints, int]]:
+    """Yield, for each phase and GPU, the events in the layers of some of its passes, and how many passes it has."""
+    places, ledger = analysis.places, analysis.ledger
+    placed = np.flatnonzero((places.layer != NONE) & analysis.selection.in_steps)
+    phase = distinct(texts(entry.phase for entry in ledger.entries))[0][ledger.of_event[placed]]
+    for _, own in groups(distinct(phase, analysis.timing.gpu_of_event[placed])[0]):
+        number, passes = distinct(places.forward_pass[placed[own]])
+        if len(passes) >= _LEAST_PASSES:
+            yield placed[own[number % ceil(len(passes) / _MAX_PASSES) == 0]], len(passes)
+
+
+def _slow_layers(kernels: pd.DataFrame) -> pd.DataFrame:
+    """Return the slow layers' times. Kernels whose work may vary count only where they make one lone outlier."""
+    slow = _slow(kernels[~kernels.varies])
+    with_all = _slow(kernels)
+    is_lone = len(with_all.index.difference(slow.index)) <= 1 and slow.index.isin(with_all.index).all()
+    return with_all.assign(with_varying=True) if is_lone else slow.assign(with_varying=False)
 
 
 def _against_their_like(analysis: Analysis, rows: OpRows, events: Ints) -> pd.DataFrame:
@@ -58,17 +76,18 @@ def _against_their_like(analysis: Analysis, rows: OpRows, events: Ints) -> pd.Da
     table = pd.DataFrame(
         {
             "event": example,
+            "row": row[first],
             "forward_pass": places.forward_pass[example],
             "layer": places.layer[example],
-            "us": np.bincount(cell, gpu.duration[events]) / 1000,
+            "us": np.bincount(cell, analysis.timing.exclusive[events]) / 1000,
             "varies": _work_may_vary(analysis, example),
         }
     )
     like = table.us.groupby(distinct(look[first], launches)[0])
-    table["peers"] = like.transform("size")
+    has_peers = like.transform("size") >= np.where(table.varies, _LEAST_FOR_LONE_OUTLIER, _LEAST_LAYERS)
     table["layer_us"] = table.us.groupby(instance[first]).transform("sum")
     # A collective's time is mostly the wait for other ranks.
-    is_compared = (table.peers >= _LEAST_LAYERS) & ~_in_categories(analysis, example, (Category.COMMUNICATION,))
+    is_compared = has_peers & ~_in_categories(analysis, example, (Category.COMMUNICATION,))
     return table.assign(excess_us=table.us - like.transform("median"))[is_compared]
 
 
@@ -95,7 +114,9 @@ def _slow(kernels: pd.DataFrame) -> pd.DataFrame:
     return layers[(is_slow.mean() >= _LEAST_SLOW_PASSES) & (is_slow.size() >= _LEAST_PASSES)]
 
 
-def _finding(analysis: Analysis, kernels: pd.DataFrame, layer: "pd.Series[float]", passes: int) -> Finding:
+def _finding(
+    analysis: Analysis, kernels: pd.DataFrame, layer: "pd.Series[float]", passes: int, gain_us: float
+) -> Finding:
     gpu, events = analysis.trace.gpu, kernels.event.to_numpy()
     kernel = distinct(gpu.name[events], analysis.places.part[events])[0]
     worst = kernels[kernel == np.argmax(np.bincount(kernel, kernels.excess_us))].iloc[0]
@@ -116,7 +137,7 @@ def _finding(analysis: Analysis, kernels: pd.DataFrame, layer: "pd.Series[float]
         f"most of all in {where}. {remedy}."
     )
     on_gpu = f" on rank {gpu.rank[worst.event]}, device {gpu.device[worst.event]}" * (len(analysis.timing.gpus) > 1)
-    times = (layer.layer_us * passes, layer.excess_us * passes)
+    times = (layer.layer_us * passes, gain_us)
     return Finding(
         "slow_layer", f"layer {worst.layer}{on_gpu}", advice, *times, entry.label.category, name, phase=entry.phase
     )

@@ -37,12 +37,14 @@ _GENERAL = {
 _AT_ROOF = {"memory": "moving fewer bytes (narrower dtypes, fusion)", "compute": "a narrower dtype or less work"}
 
 
-def slow_ops(rows: OpRows, claimed_us: Floats) -> Iterator[Finding]:
-    """Yield the ops with the most recoverable time, less `claimed_us`, which other findings already count."""
+def slow_ops(rows: OpRows, claimed_us: Floats, in_layers_us: Floats) -> Iterator[Finding]:
+    """Yield the ops with the most recoverable time, less what the findings on fusion and on slow layers count."""
     ops = rows.table
     left = np.clip(1 - np.nan_to_num(ratio(claimed_us, ops.exclusive_us)), 0, 1).round(12)
     ops = ops.assign(
-        call_us=ratio(ops.time_us, ops.calls), time_us=ops.time_us * left, recoverable_us=ops.recoverable_us * left
+        call_us=ratio(ops.time_us, ops.calls),
+        time_us=ops.time_us * left,
+        recoverable_us=ops.recoverable_us * left - in_layers_us,
     )
     for op in ops[ops.recoverable_us > 0].nlargest(_MAX_SLOW, "recoverable_us").itertuples():
         yield _finding(op, f"{op.bound!s}_bound", _advice(op))
