@@ -15,7 +15,7 @@ from tracelens_graph.plugins.plugin import OpCall, Plugin, Tensor, blaming
 from tracelens_graph.shapes.ledger import Entry, Ledger
 from tracelens_graph.workloads import operands as traced
 from tracelens_graph.workloads.reading import Reader
-from tracelens_graph.workloads.schemas import Schema, Schemas
+from tracelens_graph.workloads.schemas import BUILT_IN, Schema, Schemas
 
 
 class Additions:
@@ -36,7 +36,7 @@ class Additions:
                         self._category_of[rows[-1].reader] = reader.category(named, "add_op")
             for model_type, read in plugin._families.items():
                 self.families.setdefault(model_type, partial(_read_family, plugin, read))
-        self.classifier, self.schemas = Classifier(read=kernel_rules), Schemas(rows)
+        self.classifier, self.schemas = Classifier(read=kernel_rules), Schemas(rows) if rows else BUILT_IN
 
     def with_categories(self, ledger: Ledger) -> Ledger:
         """Return the ledger with the plugins' categories.
