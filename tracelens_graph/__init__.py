@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tracelens_graph.base.errors import TraceError
-    from tracelens_graph.batch import analyze_many
+    from tracelens_graph.batch.many import analyze_many
     from tracelens_graph.classify import classify_kernel
     from tracelens_graph.comparison import compare
     from tracelens_graph.pipeline import analyze
@@ -18,7 +18,7 @@ _HOMES = {
     "Report": "report",
     "TraceError": "base.errors",
     "analyze": "pipeline",
-    "analyze_many": "batch",
+    "analyze_many": "batch.many",
     "classify_kernel": "classify",
     "compare": "comparison",
 }

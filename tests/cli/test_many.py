@@ -32,7 +32,8 @@ def test_a_failed_rank_is_missed_in_the_job(tmp_path):
     paths = write_ranks(tmp_path, map(events_of, run_job([[100, 300, 900], [400, 700, 900]])))
     paths[2].write_text("")
     result = run("report", *paths, "-o", tmp_path / "out")
-    assert result.exit_code == 1 and "it is empty" in result.output and "Only 2 of 3 ranks" in result.output
+    output = " ".join(result.output.split())  # a long path wraps the line
+    assert result.exit_code == 1 and "it is empty" in output and "Only 2 of 3 ranks" in output
 
 
 def test_a_large_batch_fits_one_screen_and_its_names_stay_text(tmp_path):

@@ -3,12 +3,22 @@
 import pytest
 
 from tests.graphs.generated import PLATFORMS, SIZES, Model, replayed, served
+from tracelens_graph.graphs.captures import library
 
 SEEDS = (0, 1, 135, 136, 1060, 1084)  # the last four lose events at a fork where another reading tempts
 
 every_platform = pytest.mark.parametrize("platform", PLATFORMS.values(), ids=PLATFORMS)
 every_layout = pytest.mark.parametrize("forks", [False, True], ids=["one_stream", "forks"])
 every_seed = pytest.mark.parametrize("seed", SEEDS)
+
+
+@pytest.fixture
+def captures_read_once(monkeypatch):
+    """For a test that links many profiles to the same capture files."""
+    read, known = library._read_graphs, {}
+    monkeypatch.setattr(
+        library, "_read_graphs", lambda path, *more: known.get(path) or known.setdefault(path, read(path, *more))
+    )
 
 
 def score(profile, folder):
@@ -32,7 +42,7 @@ def test_forks_are_linked_where_the_evidence_settles_them(tmp_path, platform, se
 @every_platform
 @every_layout
 @every_seed
-def test_damage_gives_no_wrong_shape(tmp_path, platform, forks, seed):
+def test_damage_gives_no_wrong_shape(tmp_path, captures_read_once, platform, forks, seed):
     damaged = served(tmp_path, platform, seed, forks).damaged(seed)
     mistakes = {name: score(each, tmp_path).mistakes for name, each in damaged.items()}
     assert mistakes == {name: [] for name in damaged}

@@ -16,7 +16,7 @@ EVENTS = [
     for event in (frame(f"f{n % 7}", 10 * n - 4, 5), *eager("aten::relu", [[n]], f"k{n % 50}", n, 10 * n, 2, grid=[n]))
 ]
 TEXT = json.dumps({"traceEvents": EVENTS, **document(EVENTS)}).encode()
-FALSE_BOUNDARIES = [{**frame("f", 0, 1), "args": {"list": [{"name": n} for n in range(200_000)]}}]
+FALSE_BOUNDARIES = [{**frame("f", 0, 1), "args": {"list": [{"name": "x" * 200} for _ in range(15_000)]}}]
 FILES = {
     "plain": (TEXT, True),
     "gzip": (gzip.compress(TEXT, 0), True),

@@ -13,9 +13,9 @@ import pandas as pd
 from tracelens_graph.base import ownership
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.batch.names import folder_names
-from tracelens_graph.batch.running import Failure, for_workers, run_all
+from tracelens_graph.batch.running import Failure, run_all
 from tracelens_graph.batch.summary import describe, summary_table
-from tracelens_graph.options import Options, PathLike
+from tracelens_graph.options import Options, PathLike, portable
 from tracelens_graph.pipeline import Pipeline
 from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.render.folder import check_folder, write_ranks, write_report
@@ -73,6 +73,15 @@ def find_traces(paths: Iterable[PathLike]) -> list[Path]:
         for trace in traces:
             found.setdefault(os.path.abspath(trace), trace)
     return list(found.values())
+
+
+def for_workers(options: Options) -> Options:
+    """Return the options in a form that a worker can use. Raises TraceError for one that is wrong for every trace."""
+    options = portable(options)
+    if (capture := options.get("capture")) and not os.path.exists(capture):
+        raise TraceError(f"{capture}: no such capture file or folder")
+    Pipeline(options)
+    return options
 
 
 def run_batch(

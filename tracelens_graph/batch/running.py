@@ -1,7 +1,6 @@
 """Runs calls here, in workers or on a cluster, so that each fails alone. Only a full disk ends them all."""
 
 import errno
-import os
 import re
 from bisect import insort
 from collections import deque
@@ -15,8 +14,6 @@ from typing import Any, TypeVar
 from tracelens_graph.base.errors import TraceError, describe_os_error
 from tracelens_graph.base.progress import log, progress_bar
 from tracelens_graph.base.workers import worker_pool
-from tracelens_graph.options import Options, portable
-from tracelens_graph.pipeline import Pipeline
 
 _Result = TypeVar("_Result")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -31,15 +28,6 @@ class Failure:
     def cause(self, trace: Path) -> str:
         """Return the message without the trace's name in front."""
         return self.message.removeprefix(f"{trace.absolute()}: ")
-
-
-def for_workers(options: Options) -> Options:
-    """Return the options in a form that a worker can use. Raises TraceError for one that is wrong for every trace."""
-    options = portable(options)
-    if (capture := options.get("capture")) and not os.path.exists(capture):
-        raise TraceError(f"{capture}: no such capture file or folder")
-    Pipeline(options)
-    return options
 
 
 def run_all(calls: Sequence[Callable[[], _Result]], executor: Any, progress: bool | None) -> list[_Result | Failure]:

@@ -43,7 +43,8 @@ def compare(before: Path, after: Path, fail_above: float | None, output: Path, *
     one is empty or cut short, or of another model.
     """
     from tracelens_graph.base import ownership
-    from tracelens_graph.batch.running import for_workers, run_each
+    from tracelens_graph.batch.many import for_workers
+    from tracelens_graph.batch.running import run_each
     from tracelens_graph.comparison.result import FILE_NAMES, compare_sides, write_tables
     from tracelens_graph.comparison.screen import print_comparison
     from tracelens_graph.render import terminal

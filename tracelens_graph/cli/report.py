@@ -22,8 +22,8 @@ def report(traces: tuple[Path, ...], output: Path, **flags: Any) -> None:
     With several traces, each gets a folder in OUT, beside summary.csv and, for the ranks of a job, ranks.csv and
     collectives.csv. The exit status is then 1 if any trace failed.
     """
-    from tracelens_graph.batch.many import find_traces
-    from tracelens_graph.batch.running import for_workers, run_each
+    from tracelens_graph.batch.many import find_traces, for_workers
+    from tracelens_graph.batch.running import run_each
 
     paths, options, formats = find_traces(traces), analysis_options(flags), Formats(flags["formats"], flags["events"])
     with executor_for(flags) as executor:
