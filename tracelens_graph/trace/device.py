@@ -154,7 +154,9 @@ def _checked(gpu: _Reported, known: _Known) -> Detection:
     units = gpu.units or known.units
     # AMD's partitions are equal; an MI308X, which some tools call MI300X, has 80 of 304 units.
     if units > known.units or (known.vendor == "AMD" and known.units % units):
-        return _unknown(f"The GPU {gpu} is no {known.name}, which has {known.units} compute units")
+        other = _by_numbers(gpu)
+        cause = f"The GPU {gpu} is no {known.name}, which has {known.units} compute units"
+        return other if other.device else _unknown(cause)
     all_memory = not gpu.memory_gib or known.has_memory(gpu.memory_gib)
     if units == known.units:
         doubt = f"The GPU {gpu} is given the full peaks of {known.name}, whose memory differs; {_OVERRIDE}."
