@@ -66,6 +66,16 @@ def test_the_cluster_writes_the_same_files_from_another_working_directory(addres
     assert column(tmp_path / "there0/summary.csv", "gpu") == ["Own", "Own"]
 
 
+def test_a_plugin_reaches_the_cluster_and_stays_out_of_the_next_batch(address, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text("def register(plugin):\n    plugin.add_category('Mine', kernels='nvjet')")
+    command = ("report", *gemm_traces(tmp_path, "a", "b"), "-o", "out", "--scheduler", address)
+    for flags, category in ((("--plugin", "mine.py"), "Mine"), ((), "GEMM")):
+        assert run(*command, *flags).exit_code == 0
+        assert column(tmp_path / "out/summary.csv", "top_category") == [category] * 2
+        assert [path.name for path in tmp_path.glob("out/a/*_ops.csv")] == [f"{category.lower()}_ops.csv"]
+
+
 def test_a_killed_worker_and_a_broken_trace_fail_their_own_rows(address, tmp_path):
     paths = gemm_traces(tmp_path, "a", "fatal", "broken", "b")
     paths[2].write_text("<html>")
