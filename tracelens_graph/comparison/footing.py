@@ -22,7 +22,9 @@ _Kinds = Sequence[pd.DataFrame]  # before and after
 @dataclass(frozen=True)
 class Footing:
     unit: str  # "run", "step" or "replay"
-    usage: list[pd.DataFrame]  # for each side, by cell: `launches` and the times of `Units.usage` in us, per unit
+    usage: list[
+        pd.DataFrame
+    ]  # for each side, by cell and part: `launches` and the times of `Units.usage` in us, per unit
     groups: pd.DataFrame
     notes: list[Note]
     uses_cut_units: bool
@@ -184,7 +186,7 @@ def _weighted(units: Units, weights: Floats) -> pd.DataFrame:
     weight = weights[units.usage.kind]
     times = {f"{time}us": units.usage[f"{time}ns"] * weight / 1000 for time in ("", "exclusive_", "needed_")}
     usage = units.usage.assign(**times, launches=units.usage.launches * weight)
-    return usage[weight > 0].groupby("cell")[[*times, "launches"]].sum()
+    return usage[weight > 0].groupby(["cell", "part"])[[*times, "launches"]].sum()
 
 
 def _groups(units: Sequence[Units], kinds: _Kinds) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.base import ownership
+from tracelens_graph.base.arrays import NONE, pick
 from tracelens_graph.base.text import first_few
 from tracelens_graph.classify import Category
 from tracelens_graph.comparison.doubts import doubts
@@ -16,11 +17,13 @@ from tracelens_graph.comparison.footing import find_footing
 from tracelens_graph.comparison.notes import Note
 from tracelens_graph.comparison.pairing import Cell, pair
 from tracelens_graph.comparison.side import Side, side_of
+from tracelens_graph.options import SIDES
+from tracelens_graph.parts.placing import PARTS
 from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.report import Report
-from tracelens_graph.tables.columns import ratio
+from tracelens_graph.tables.columns import ratio, texts
 
-FILE_NAMES = {name: f"{name}.csv" for name in ("categories", "ops", "groups", "diagnostics")}
+FILE_NAMES = {name: f"{name}.csv" for name in ("categories", "ops", "groups", "diagnostics", "parts")}
 _MEASURES = ["before_us", "after_us", "before_launches", "after_launches", "before_exclusive_us", "after_exclusive_us"]
 _LABELS = ["op", "category", "input_dims", "before_kernel", "after_kernel", "matched_by"]
 _MOST_LISTED = 3
@@ -38,6 +41,7 @@ class Comparison:
     # The time that the GPU needs: overlap counts once, and gaps inside a replay count. The tables sum durations.
     before_needed_us: float
     after_needed_us: float
+    parts: pd.DataFrame  # empty unless both runs have a part of the model for most of their time
 
     @property
     def delta_percent(self) -> float:
@@ -51,7 +55,7 @@ class Comparison:
         return not self.diagnostics.inconclusive.any()
 
     def write(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Write the four tables as CSV, and return the files."""
+        """Write the tables as CSV, and return the files."""
         with ownership.writing(Path(folder), sweep=False) as staging:
             return [Path(folder, path.name) for path in write_tables(self, staging)]
 
@@ -73,7 +77,8 @@ def compare(before: Report, after: Report) -> Comparison:
 
 def compare_sides(sides: Sequence[Side]) -> Comparison:
     footing = find_footing(sides)
-    before, after = (side.cells.join(usage, how="inner") for side, usage in zip(sides, footing.usage, strict=True))
+    by_cell = (usage.groupby("cell").sum() for usage in footing.usage)
+    before, after = (side.cells.join(usage, how="inner") for side, usage in zip(sides, by_cell, strict=True))
     cells = _cells(before, is_after=False) + _cells(after, is_after=True)
     ops = pd.DataFrame([_row(*match) for match in pair(cells)], columns=[*_LABELS, *_MEASURES])
     ops = ops.astype(dict.fromkeys(_MEASURES, float))
@@ -87,7 +92,17 @@ def compare_sides(sides: Sequence[Side]) -> Comparison:
         footing.groups,
         diagnostics.astype({"inconclusive": bool}),
         *(round(float(usage.needed_us.sum()), 9) for usage in footing.usage),
+        parts=_with_deltas(_parts(footing.usage), ["part"], footing.unit),
     )
+
+
+def _parts(usages: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Return both runs' measures by part of the model. Parts need no matching of ops."""
+    sides = [usage.groupby("part").sum() for usage in usages]
+    table = pd.concat([own.add_prefix(f"{name}_") for name, own in zip(SIDES, sides, strict=True)], axis=1)
+    table = table[_MEASURES].fillna(0.0).assign(part=pick(texts(PARTS), table.index.to_numpy(np.int64), None))
+    is_placed = all(2 * own.us.get(NONE, 0) < own.us.sum() for own in sides)
+    return table.iloc[: len(table) * is_placed].reset_index(drop=True)
 
 
 def _cells(table: pd.DataFrame, *, is_after: bool) -> list[Cell]:

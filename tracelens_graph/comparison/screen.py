@@ -15,7 +15,7 @@ from tracelens_graph.render.summary import UNKNOWN, Grid, compact_dims, duration
 from tracelens_graph.render.terminal import print_grid, print_line
 from tracelens_graph.shapes.ledger import is_synthetic
 
-_CATEGORIES, _OPS, _NOTES = 6, 6, 4
+_PARTS, _CATEGORIES, _OPS, _NOTES = 4, 6, 6, 4
 _FIGURES = ("Before", "After", "Change", "")
 _FIGURES_WIDTH = 44
 
@@ -33,6 +33,11 @@ def print_comparison(comparison: Comparison, sides: Sequence[Side], screen: Cons
     gaps = " -> ".join(f"{side.gap_share:.1%}" for side in sides)
     gaps = f"; gaps inside replays: {gaps} of the need" * any(side.gap_share for side in sides)
     print_line(screen, f"Kernel time {unit}: {summed}{gaps}", lines=2)
+    if len(changed := _changed(comparison.parts.fillna({"part": "unknown"}), _PARTS)):
+        screen.print()
+        print_grid(
+            screen, Grid(("Part, exclusive time", *_FIGURES), [(row["part"], *_figures(row)) for row in changed])
+        )
     if len(changed := _changed(comparison.categories, _CATEGORIES)):
         screen.print()
         rows = [(row["category"], *_figures(row)) for row in changed]

@@ -23,7 +23,8 @@ class Units:
     """A run's steps, or its replays. Those that look alike are one kind."""
 
     kinds: pd.DataFrame  # what tells them apart, `whole` (no event is lost), `units`, and `ns` over all kernels
-    # The shown kernels' `launches`, `ns`, `exclusive_ns` and `needed_ns`, by `kind` (NONE outside units) and `cell`.
+    # The shown kernels' `launches`, `ns`, `exclusive_ns` and `needed_ns`, by `kind`, `cell` and `part`.
+    # The kind is NONE outside units.
     usage: pd.DataFrame
 
 
@@ -56,16 +57,17 @@ def side_of(tables: Tables) -> Side:
     )
     cells["recorded"] = ops.shape_provenance.isin(RECORDED).to_numpy()
 
+    part = analysis.places.part[shown]
     busy, gaps = needed_time(analysis)
     times = {"ns": gpu.duration, "exclusive_ns": analysis.timing.exclusive, "needed_ns": busy + gaps}
 
     def units(of_event: Ints, features: pd.DataFrame) -> Units:
         kind, kinds = _kinds(analysis, of_event, features)
         kind = pick(kind, of_event[shown])
-        use, example = distinct(kind, cell)
+        use, example = distinct(kind, cell, part)
         totals = {name: sums(use, time[shown], len(example)) for name, time in times.items()}
-        usage = {"kind": kind[example], "cell": cell[example], "launches": np.bincount(use), **totals}
-        return Units(kinds, pd.DataFrame(usage))
+        usage = {"kind": kind[example], "cell": cell[example], "part": part[example], "launches": np.bincount(use)}
+        return Units(kinds, pd.DataFrame(usage | totals))
 
     losses, needed = tables.losses, times["needed_ns"][shown]
     lost = losses.lost[analysis.selection.steps].sum() if len(analysis.steps) else losses.lost_outside_steps

@@ -4,10 +4,11 @@ import re
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Ints, groups
+from tracelens_graph.base.arrays import NONE, Ints, groups, pick
 from tracelens_graph.classify import Category, Trait, categories_with
 from tracelens_graph.shapes.waterfall import CallKind, Calls
 from tracelens_graph.trace.columns import Trace
+from tracelens_graph.trace.stacks import CallStack, stacks_around
 
 STAGES = ("forward", "backward", "optimizer")
 FORWARD, BACKWARD, OPTIMIZER = range(3)
@@ -44,6 +45,36 @@ def find_stages(trace: Trace, calls: Calls, order: Ints, gpu_of_event: Ints) -> 
         is_forward = runs_model | ((following == BACKWARD) & ((previous != BACKWARD) | has_op[rest]))
         stage[rest] = np.select([is_forward, previous == NONE], [FORWARD, NONE], following)
     return stage
+
+
+def stacks_with_backward(trace: Trace, calls: Calls, stage: Ints) -> tuple[Ints, list[CallStack]]:
+    """Return each event's stack number and the stacks, where a backward kernel has the stack of its forward op.
+
+    Autograd runs no Python, but gives a node the sequence number of the op that made it: the last one with that number.
+    """
+    in_module = pick(np.array([bool(stack.modules) for stack in calls.stacks], bool), calls.stack, False)
+    events = np.flatnonzero((stage == BACKWARD) & ~in_module & (calls.node == NONE) & (trace.launch != NONE))
+    if not len(events) or not in_module.any():
+        return calls.stack, calls.stacks
+    ops, numbered = trace.ops, np.flatnonzero(trace.ops.sequence != NONE)
+    is_node = np.isin(ops.name[numbered], [at for at, name in enumerate(trace.names) if _AUTOGRAD_NODE.search(name)])
+    nodes, forward = numbered[is_node], numbered[~is_node]
+    node = pick(nodes, ops.take(nodes).innermost(trace.api.take(trace.launch[events])))
+    events, node = events[node != NONE], node[node != NONE]
+
+    def key(rows: Ints) -> Ints:
+        return (trace.rank_of(ops.thread[rows]).astype(np.int64) << 32) + ops.sequence[rows]
+
+    # Each thread counts for itself, so ops on autograd's own threads are left out, unless it has none.
+    elsewhere = forward[~np.isin(ops.thread[forward], ops.thread[nodes])]
+    forward = (elsewhere if len(elsewhere) else forward)[::-1]
+    keys, last = np.unique(key(forward), return_index=True)
+    at = np.searchsorted(keys, key(node))
+    found = pick(keys, np.where(at < len(keys), at, NONE)) == key(node)
+    own, stacks = stacks_around(trace, ops.take(forward[last[at[found]]]))
+    stack = calls.stack.copy()
+    stack[events[found]] = np.where(own == NONE, NONE, own + len(calls.stacks))
+    return stack, calls.stacks + stacks
 
 
 def _stage_of(kind: CallKind) -> int:

@@ -95,7 +95,13 @@ _PLAIN = {
     "categories": (_CATEGORY, Column("Exclusive", "exclusive_us", TIME), *_TOTALS),
     "parts": (Column("Phase", "phase", TEXT), Column("Part", "part", TEXT), *_TOTALS),
     "stages": (Column("Stage", "stage", TEXT), *_TOTALS),
-    "modules": (Column("Module", "module", CODE), Column("With submodules", "inclusive_us", TIME), *_TOTALS),
+    "modules": (
+        Column("Module", "module", CODE),
+        Column("With submodules", "inclusive_us", TIME),
+        *_TOTALS,
+        Column("Forward", "forward_us", TIME),
+        Column("Backward", "backward_us", TIME),
+    ),
     "coverage": (Column("Shapes from", "shape_provenance", TEXT), _TIME, _SHARE, _MODELLED),
     "phases": (
         Column("Phase", "phase", TEXT),

@@ -7,7 +7,7 @@ import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Floats, Ints, Pool, distinct, pick, sums
 from tracelens_graph.parts.placing import PARTS
-from tracelens_graph.parts.training import STAGES
+from tracelens_graph.parts.training import BACKWARD, FORWARD, STAGES, stacks_with_backward
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import largest_first, ratio, texts
 from tracelens_graph.tables.ops import OpRows
@@ -37,15 +37,18 @@ def stages_table(analysis: Analysis, rows: OpRows) -> pd.DataFrame:
 
 def modules_table(analysis: Analysis, rows: OpRows) -> pd.DataFrame:
     """Return a row per class of module, by falling time with its submodules; none where no stack names a module."""
-    stacks, shown = analysis.calls.stacks, analysis.selection.shown
-    stack_ns = sums(analysis.calls.stack[shown], analysis.trace.gpu.duration[shown], len(stacks) + 1)[:-1]
+    stage, shown_ns = analysis.places.stage, analysis.trace.gpu.duration * analysis.selection.shown
+    stack_of_event, stacks = stacks_with_backward(analysis.trace, analysis.calls, stage)
+    stack_ns = sums(stack_of_event, shown_ns, len(stacks) + 1)[:-1]
     inclusive_ns: Counter[str] = Counter()
     for stack, time in zip(stacks, stack_ns.tolist(), strict=True):
         inclusive_ns.update(dict.fromkeys(stack.modules, time))
     number = {name: at for at, name in enumerate([*inclusive_ns, None])}
-    group = pick(np.array([number[stack.module] for stack in stacks], np.int32), analysis.calls.stack, number[None])
+    group = pick(np.array([number[stack.module] for stack in stacks], np.int32), stack_of_event, number[None])
     table = _totals(analysis, rows, group, {"module": texts(number)})
     table["inclusive_us"] = [*(time / 1000 for time in inclusive_ns.values()), table.time_us.iloc[-1]]
+    for name, own in (("forward_us", FORWARD), ("backward_us", BACKWARD)):
+        table[name] = sums(group, shown_ns * (stage == own), len(number)) / 1000 if BACKWARD in stage else np.nan
     table = table[(table.inclusive_us > 0) & any(inclusive_ns.values())]
     return largest_first(table, "inclusive_us", "module").reset_index(drop=True)
 

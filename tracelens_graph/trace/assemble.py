@@ -70,7 +70,7 @@ class _Builder:
         return {name: columns.pop(name)[order] for name in list(columns)}
 
     def ops(self) -> tuple[HostOps, OpPool]:
-        columns = self.host(Table.OP, "serial", "args")
+        columns = self.host(Table.OP, "serial", "args", "sequence")
         del columns["serial"]
         args = columns.pop("args")
         op, first = distinct(columns["name"], args)

@@ -30,7 +30,8 @@ _LAUNCH = {**_SPAN, "correlation": NO_CORRELATION, "geometry": np.int32(0), "byt
 _COLUMNS: dict[Table, dict[str, Any]] = {
     Table.FRAME: _SPAN,
     Table.ANNOTATION: _SPAN,
-    Table.OP: {**_SPAN, "serial": np.int64(0), "args": np.int32(0)},  # of two equal spans, the lower serial is outer
+    # Of two equal spans, the one with the lower serial is the outer.
+    Table.OP: {**_SPAN, "serial": np.int64(0), "args": np.int32(0), "sequence": np.int32(-1)},
     Table.API: {**_LAUNCH, "kernel": np.int32(0)},
     Table.GPU: {**_LAUNCH, "device": np.int32(-1), **dict.fromkeys(("stream", "graph", "graph_node"), np.int64(-1))},
 }

@@ -32,6 +32,7 @@ class Thread(NamedTuple):
 @dataclass(frozen=True)
 class HostOps(Spans):
     op: Ints  # into `Trace.op_pool`
+    sequence: Ints  # autograd's number, which a forward op shares with its backward node; -1 where there is none
 
 
 @dataclass(frozen=True)

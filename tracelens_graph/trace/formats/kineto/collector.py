@@ -80,9 +80,11 @@ class Collector:
     def _op_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
         records = self._op.all(texts)
         serial = _integers([record.serial for record in records])
+        sequence = _integers([record.sequence for record in records])
         for record in records:
-            record.serial = 0
-        return {"serial": serial, "args": self.collected.numbers("args", map(self._encode, records))}
+            record.serial, record.sequence = 0, -1
+        args = self.collected.numbers("args", map(self._encode, records))
+        return {"serial": serial, "sequence": sequence, "args": args}
 
     def _api_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
         records = self._api.all(texts)

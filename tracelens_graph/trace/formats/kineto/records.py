@@ -48,9 +48,10 @@ class ApiArgs(Struct, gc=False):
 
 
 class OpArgs(Struct, gc=False, omit_defaults=True):
-    """An op's arguments. Equal calls differ only in `serial`, so without it their JSON is stored once."""
+    """An op's arguments. Equal calls differ only in the first two, so without those their JSON is stored once."""
 
     serial: int = field(default=0, name="External id")
+    sequence: int = field(default=-1, name="Sequence number")
     dims: Raw = field(default=_NULL, name="Input Dims")
     types: Raw = field(default=_NULL, name="Input type")
     strides: Raw = field(default=_NULL, name="Input Strides")
