@@ -43,7 +43,12 @@ class Options(TypedDict, total=False):
     ]
     model_config: Annotated[
         PathLike | None,
-        Flag("PATH", "The model's config.json or folder, for shapes without a capture.", per_side=True, is_path=exists),
+        Flag(
+            "PATH",
+            "The model's config.json, folder or hub name, for shapes without a capture.",
+            per_side=True,
+            is_path=exists,
+        ),
     ]
     tensor_parallel: Annotated[int | None, Flag("N", "That model's tensor parallel size. By default the trace's.", int)]
     expert_parallel: Annotated[int | None, Flag("N", "That model's expert parallel size. By default the trace's.", int)]

@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from tracelens_graph.architectures.stage import assign_roles, read_model
+from tracelens_graph.architectures.stage import assign_roles, read_model, recorded_model
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.progress import stage
@@ -84,11 +84,11 @@ class Pipeline:
             selection = self.narrowing.select(trace, steps, classifier, diagnostics)
         with stage("linking"):
             where: Path | Literal[False] | None = None if capture is None else Path(capture) if capture else False
-            has_config = self.model is not None
-            replays = link_replays(trace, steps, classifier, where, diagnostics, progress, has_config=has_config)
+            model = self.model or recorded_model(trace.path, self.additions.families, diagnostics)
+            replays = link_replays(trace, steps, classifier, where, diagnostics, progress, has_config=bool(model))
         with stage("roles"):
             stages = (trace, timing, steps, devices, classifier, replays)
-            roles = assign_roles(self.model, *stages, context_length, diagnostics)
+            roles = assign_roles(model, *stages, context_length, diagnostics)
         with stage("shapes"):
             calls = resolve_calls(trace, replays, roles, classifier)
         with stage("models"):

@@ -56,7 +56,7 @@ def test_a_nested_model_keeps_the_quantisation_at_the_top(tmp_path):
         (TEXT[:-9].encode(), "not valid JSON"),
         (b"[1]", "found a list"),
         ({"temperature": 0.7}, "'model_type' is missing"),
-        ({**LLAMA, "model_type": "mamba"}, "unknown architecture 'mamba'"),
+        ({"model_type": "mamba", "hidden_size": 512}, "unknown architecture 'mamba'.*'num_attention_heads'"),
         (without(LLAMA, "intermediate_size"), "'intermediate_size' is missing"),
         (without(QWEN3, "head_dim"), "'head_dim' is missing"),
         (without(MIXTRAL, "num_key_value_heads"), "'num_key_value_heads' is missing"),
@@ -90,7 +90,7 @@ def test_a_wrong_file_names_itself_and_the_key(tmp_path, content, cause):
         ({"kv_dtype": "tiny"}, "kv_dtype: 'tiny'"),
         ({"model_config": None, "tokens": 8}, "needs model_config"),
         ({"model_config": LLAMA}, "not a dict"),
-        ({"model_config": "Qwen/Qwen3-8B"}, "Qwen3-8B"),
+        ({"model_config": "no/such/folder"}, "no/such/folder"),
     ],
 )
 def test_wrong_options(tmp_path, options, cause):

@@ -7,8 +7,8 @@ from tests.architectures import servers as s
 from tests.architectures.servers import ATTENTION, EXPERTS, GEMM, TOP_K
 from tracelens_graph.cli.main import main
 
-# Only the matrix products take time and have rooflines; the small kernels are a compiler's.
-SMALL = ("triton_red_fused_0", 0)
+# Only the matrix products take time and have rooflines; no rule knows the small kernels.
+SMALL = ("my_small_kernel", 0)
 LAYER = [SMALL, GEMM, (ATTENTION, 50), GEMM, SMALL]
 DENSE = [*LAYER, GEMM, SMALL, GEMM] * 4 + [SMALL, GEMM]
 ROUTED = [*LAYER, (TOP_K, 0), EXPERTS, EXPERTS] * 4 + [SMALL, GEMM]

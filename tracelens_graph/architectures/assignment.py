@@ -9,6 +9,7 @@ import numpy as np
 from perf_models import Device
 from tracelens_graph.architectures.alignment import find_passes
 from tracelens_graph.architectures.batch import Demand, PassTokens, find_batch
+from tracelens_graph.architectures.config import quoted
 from tracelens_graph.architectures.evidence import Mismatch, Timed, check_time, why_not_product
 from tracelens_graph.architectures.fit import Fit, fit_pass, why_unfit
 from tracelens_graph.architectures.parallel import world_of
@@ -152,11 +153,26 @@ class Assignment:
         ]
         if against or not fitting:
             cause = self._main_cause(against or self.cases)[0] or "the trace has no attention kernels"
-            message = f"{self.served.model.path} does not fit this trace, and gives no shapes: {cause}. {_ADVICE}"
-            diagnostics.add("config_mismatch", message)
+            diagnostics.add(*self._mismatch(cause))
             return Roles.none(len(self.trace.gpu))
-        self._report_gaps(fitting, diagnostics)
+        if guessed := self.served.model.guessed:
+            diagnostics.add(
+                "assumed",
+                f"The model type {quoted(guessed)} is not known. Its config is read as a plain decoder's, and the "
+                "trace's kernels confirm those layers; a projection that is wider than the config says may go unseen.",
+            )
+        if self.served.is_chosen:  # a recording's capture fills the gaps
+            self._report_gaps(fitting, diagnostics)
         return self._spread(context_length)
+
+    def _mismatch(self, cause: str) -> tuple[str, str]:
+        """The code and message for a config that fits no pass."""
+        model = self.served.model
+        if model.guessed:
+            cause = f"the model type {quoted(model.guessed)} is not known, and as a plain decoder, {cause}"
+        if not self.served.is_chosen:
+            return "config_partial", f"The recording's {model.path.name} gives no shapes or layers: {cause}."
+        return "config_mismatch", f"{model.path} does not fit this trace, and gives no shapes: {cause}. {_ADVICE}"
 
     def _main_cause(self, cases: list[_Case]) -> tuple[str, float]:
         """The cause with the most GPU time, and the time of all the causes."""
@@ -200,19 +216,23 @@ class Assignment:
     def _spread(self, context_length: float | None) -> Roles:
         ops: list[RoleOp] = []
         known: dict[object, int] = {}
-        op_of_cell, call_of_cell = (np.full(self.first_cell[-1], NONE, np.int32) for _ in range(2))
+        op_of_cell, call_of_cell, layer_of_cell, part_of_cell = np.full((4, self.first_cell[-1]), NONE, np.int32)
         for first, case in zip(self.first_cell.tolist(), self.cases, strict=False):
             for fit, batch in case.passes:
+                own = np.flatnonzero(fit.parts != NONE)
+                layer_of_cell[first + own], part_of_cell[first + own] = fit.layers[own], fit.parts[own]
                 for slot, (places, firsts) in fit.places.items():
                     arguments = (fit.rank, slot, batch.of(slot), batch.padded.rows)
                     if known.setdefault(arguments, len(ops)) == len(ops):
                         ops.append(Rank.role_op(*arguments, context_length))
                     op_of_cell[first + places], call_of_cell[first + places] = known[arguments], firsts
-        of_event = np.full(len(self.trace.gpu), NONE, np.int32)
-        of_event[self.runs.events] = op_of_cell[self.cell]
+        of_event, layer, part = np.full((3, len(self.trace.gpu)), NONE, np.int32)
+        for column, of_cell in ((of_event, op_of_cell), (layer, layer_of_cell), (part, part_of_cell)):
+            column[self.runs.events] = of_cell[self.cell]
         call_of_event = np.full(len(self.trace.gpu), NONE, np.int64)
         call_of_event[self.runs.events] = self.runs.run * max(map(len, self.runs.kinds)) + call_of_cell[self.cell]
         call_of_event[of_event == NONE] = NONE
         memsets, gemms = memsets_of_gemms(self.trace)
-        of_event[memsets], call_of_event[memsets] = of_event[gemms], call_of_event[gemms]
-        return Roles(ops, of_event, call_of_event)
+        for values in (of_event, call_of_event, layer, part):
+            values[memsets] = values[gemms]
+        return Roles(ops, of_event, call_of_event, layer, part)

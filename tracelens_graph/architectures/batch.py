@@ -1,5 +1,6 @@
 """How many tokens a pass computes: the step's, padded to the size of its graphs."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,13 +8,14 @@ from typing import NamedTuple
 from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.blocks import Experts
 from tracelens_graph.architectures.blocks.block import Slot
-from tracelens_graph.architectures.blocks.stem import HIDDEN_NORMS
+from tracelens_graph.architectures.blocks.stem import HIDDEN_NORMS, OF_LOGITS
 from tracelens_graph.architectures.marks import Kernel
 from tracelens_graph.architectures.placement import PlacedCall
 from tracelens_graph.servers import Server
 from tracelens_graph.servers.step_load import StepLoad
 
-_ROW_WISE = ("activation", "shared_activation", "rope", "kv_cache_write")
+_ROW_WISE = ("activation", "shared_activation", "rope", "kv_cache_write", "causal_conv")
+_BY_REQUEST_OR_ROW = re.compile("store_kv|set_mla_kv|conv1d_update")  # these have at most one block for each token
 _BY_OPTION = "the batch is that of the tokens option"
 _BY_GRIDS = "the batch is read from the launch grids of row-wise kernels"
 _ANNOTATED = "the batch is the annotation's tokens"
@@ -27,12 +29,14 @@ class Demand(NamedTuple):
     requests: int | None
     sampled: int | None  # the tokens that get logits
     is_of_step: bool = True  # False where the annotation may be about another pass of the step
+    decoded: int | None = None  # of a mixed step's tokens
 
     @classmethod
     def of(cls, load: StepLoad) -> "Demand":
         groups = (load.prefill.requests if load.prefill else 0) + ((load.decode.sq or 0) if load.decode else 0)
         sampled = groups or (None if load.phase in ("verify", "draft") else load.requests)
-        return cls(load.phase, load.tokens or None, load.requests or None, sampled or None)
+        decoded = load.decode.sq if load.decode and load.prefill else None
+        return cls(load.phase, load.tokens or None, load.requests or None, sampled or None, True, decoded)
 
     def among_several(self) -> "Demand":
         """What still holds if the step has several passes: only when decoding has each one token a request."""
@@ -40,8 +44,8 @@ class Demand(NamedTuple):
 
 
 class Grids(NamedTuple):
-    rows: int | None  # on which two kinds of row-wise kernel agree
-    least: int  # no norm has more blocks than rows
+    rows: int | None  # of a kernel with one block for each token, or on which two kinds of row-wise kernel agree
+    least: int  # no norm or cache write has more blocks than rows
     sampled: int | None  # the rows of the argmax after the LM head
 
 
@@ -65,20 +69,27 @@ class PassTokens(NamedTuple):
     real: Count  # for those between the pieces of a graph
     sampled: Count  # for an LM head that sees only some of the tokens
     has_prefill: bool
+    groups: dict[str, Count]  # of a mixed step
 
     def of(self, slot: Slot) -> Count:
-        if slot.role == "lm_head" and (self.has_prefill or not slot.in_graph):
+        if slot.group:
+            return self.groups.get(slot.group, Count())
+        if slot.role in OF_LOGITS and (self.has_prefill or not slot.in_graph):
             return self.sampled
         return self.padded if slot.in_graph else self.real
 
 
-def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall]) -> Grids:
+def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall], in_graph: bool) -> Grids:
     """The batch that the launch grids show. A block may take several rows, so one kernel gives only a lower bound."""
     blocks: defaultdict[str, set[int]] = defaultdict(set)
     sampled = None
     for slot, places in calls:
         grid = kernels[places[0]].grid or (0,)
-        if slot.role in HIDDEN_NORMS and max(grid[1:], default=1) == 1:
+        if len(places) > 1 and slot.role not in ("attention", "causal_conv", "lm_head"):
+            continue
+        if slot.role in ("kv_cache_write", "causal_conv") and _BY_REQUEST_OR_ROW.search(slot.names[0]):
+            blocks["least"].add(grid[0] * (slot.in_graph == in_graph))
+        if slot.role in HIDDEN_NORMS and not slot.assumes and max(grid[1:], default=1) == 1:
             blocks["norm"].add(grid[0])
         elif slot.role in _ROW_WISE or (slot.role == "embedding" and "gather" in slot.names[0]):
             blocks[slot.role].add(grid[0])
@@ -90,7 +101,9 @@ def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall]) -> Grids:
         elif slot.role == "lm_head" and (argmax := _argmax(kernels[places[0] + 1 :])):
             sampled = argmax.grid[0]
             blocks["sampling"].add(sampled * argmax.in_graph)
-    least = max(blocks["norm"], default=0)
+    least = max(blocks["norm"] | blocks.pop("least", set()), default=0)
+    if exact := marks.tokens_by_grid(kernels, in_graph):
+        return Grids(exact, least, sampled)
     rows = max([least, *blocks["sampling"]])
     if rows not in blocks["sampling"]:
         blocks.pop("attention", None)  # any of its axes may be the heads, so it only backs the sampler
@@ -118,7 +131,9 @@ def find_batch(demand: Demand, shown: Shown, server: Server, option: int | None 
     elif demand.tokens:
         rows = server.padded_tokens(demand.phase, demand.tokens, demand.requests or demand.tokens)
         by_default = Count(rows, (f"{_ANNOTATED}, padded to {server.name}'s default graph sizes",))
-        padded = Count(grids.least, (_BY_GRIDS,)) if grids.least > rows else by_default
+        padded = (
+            Count(grids.least, (_BY_GRIDS,)) if grids.least >= demand.tokens and grids.least != rows else by_default
+        )
     else:
         padded = Count()
     padded = padded._replace(is_of_step=demand.is_of_step)
@@ -132,4 +147,8 @@ def find_batch(demand: Demand, shown: Shown, server: Server, option: int | None 
         sampled = Count(grids.sampled, (_BY_GRIDS,))
     else:
         sampled = Count(None if has_prefill else real.rows, (*real.assumptions, "logits for every token assumed"))
-    return PassTokens(padded, real, sampled, has_prefill)
+    groups = {}
+    if demand.tokens and demand.decoded:
+        split = ("the annotation's prefill and decode tokens; a server may count a short prefill as decoding",)
+        groups = {"prefill": Count(demand.tokens - demand.decoded, split), "decode": Count(demand.decoded, split)}
+    return PassTokens(padded, real, sampled, has_prefill, groups)

@@ -14,6 +14,7 @@ from tracelens_graph.base.user_files import fold_keys, read_mapping
 _Value = TypeVar("_Value")
 _LARGEST = 1 << 31
 _MOST_LAYERS = 4096
+_RENAMED = {"mamba": "linear_attention", "attention": "full_attention"}  # older names of layer types
 _NESTED = ("text_config", "llm_config", "language_config")
 
 
@@ -40,7 +41,12 @@ class Config:
         """The language model's fields. A multimodal config nests them, but may keep the dtype at the top."""
         top = cls(path, fold_keys(read_mapping(path), path))
         inner = top.nested(top.first(*_NESTED)).values
-        return cls(path, {**top.values, **{key: value for key, value in inner.items() if value is not None}})
+        kept = {key: value for key, value in inner.items() if value is not None or key not in top.values}
+        return cls(path, {**top.values, **kept})
+
+    def with_defaults(self, **defaults: Any) -> "Config":
+        """The config with a family's defaults for absent fields. Nested configs are saved without them."""
+        return Config(self.path, {**defaults, **self.values})
 
     def error(self, cause: str) -> TraceError:
         return TraceError(f"{self.path}: {cause}")
@@ -102,7 +108,8 @@ class Config:
 
     def per_layer(self, name: str, kinds: Mapping[str, _Value], default: Callable[[int], str]) -> list[_Value]:
         """Each layer's entry of `kinds`, by a list such as `layer_types`. Without the list, `default` names it."""
-        listed = [str(kind).strip().lower() for kind in self.listed(name)] or list(map(default, self.layers))
+        listed = [str(kind).strip().lower() for kind in self.listed(name)]
+        listed = [_RENAMED.get(kind, kind) for kind in listed] or list(map(default, self.layers))
         if unknown := [kind for kind in listed if kind not in kinds]:
             raise self.error(f"{name!r} has {quoted(unknown[0])}; this family has only {', '.join(kinds)}")
         # People cut a model short by lowering its layer count alone, so a longer list will do.

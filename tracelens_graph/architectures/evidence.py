@@ -18,6 +18,7 @@ _UNPACKED = re.compile(r"float$|double|Half|BFloat16|Float8")
 _LARGEST_CACHE_BYTES = 256 << 20  # so much of the weights may stay on the chip from one pass to the next
 _LEAST_FROM_MEMORY = 0.25  # a cache is at most four times as fast
 _CLOCK_SLACK, _BANDWIDTH_SLACK = 1.25, 1.05  # for a card that runs above its datasheet
+_PADDING = 128  # servers may pad an FP8 weight to whole blocks
 _ALL = "all its matrix products"
 
 
@@ -36,12 +37,14 @@ class Timed(NamedTuple):
 
 
 def why_not_product(kernel: Kernel, role: str, weight: Weight, rows: int | None, sms: int | None) -> str:
-    """Empty unless the kernel's recorded shapes or its grid rule out a product with this weight."""
+    """Empty unless the kernel's recorded shapes, its name or its grid rule out a product with this weight."""
     if weight.batch > 1:
         return ""
     if (matrices := _matrices(kernel.op)) and _weight_among(matrices, role, weight) is None:
         shapes = shorten(" and ".join(str(list(arg.dims)) for arg in matrices), 80)
         return f"{role} should have a weight of {weight.k} x {weight.n}, but its recorded shapes are {shapes}"
+    if (named := kernel.facts.weight_shape) and (named[0] != weight.k or not 0 <= named[1] - weight.n < _PADDING):
+        return f"{role} should have a weight of {weight.k} x {weight.n}, but its kernel is for {named[0]} x {named[1]}"
     law = kernel.facts.grid_law
     if law and kernel.grid and sms and law.fits(kernel.grid, rows, weight.n, sms=sms) is False:
         outputs, tile = f"{rows} x {weight.n}" if rows else f"{weight.n} columns of", " x ".join(map(str, law.tile))

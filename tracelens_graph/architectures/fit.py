@@ -1,5 +1,6 @@
 """Holds a config against one distinct run of kernels, whatever the step that it ran in."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,15 +8,17 @@ from functools import cached_property
 
 import numpy as np
 
+from perf_models import DType
 from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.alignment import Pass
 from tracelens_graph.architectures.batch import Shown, read_grids
 from tracelens_graph.architectures.blocks import Model
 from tracelens_graph.architectures.blocks.block import Slot
-from tracelens_graph.architectures.evidence import recorded_rows
+from tracelens_graph.architectures.evidence import Mismatch, recorded_rows
 from tracelens_graph.architectures.marks import Kernel
 from tracelens_graph.architectures.ordering import name_products
 from tracelens_graph.architectures.parallel import World, find_split
+from tracelens_graph.architectures.parts import layers_and_parts
 from tracelens_graph.architectures.placement import PlacedCall, place_calls
 from tracelens_graph.architectures.precision import Typed, activation_dtype, cache_dtype
 from tracelens_graph.architectures.rank import Rank
@@ -23,6 +26,7 @@ from tracelens_graph.architectures.served import Served
 from tracelens_graph.base.arrays import Ints
 from tracelens_graph.base.text import counted
 
+_GATED = re.compile(r"(?:and|act|silu|gelu)_mul|(?:swi|ge)glu|g1u1|_mul_(?:\w+_)?silu|_gelu_(?:\w+_)?mul")
 _TYPED = marks.PRODUCTS + marks.ATTENTION + marks.NORM + marks.ROPE
 
 
@@ -34,6 +38,8 @@ class Fit:
     calls: list[PlacedCall]
     rank: Rank
     shown: Shown
+    layers: Ints  # for each kernel of the run, as is the next; NONE outside the pass
+    parts: Ints
     spoilt: int  # layers with GEMMs that got no role
 
     @cached_property
@@ -59,13 +65,13 @@ def fit_pass(kernels: Sequence[Kernel], found: Pass, served: Served, world: Worl
     dtype = activation_dtype((kernels[at].name for _, (at, *_) in calls if kernels[at].letter in _TYPED), model.dtype)
     of_cache = {name for slot, _ in calls if slot.role in ("attention", "kv_cache_write") for name in slot.names}
     cache = Typed(served.kv_dtype) if served.kv_dtype else cache_dtype(of_cache, model.quantization, dtype.dtype)
-    rank = Rank(model, split, dtype, cache)
+    rank = Rank(model, split, dtype, cache, DType.FP32 if world.server.keeps_states_in_fp32 else dtype.dtype)
 
     in_graph = any(kernels[at].in_graph for own in found.blocks for at in own.after.places)
     rows = Counter(
         recorded_rows(kernels[places[0]].op, slot.role, weight)
         for slot, places in calls
-        if slot.in_graph == in_graph and slot.role != "lm_head" and (weight := rank.op(slot).weight)
+        if slot.in_graph == in_graph and slot.role != "lm_head" and not slot.group and (weight := rank.op(slot).weight)
     )
     recorded = next((size for size, _ in rows.most_common() if size), captured)
     is_placed = {places[0] for _, places in calls}
@@ -75,7 +81,21 @@ def fit_pass(kernels: Sequence[Kernel], found: Pass, served: Served, world: Worl
         if not (own.after.places and (own.before.places or not own.core))
         or not is_placed.issuperset(own.before.places + own.after.places)
     }
-    return Fit(kernels, calls, rank, Shown(in_graph, recorded, read_grids(kernels, calls)), len(spoilt))
+    if model.guessed:
+        _confirm_guess(kernels, found, bool(spoilt) and not split.moves_tokens)
+    shown = Shown(in_graph, recorded, read_grids(kernels, calls, in_graph))
+    return Fit(kernels, calls, rank, shown, *layers_and_parts(kernels, found, model), len(spoilt))
+
+
+def _confirm_guess(kernels: Sequence[Kernel], found: Pass, is_spoilt: bool) -> None:
+    """Raises Mismatch unless every layer is a plain decoder's. An MLP without a gate runs as many GEMMs as one with."""
+    if is_spoilt:
+        raise Mismatch("some of its layers' kernels are not those of a plain decoder")
+    for own in found.blocks:
+        if not own.core and (places := own.after.places):
+            names = [kernel.facts.demangled.lower() for kernel in kernels[min(places) : max(places) + 1]]
+            if not (own.block.part == "mlp" and len(places) == 3) and not any(map(_GATED.search, names)):
+                raise Mismatch("no kernel shows that its feed-forward block is gated")
 
 
 def why_unfit(kernels: Sequence[Kernel], model: Model) -> str:

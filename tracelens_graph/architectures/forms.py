@@ -45,6 +45,11 @@ def in_turn(*choices: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(map(" ".join, product(*([each] if isinstance(each, str) else each for each in choices))))
 
 
+def group_and_role(word: str) -> tuple[str, str]:
+    group, _, role = word.rpartition(":")
+    return group, role
+
+
 @cache
 def parse_form(text: str) -> Form:
     found = re.fullmatch(r"(?:([^@]*)(@.*@\S+|@\S+))?([^@]*)", text)

@@ -1,21 +1,28 @@
-"""Says which product of a block is which, where several orders fit its kernels."""
+"""Says which product of a block is which, where several orders fit its kernels.
+
+The known orders come first. Compilers and streams may run a block's first GEMMs in any order that their inputs allow,
+so all of those are tried where the kernels speak against the known ones. Recorded shapes and launch grids rule an order
+out; times, precisions and equal grids count for or against it.
+"""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import permutations
 from statistics import median
 from typing import NamedTuple
 
 from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.alignment import Found, Pass
-from tracelens_graph.architectures.blocks.block import Op, Share, ops_of
+from tracelens_graph.architectures.blocks.block import Op, Share, Weight, ops_of
 from tracelens_graph.architectures.evidence import why_not_product
-from tracelens_graph.architectures.forms import Form, fitting, parse_form
+from tracelens_graph.architectures.forms import Form, fitting, group_and_role, parse_form
 from tracelens_graph.architectures.marks import Kernel
 from tracelens_graph.architectures.parallel import World
 
 _BY_TIME = "of two products whose order varies, the slower is taken to have the larger weight"
-_LARGER, _SLOWER = 2, 1.1
+_LARGER = 2  # a weight this many times as large takes longer, if K is no smaller or if the weight is large
+_LARGE = 8 << 20  # elements; the time of smaller products is mostly latency
+_SLOWER, _FAR_SLOWER = 1.1, 1.5  # enough to choose among known orders, and to overturn them
 
 _Roles = tuple[str, ...]
 
@@ -29,32 +36,39 @@ class Named(NamedTuple):
     assumptions: dict[str, str]  # by role
 
 
+class _Choice(NamedTuple):
+    ops: dict[str, Op]
+    known: list[_Roles]  # the orders that the small kernels between the products fit
+    reordered: list[_Roles]  # those whose products may also run in another order
+
+
 def name_products(kernels: Sequence[Kernel], found: Pass, share: Share, world: World) -> list[Named]:
-    """One entry for each block of the pass."""
+    """One entry for each block of the pass. Blocks whose kernels look alike are settled together."""
     word, named = marks.word_of(kernels), []
-    # Blocks whose kernels look alike are settled together, by their median times.
-    alike: defaultdict[object, list[tuple[Named, tuple[int, ...]]]] = defaultdict(list)
-    choices: dict[object, tuple[dict[str, Op], list[_Roles]]] = {}
+    alike: dict[object, tuple[_Choice, list[tuple[Named, tuple[int, ...]]]]] = {}
     for own in found.blocks:
-        forms = _forms(own, found, word)
-        cores = {(form.core, form.after.roles if form.core else ()) for form in forms}
-        roles = [frozenset(form.before.roles + form.after.roles) for form in forms] or [frozenset()]
-        named.append(Named({}, cores.pop()[0] if len(cores) == 1 else (), frozenset.intersection(*roles), {}))
+        forms, ops = _forms(own, found, word), ops_of(own.block, share)
+        cores = {(form.core, "v_absorb" in form.after.roles) for form in forms}
+        beside = [frozenset(form.before.roles + form.after.roles) for form in forms] or [frozenset()]
+        core = cores.pop()[0] if len(cores) == 1 else ()
+        inner = [at for at in own.core if word[at] == marks.GEMM]
+        roles = dict(zip(inner, (role for role in core if role[0] != "@"), strict=False))
+        named.append(Named(roles, core, frozenset.intersection(*beside), {}))
         before = tuple(dict.fromkeys(form.before for form in forms))
-        if own.before.places:
-            before = fitting(before, word[own.before.places[0] : own.core.start]) or before
-        for places, orders in ((own.before.places, before), (own.after.places, [form.after for form in forms])):
+        known = fitting(before, word[min(own.before.places, default=0) : own.core.start]) if own.before.places else ()
+        for places, orders, others in (
+            (own.before.places, known or before, before),
+            (own.after.places, [form.after for form in forms], ()),
+        ):
             if places and orders:
-                listed = list(dict.fromkeys(order.roles for order in orders))
-                key: object = (own.block, *listed, *((kernels[at].looks, kernels[at].op) for at in places))
-                choices[key] = ops_of(own.block, share), listed
-                alike[key].append((named[-1], places))
-    for key, group in alike.items():
-        columns = zip(*(places for _, places in group), strict=True)
-        typical = [
-            kernels[each[0]]._replace(duration=int(median(kernels[at].duration for at in each))) for each in columns
-        ]
-        settled, assumptions = _settle(typical, *choices[key], world)
+                choice = _Choice(ops, *(list(dict.fromkeys(o.roles for o in each)) for each in (orders, others)))
+                looks = [(kernels[at].looks, kernels[at].op, kernels[at].stream) for at in places]
+                alike.setdefault((own.block, *choice.known, *looks), (choice, []))[1].append((named[-1], places))
+    for choice, group in alike.values():
+        times = (median(kernels[at].duration for at in own) for own in zip(*(own for _, own in group), strict=True))
+        typical = [kernels[at]._replace(duration=int(time)) for at, time in zip(group[0][1], times, strict=True)]
+        rows = marks.tokens_by_grid(kernels, typical[0].in_graph)
+        settled, assumptions = _Settler(typical, choice, world, rows).settle()
         for block, places in group:
             block.roles.update((at, role) for at, role in zip(places, settled, strict=True) if role)
             block.assumptions.update(assumptions)
@@ -76,30 +90,84 @@ def _forms(own: Found, found: Pass, word: str) -> list[Form]:
     ]
 
 
-def _settle(
-    kernels: list[Kernel], ops: dict[str, Op], orders: list[_Roles], world: World
-) -> tuple[_Roles, dict[str, str]]:
-    """A role for each kernel, empty where the best orders disagree, and what that assumes."""
+class _Settler:
+    def __init__(self, kernels: list[Kernel], choice: _Choice, world: World, rows: int | None) -> None:
+        self.kernels, self.choice, self.world = kernels, choice, world
+        roles = {role for order in (*choice.known, *choice.reordered) for role in order}
+        self.ops = {role: choice.ops[group_and_role(role)[1]] for role in roles}
+        self.weights = {role: op.weight for role, op in self.ops.items()}
+        self.possible = [
+            {role for role in roles if self._may_be(kernel, role, None if ":" in role else rows)} for kernel in kernels
+        ]
 
-    def is_possible(order: _Roles) -> bool:
-        weights = (ops[role].weight for role in order)
-        return not any(w and why_not_product(k, "", w, None, world.sms) for k, w in zip(kernels, weights, strict=True))
+    def _may_be(self, kernel: Kernel, role: str, rows: int | None) -> bool:
+        weight = self.weights[role]
+        return not weight or not why_not_product(kernel, role, weight, rows, self.world.sms)
 
-    def inversions(order: _Roles) -> int:
+    def settle(self) -> tuple[_Roles, dict[str, str]]:
+        """A role for each kernel, empty where the best orders disagree, and what that assumes."""
+        known, has_streams = self.choice.known, len({kernel.stream for kernel in self.kernels}) > 1
+        if self.world.server.runs_query_projection_first:
+            known = [order for order in known if order[0] == "q_proj"] or known
+        orders = [order for order in known if all(r in own for r, own in zip(order, self.possible, strict=True))]
+        if has_streams or all(map(self._misfits, orders)):
+            kinds = dict.fromkeys(tuple(sorted(order)) for order in self.choice.reordered)
+            orders += [order for roles in kinds for order in self._reorderings((), roles)]
+        orders = orders or known[:1]  # none is possible, and the check of the fit says why
+        untimed = self._best(orders, [(self._misfits(order), not self._is_known(order, known)) for order in orders])
+        roles = self._agreed(self._best(untimed, [(self._inversions(order, _SLOWER),) for order in untimed]))
+        is_moved = not any(self._is_known(order, known) for order in untimed)
+        is_sure = self._agreed([order for order in orders if is_moved or self._is_known(order, known)])
+        return roles, {role: _BY_TIME for role, sure in zip(roles, is_sure, strict=True) if not sure}
+
+    @staticmethod
+    def _best(orders: list[_Roles], faults: Sequence[tuple[int, ...]]) -> list[_Roles]:
+        fewest = min(faults)
+        return [order for order, own in zip(orders, faults, strict=True) if own == fewest]
+
+    def _agreed(self, orders: list[_Roles]) -> _Roles:
+        shapes = ({self.weights[role] or role for role in column} for column in zip(*orders, strict=True))
+        return tuple(role if len(own) == 1 else "" for role, own in zip(orders[0], shapes, strict=True))
+
+    def _reorderings(self, done: _Roles, left: _Roles) -> Iterator[_Roles]:
+        """The possible orders in which each product follows those that it needs. Equal products are tried once."""
+        if not left:
+            yield done
+        needed = {need for role in left for need in self.ops[role].needs}
+        tried: set[object] = set()
+        for role in left:
+            kind = role if role in needed else (self.weights[role], self.ops[role].needs)
+            if role in self.possible[len(done)] and kind not in tried and set(left).isdisjoint(self.ops[role].needs):
+                tried.add(kind)
+                yield from self._reorderings((*done, role), tuple(other for other in left if other != role))
+
+    def _is_known(self, order: _Roles, known: list[_Roles]) -> bool:
+        """Whether each stream runs its products as one of the known orders does."""
+        streams: defaultdict[int, list[Weight | None]] = defaultdict(list)
+        for kernel, role in zip(self.kernels, order, strict=True):
+            streams[kernel.stream].append(self.weights[role])
+
+        def follows(other: _Roles, own: list[Weight | None]) -> bool:
+            rest = iter(self.weights[role] for role in other)
+            return all(weight in rest for weight in own)
+
+        return any(set(other) == set(order) and all(follows(other, own) for own in streams.values()) for other in known)
+
+    def _misfits(self, order: _Roles) -> int:
+        """How much speaks against an order: times, equal shapes on unlike kernels, or narrow formats where none is."""
+        pairs = list(zip(self.kernels, order, strict=True))
+        shapes = {(self.weights[role], kernel.looks) for kernel, role in pairs}
+        narrow = sum(bool(kernel.facts.precision.narrow) and not self.ops[role].module for kernel, role in pairs)
+        return self._inversions(order, _FAR_SLOWER) + len(shapes) - len(dict(shapes)) + narrow
+
+    def _inversions(self, order: _Roles, slower: float) -> int:
         """How often a weight that is far larger than another took less time."""
-        sized = [(w.size, k.duration) for k, role in zip(kernels, order, strict=True) if (w := ops[role].weight)]
-        return sum(a[0] >= _LARGER * b[0] and _SLOWER * a[1] < b[1] for a, b in permutations(sized, 2))
-
-    if len(orders) > 1:
-        orders = list(filter(is_possible, orders)) or orders[:1]  # the check of the fit then says why not
-    if world.server.runs_query_projection_first:
-        orders = [order for order in orders if order[0] == "q_proj"] or orders
-    fewest = min(map(inversions, orders))
-    best = [order for order in orders if inversions(order) == fewest]
-    roles, untimed = _agreed(best, ops), _agreed(orders, ops)
-    return roles, {role: _BY_TIME for role, other in zip(roles, untimed, strict=True) if not other}
-
-
-def _agreed(orders: list[_Roles], ops: dict[str, Op]) -> _Roles:
-    shapes = ({ops[role].weight or role for role in column} for column in zip(*orders, strict=True))
-    return tuple(role if len(own) == 1 else "" for role, own in zip(orders[0], shapes, strict=True))
+        timed = [
+            (w, kernel.duration) for kernel, role in zip(self.kernels, order, strict=True) if (w := self.weights[role])
+        ]
+        return sum(
+            large.size >= _LARGER * small.size
+            and (large.k >= small.k or large.size >= _LARGE)
+            and slower * first < second
+            for (large, first), (small, second) in permutations(timed, 2)
+        )

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.alignment import Pass
 from tracelens_graph.architectures.blocks.block import Share, Slot
+from tracelens_graph.architectures.blocks.stem import OF_LOGITS
 from tracelens_graph.architectures.evidence import Mismatch
 from tracelens_graph.architectures.marks import Kernel
 from tracelens_graph.architectures.served import Served
@@ -33,7 +34,7 @@ class Split(NamedTuple):
 
     def knows(self, slot: Slot) -> bool:
         """Whether this rank's share of a call's work is known."""
-        is_local = self.share.senders > 1 and slot.block.part != "mlp" and slot.role != "lm_head"
+        is_local = self.share.senders > 1 and slot.block.part != "mlp" and slot.role not in OF_LOGITS
         return not self.moves_tokens or bool(slot.block.core) or is_local
 
 

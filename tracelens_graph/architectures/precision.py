@@ -49,14 +49,14 @@ def query_dtype(names: Iterable[str], activations: DType) -> DType:
     return DType.FP8 if any(name_facts(name).precision.fp8_queries for name in names) else activations
 
 
-def product_formats(name: str, quantization: Quantization | None, is_quantised: bool, activations: DType) -> Formats:
-    """The formats of the product that a kernel of this name computes. `is_quantised` is the config's word on it."""
+def product_formats(name: str, quantization: Quantization | None, own: Scheme | None, activations: DType) -> Formats:
+    """The formats of the product that a kernel of this name computes. `own` is how the config quantises it."""
     said = name_facts(name).precision
     if said.floats == DType.FP32:
         return Formats(DType.FP32, DType.FP32)
-    if said.unquantised or not (said.narrow or said.packed or is_quantised):
+    if said.unquantised or not (said.narrow or said.packed or own):
         return Formats(activations, activations)
-    scheme, assumptions = quantization.scheme if quantization else Scheme(None), []
+    scheme, assumptions = own or (quantization and quantization.scheme) or Scheme(None), []
     named = DType.MXFP4 if said.narrow == DType.FP4 else said.narrow
     if named and not (scheme.weights and int(scheme.weights.bits) == int(named.bits)):
         scheme = Scheme(named, None if named in (DType.MXFP4, DType.INT4) else named)

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, replace
 from functools import partial
 
+from perf_models import DType
 from tracelens_graph.architectures.batch import Count
 from tracelens_graph.architectures.blocks import Model
 from tracelens_graph.architectures.blocks.block import Op, Slot, Stated, Use, ops_of
@@ -14,11 +15,14 @@ from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.servers.step_load import Lengths, StepLoad
 from tracelens_graph.trace.attention_lengths import groups_of
 from tracelens_graph.workloads import Hints, Tensor, Work, work_of
+from tracelens_graph.workloads.reading import at_step
 
 NO_TOKENS = "the trace does not give the batch's tokens: pass --tokens (tokens= in Python)"
 _NO_FORMAT = "neither the config's quantization_config nor the kernel's name gives a known format for the weights"
 _NO_REQUESTS = "no step annotation gives the requests and tokens that this attention served"
 _SHARED_STEP = "the model ran several times in this step, and the annotation gives the lengths of only one pass"
+_NO_GROUP = "it serves a part of the step's tokens, or cached ones, and the trace does not say how many"
+_GUESSED = "the model's family is not known, and it is taken to be a plain decoder"
 _TOO_FAST = "the config of a larger model, less padding than assumed, or operands that stay in the cache"
 _TOO_FAST_IN_STEP = "a narrower cache than assumed, or requests that share a prefix"
 
@@ -29,13 +33,14 @@ class Rank:
     split: Split
     activations: Typed
     cache: Typed
+    state: DType
 
     def op(self, slot: Slot) -> Op:
-        return Op(self._quantize) if slot.feeds else ops_of(slot.block, self.split.share)[slot.role]
+        return Op(self._quantize) if slot.feeds else ops_of(slot.block, self.split.share)[slot.role.partition("+")[0]]
 
-    def work(self, slot: Slot, rows: int, context_length: float | None = None) -> Work:
+    def work(self, slot: Slot, rows: int, context_length: float | None = None, phase: str = "") -> Work:
         """The work of one call on so many tokens."""
-        stated, formats = self._stated(slot, rows), self._formats(slot.feeds or slot)
+        stated, formats = self._stated(slot, rows, phase), self._formats(slot.feeds or slot)
         if formats.weights is None:
             return Estimate(missing=_NO_FORMAT)
         if slot.feeds and formats.x == self.activations.dtype:
@@ -50,9 +55,11 @@ class Rank:
                 own[:] = [size if size == twice else None for size, twice in zip(own, other.dims, strict=True)]
         of_experts = self.split.of_experts if stated.op == "experts" else ()
         notes = (*self.split.assumptions, *of_experts, *self.activations.assumptions, *self._formats(slot).assumptions)
-        notes += (*stated.assumptions, *filter(None, [slot.assumes]))
+        notes += (*stated.assumptions, *filter(None, [slot.assumes, self.model.guessed and _GUESSED]))
         work = self.work(slot, count.rows or 1, context_length)
-        if callable(work):
+        if slot.group and count.rows is None:
+            work = Estimate(missing=_NO_GROUP)
+        elif callable(work):
             work = partial(self._in_step, slot, count, context_length, notes)
         elif work.model:
             work = _noted(work, count.assumptions + notes, _TOO_FAST) if count.rows else Estimate(missing=NO_TOKENS)
@@ -65,10 +72,11 @@ class Rank:
         dtype, op = self.activations.dtype, self.op(slot)
         if not op.weight and not op.module:
             return Formats(dtype, dtype)
-        return product_formats(slot.names[0], self.model.quantization, slot.quantised, dtype)
+        return product_formats(slot.names[0], self.model.quantization, slot.scheme, dtype)
 
-    def _stated(self, slot: Slot, rows: int) -> Stated:
-        return self.op(slot).operands(Use(slot, rows, self.activations.dtype, self.cache, self._formats(slot)))
+    def _stated(self, slot: Slot, rows: int, phase: str = "") -> Stated:
+        use = Use(slot, rows, self.activations.dtype, self.cache, self.state, self._formats(slot), phase)
+        return self.op(slot).operands(use)
 
     def _quantize(self, use: Use) -> Stated:
         narrow = self._stated(use.slot.feeds or use.slot, use.rows).shown[0]
@@ -89,8 +97,8 @@ class Rank:
                 queries = requests * (1 if load.phase == "unknown" else max(queries // requests, 1))
             load = StepLoad(load.phase, requests, queries, decode=Lengths(requests, queries))
             notes += ("the attention's queries are taken from the batch, since no annotation gives them",)
-        work = self.work(slot, queries, context_length)
-        return _noted(work(load) if callable(work) else work, notes, _TOO_FAST_IN_STEP)
+        work = self.work(slot, queries, context_length, load.phase)
+        return _noted(at_step(work, load), notes, _TOO_FAST_IN_STEP)
 
 
 def _noted(estimate: Estimate, notes: tuple[str, ...], above_cause: str) -> Estimate:

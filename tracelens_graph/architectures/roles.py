@@ -9,6 +9,8 @@ from tracelens_graph.base.arrays import NONE, Ints
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.servers.step_load import StepLoad
 
+PARTS = ("input", "attention", "linear_attention", "mlp", "experts", "lm_head", "sampling")
+
 
 @dataclass(frozen=True, eq=False)
 class RoleOp:
@@ -29,8 +31,10 @@ class Roles:
     ops: list[RoleOp]
     of_event: Ints  # into `ops`; NONE for an event with no role
     call_of_event: Ints  # shared by the events of one call, and by no others
+    layer: Ints  # per event, from 0; NONE outside the layers
+    part: Ints  # per event, into PARTS; NONE outside the model's passes
 
     @classmethod
     def none(cls, events: int) -> "Roles":
         nothing = np.broadcast_to(np.int32(NONE), events)
-        return cls([], nothing, nothing)
+        return cls([], nothing, nothing, nothing, nothing)

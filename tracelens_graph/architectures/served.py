@@ -1,5 +1,6 @@
 """A model, with what the user says of how it was served."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,9 @@ from tracelens_graph.architectures.blocks import Config, Model
 from tracelens_graph.architectures.blocks.block import Share
 from tracelens_graph.architectures.config import quoted, whole_number
 from tracelens_graph.architectures.families import Family, read_family
+from tracelens_graph.architectures.hub import config_file
 from tracelens_graph.base.errors import TraceError
+from tracelens_graph.base.snapshots import METADATA_KEY
 
 _CACHE_DTYPES = (DType.BF16, DType.FP16, DType.FP32, DType.FP8, DType.INT8, DType.NVFP4, DType.MXFP4)
 
@@ -23,15 +26,23 @@ class Served:
     expert_parallel: int | None
     tokens: int | None
     kv_dtype: DType | None
+    is_chosen: bool  # False for the config that a recording keeps, which the user did not name
 
 
 def read_served(path: Path, kv_dtype: str | None, families: Mapping[str, Family], **counts: int | None) -> Served:
+    """The model and its options. Those that are not given come from what the recorder wrote into the config."""
     for name, value in counts.items():
         if value is not None and whole_number(value) is None:
             raise TraceError(f"{name}: {quoted(value)} is not a positive whole number")
-    model = read_family(Config.read(path / "config.json" if path.is_dir() else path), families)
-    given = {name: whole_number(value) for name, value in counts.items()}
-    served = Served(model, kv_dtype=_cache_dtype(kv_dtype), **given)
+    config = Config.read(config_file(path))
+    recorded = config.nested(METADATA_KEY)
+    given = {name: whole_number(counts.get(name)) for name in ("tensor_parallel", "expert_parallel", "tokens")}
+    # With data-parallel attention, the server's sizes are not those of one rank's layers.
+    if recorded.values and recorded.size("data_parallel", 1) == 1:
+        given |= {name: given[name] or recorded.size(name, 1) for name in ("tensor_parallel", "expert_parallel")}
+    kv_dtype = kv_dtype or ("fp8" if re.search("fp8|float8", recorded.text("kv_dtype")) else None)
+    model = read_family(config, families)
+    served = Served(model, kv_dtype=_cache_dtype(kv_dtype), is_chosen=True, **given)
     tensor, expert = served.tensor_parallel or 1, served.expert_parallel or 1
     if cause := model.why_not_split(Share(tensor, expert)):
         raise TraceError(f"{model.path}: {cause}")

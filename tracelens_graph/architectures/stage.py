@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,8 @@ from perf_models import Device
 from tracelens_graph.architectures.roles import Roles
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.errors import TraceError
+from tracelens_graph.base.snapshots import METADATA_KEY, recording_of
+from tracelens_graph.base.user_files import read_mapping
 from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs.linked import Replays
 from tracelens_graph.trace.columns import Trace
@@ -33,10 +36,26 @@ def read_model(
                 raise TraceError(f"{name} describes a model, so it needs model_config (--model-config)")
         return None
     if not isinstance(path, str | os.PathLike):
-        raise TraceError(f"model_config: expected the path of a config.json or its folder, not a {type(path).__name__}")
+        raise TraceError(f"model_config: expected a path or a hub name, not a {type(path).__name__}")
     from tracelens_graph.architectures.served import read_served
 
     return read_served(Path(path), kv_dtype, families or {}, **counts)
+
+
+def recorded_model(trace: Path, families: "Mapping[str, Family] | None", diagnostics: Diagnostics) -> "Served | None":
+    """The model whose config the recorder kept with this trace, if it did."""
+    path = (recording_of(trace.parent) or trace.parent) / "config.json"
+    try:
+        if not path.is_file() or METADATA_KEY not in read_mapping(path):
+            return None
+    except TraceError:  # the user's own file, which they did not ask to have read
+        return None
+    try:
+        served = read_model(path, None, families)
+    except TraceError as error:
+        diagnostics.add("config_partial", f"The recording's config gives no shapes or layers: {error}")
+        return None
+    return served and replace(served, is_chosen=False)
 
 
 def assign_roles(

@@ -3,8 +3,8 @@
 import re
 
 _KINDS = {
-    "reduce_scatter": "reduce_?scatter",
-    "all_reduce": "all_?reduce|cross_device_reduce|custom_ar",
+    "reduce_scatter": "reduce_?scatter(?!_cross_device_store)",  # that one is the first half of AITER's all-reduce
+    "all_reduce": "all_?reduce|cross_device_(reduce|store)|custom_ar",
     "all_gather": "all_?gather",
     "all_to_all": "all_?to_?all|a2a|dispatch|deep_ep",
     "broadcast": "broadcast",
@@ -15,7 +15,7 @@ _KINDS = {
 }
 # These all-reduces are compiled for a number of ranks, which is their first integer template argument.
 _RANKS = re.compile(
-    r"(?:cross_device_reduce|allreduce_fusion_kernel|[sS]hotAll[rR]educe(?:Fusion)?Kernel)\w*?"
+    r"(?:cross_device_(?:reduce|store)|allreduce_fusion_kernel|[sS]hotAll[rR]educe(?:Fusion)?Kernel)\w*?"
     r"(?:<(?:[^<>]*?, ?)??(?:\((?:int|unsigned \w+)\))?|I\w*?L[hij])([1-9]\d?)u?[,>E]"
 )
 

@@ -11,7 +11,7 @@ from tracelens_graph.classify.names import KernelName, parse_name
 from tracelens_graph.classify.precision import Precision, read_precision
 from tracelens_graph.classify.roles import Role, role_of
 from tracelens_graph.classify.rules import RULES
-from tracelens_graph.classify.tiles import GridLaw, read_grid_law, read_tile
+from tracelens_graph.classify.tiles import GridLaw, read_grid_law, read_tile, read_weight_shape
 
 _MATCHER = Matcher(RULES)
 
@@ -47,6 +47,10 @@ class NameFacts:
     @cached_property
     def grid_law(self) -> GridLaw | None:
         return read_grid_law(self.demangled)
+
+    @cached_property
+    def weight_shape(self) -> tuple[int, int] | None:
+        return read_weight_shape(self.demangled)
 
     @cached_property
     def collective(self) -> str | None:

@@ -27,6 +27,7 @@ class Role(Enum):
     ROUTING = "r"
     EXPERTS_SUM = "s"
     INDEX = "i"
+    STREAM_MIXING = "m"  # mixes several residual streams: hyper-connections and attention residuals
     COLLECTIVE = "C"
     SAMPLING = "S"
     UNKNOWN = "?"  # a compiled or fused kernel, which may hold a norm or an activation
@@ -41,6 +42,7 @@ _HELPERS = {
 }
 # A category (None for any), a pattern in the short name, and the role. The first row that fits decides.
 _MAIN = (
+    (None, "(^|_)(mhc|hc_prenorm|attn_res)(_|$)", Role.STREAM_MIXING),
     (Category.GEMM, "", Role.GEMM),
     (Category.MOE_FUSED, "", Role.EXPERTS),
     (Category.MOE_UNFUSED, "", Role.EXPERTS),
@@ -64,6 +66,7 @@ _MAIN = (
     (Category.REDUCE, "mean", Role.NORM_PIECE),
     (None, "(?<!re)norm(?!al)|rms", Role.UNKNOWN),
     (Category.OTHER, "", Role.UNKNOWN),
+    (None, "indexer", Role.OTHER),  # its RoPE and its cache are not the attention's
     (Category.ROPE, "", Role.ROPE),
     (Category.KV_CACHE, "indices|indptr|table|slot|splits|_locs?|req_to_token|zero", Role.OTHER),
     (Category.KV_CACHE, "", Role.CACHE),

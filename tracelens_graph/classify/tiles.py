@@ -18,6 +18,7 @@ _SEARCHED_CHARACTERS = 1000
 _PAIR = r"([1-9]\d{0,3})x([1-9]\d{0,3})"
 _NVJET = re.compile(rf"nvjet_(?:sm\d+_)?[a-z]+_{_PAIR}_\d+x\d+_{_PAIR}_(?!.*2cta)")  # the tile, then the cluster
 _BEFORE_HOPPER = re.compile(rf"(?:ampere|turing)_\w+gemm_\w+?_{_PAIR}_")
+_DEEP_GEMM = re.compile(r"sm90_fp8_gemm_1d2d_impl<(?:\([\w:]+\)\d, )?0u, ([1-9]\d*)u, ([1-9]\d*)u, 1u,")
 _PERSISTENT_SHARE = 0.7  # of the SMs: the blocks of a grid this large may each loop over several tiles
 _FEWEST_SMS = 78  # of a GPU that runs nvjet kernels: the H20
 
@@ -53,6 +54,12 @@ def read_grid_law(name: str) -> GridLaw | None:
         return None
     sizes = tuple(map(int, found.groups()))
     return GridLaw(sizes[:2], sizes[2:] or None, "splitK" in name)
+
+
+def read_weight_shape(name: str) -> tuple[int, int] | None:
+    """K and N of a dense product's weight, where the kernel was compiled for them."""
+    found = _DEEP_GEMM.search(name[:_SEARCHED_CHARACTERS])
+    return (int(found[2]), int(found[1])) if found else None
 
 
 def read_tile(name: str) -> str | None:

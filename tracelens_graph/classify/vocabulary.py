@@ -57,7 +57,9 @@ GEMM = """
     wv_split_k wv_split_kq wv_split_krc wv_splt_k llmm lora_shrink lora_expand lora_a lora_b bgmv sgmv dot_kernel syrk
     trsm trmm contraction"""
 GEMM_HINT = "linear xmma wmma wgmma mma mfma w8a8 w4a16 w8a16 a8w8 a4w4 a16w16"
-SPLIT_K = "split_k_reduce reduce_split_k split_k_reduction reduce_1_block stream_k_fixup ^split_k_kernel"
+SPLIT_K = (
+    "split_k_reduce reduce_split_k split_k_reduction reduce_1_block stream_k_fixup ^split_k_kernel execute_split_k"
+)
 
 RMS_NORM = "rms_norm *rmsnorm* rms qkrms qk_norm t5_layer_norm"
 NORM = """

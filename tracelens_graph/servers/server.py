@@ -52,6 +52,7 @@ class Server:
     padded_requests: Callable[[int], int] = lambda requests: requests
     # Latent attention starts with q_proj and then kv_a_proj. False where the order varies between releases.
     runs_query_projection_first: bool = False
+    keeps_states_in_fp32: bool = False  # of recurrent layers, by default; else they have the model's dtype
     launch: Launch | None = None
     by_compute_major: Mapping[int, "Server"] = field(default_factory=dict)  # on NVIDIA GPUs where its habits differ
 

@@ -98,5 +98,6 @@ SERVER = Server(
     padded_tokens=_padded_tokens,
     padded_requests=lambda requests: next_size(requests, _SPECULATIVE_SIZES),
     runs_query_projection_first=True,
+    keeps_states_in_fp32=True,
     launch=_LAUNCH,
 )

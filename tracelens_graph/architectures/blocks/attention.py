@@ -5,12 +5,14 @@ from typing import Any
 
 from perf_models import DType
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.blocks.block import Block, Op, Share, Stated, Use, norm, projection
+from tracelens_graph.architectures.blocks.block import Block, Op, Share, Stated, Use, norm, projection, streamed
 from tracelens_graph.architectures.config import Config
 from tracelens_graph.architectures.forms import in_turn
 from tracelens_graph.architectures.precision import query_dtype
 from tracelens_graph.classify import Category
 from tracelens_graph.workloads import Tensor
+
+_CHUNKED = "attention within chunks is counted as a sliding window, which is too much beyond the first chunk"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,8 +21,10 @@ class Attention(Block):
     kv_heads: int
     head_dim: int
     rotary: int  # how much of a head RoPE turns; 0 for none
-    window: int = 0
-    qk_norm: bool = False
+    window: int | None = 0  # None where it is not known
+    is_chunked: bool = False  # the window does not slide, but starts anew at its multiples
+    qk_norm: bool | None = False  # None where it is not known
+    gated: bool = False  # the queries' projection also gives a gate for the output
     qkv_bias: bool = False
     o_bias: bool = False
     module: str = "self_attn"
@@ -36,7 +40,7 @@ class Attention(Block):
         usual: dict[str, Any] = {
             "head_dim": head_dim,
             "kv_heads": given.get("kv_heads") or config.size("num_key_value_heads", most=heads),
-            "rotary": head_dim,
+            "rotary": int(head_dim * rotary_share(config)),
             "qkv_bias": bias,
             "o_bias": bias,
         }
@@ -44,7 +48,8 @@ class Attention(Block):
 
     def forms(self) -> tuple[str, ...]:
         normed = ("qkv_proj |", "q_proj | k_proj ~ v_proj ~", "q_proj k_proj ~ v_proj |")
-        return in_turn(normed if self.qk_norm else ("qkv_proj", "q_proj k_proj v_proj"), "@attention o_proj")
+        plain = ("qkv_proj", "q_proj k_proj v_proj")
+        return in_turn({True: normed, False: plain, None: plain + normed}[self.qk_norm], "@attention o_proj")
 
     def why_not_split(self, share: Share) -> str:
         if self.heads % share.tensor or (self.kv_heads % share.tensor and share.tensor % self.kv_heads):
@@ -57,14 +62,15 @@ class Attention(Block):
         queries, keys = heads * width, kv_heads * width
 
         def attend(use: Use) -> Stated:
-            return attention(use, heads, kv_heads, width, width, use.cache.dtype)
+            notes = [_CHUNKED] * self.is_chunked
+            return attention(use, heads, kv_heads, (width, width), use.cache.dtype, *notes)
 
         def of_input(name: str, outputs: int) -> Op:
             return projection(self.hidden, outputs, f"{self.module}.{name}", bias=self.qkv_bias)
 
         ops = {
-            "qkv_proj": of_input("q_proj", queries + 2 * keys),
-            "q_proj": of_input("q_proj", queries),
+            "qkv_proj": of_input("q_proj", queries * (1 + self.gated) + 2 * keys),
+            "q_proj": of_input("q_proj", queries * (1 + self.gated)),
             "k_proj": of_input("k_proj", keys),
             "v_proj": of_input("v_proj", keys),
             "attention": Op(attend, window=self.window),
@@ -74,16 +80,31 @@ class Attention(Block):
         if self.qk_norm:
             ops["qk_norm"] = norm(width, heads + kv_heads, pieces=("q_norm", "k_norm"))
             ops |= {"q_norm": norm(width, heads, letters=""), "k_norm": norm(width, kv_heads, letters="")}
+        if self.gated:
+            ops["output_gate"] = output_gate(queries)
         if self.rotary:
             ops["rope"] = rope(heads + kv_heads, width, self.rotary)
         return ops
 
 
-def attention(use: Use, heads: int, kv_heads: int, width: int, value_width: int, kv_dtype: DType) -> Stated:
+def attention(use: Use, heads: int, kv_heads: int, widths: tuple[int, int], kv_dtype: DType, *notes: str) -> Stated:
+    """The operands of attention. `widths` are those of a key and of a value."""
+    width, value_width = widths
     q = use.tensor(heads, width, dtype=query_dtype(use.slot.names, use.dtype))
-    k, v = (use.tensor(kv_heads, size, dtype=kv_dtype) for size in (width, value_width))
+    k, v = (use.tensor(kv_heads, size, dtype=kv_dtype) for size in widths)
     out, group = use.tensor(heads, value_width), use.slot.group or None
-    return Stated("attention", *use.cache.assumptions, shown=(q, k), q=q, k=k, v=v, out=out, group=group)
+    return Stated("attention", *notes, *use.cache.assumptions, shown=(q, k), q=q, k=k, v=v, out=out, group=group)
+
+
+def rotary_share(config: Config) -> float:
+    """How much of each head RoPE turns."""
+    nested = config.nested("rope_parameters")
+    return (nested if nested.has("partial_rotary_factor") else config).share("partial_rotary_factor")
+
+
+def output_gate(width: int) -> Op:
+    gate, category = streamed(width, width, out=width), Category.ELEMENTWISE
+    return Op(gate, letters=marks.ACTIVATION, between=("@", "o_proj"), category=category, takes_all=True)
 
 
 def rope(heads: int, width: int, rotary: int) -> Op:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from perf_models import DType
 from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.precision import Formats, Typed
+from tracelens_graph.architectures.quantization import Scheme
 from tracelens_graph.classify import Category
 from tracelens_graph.workloads import Tensor
 
@@ -58,12 +59,16 @@ class Slot(NamedTuple):
     names: tuple[str, ...]  # of its main kernels
     category: str
     in_graph: bool
+    group: str = ""  # "prefill" or "decode" if it serves only those requests of a mixed step; "cached" for their past
     beside: frozenset[str] = frozenset()  # the roles that were found in its block
-    group: str = ""  # "prefill" or "decode" where it serves only those requests of a mixed step
-    quantised: bool = False  # by the config
+    scheme: Scheme | None = None  # how the config quantises it
     assumes: str = ""  # what was assumed to give it its role
     feeds: "Slot | None" = None  # the product whose input it quantises
     kernels: int = 1
+
+    def has(self, role: str) -> bool:
+        """Whether its block runs this role for the same requests."""
+        return role in self.beside or f"{self.group}:{role}" in self.beside
 
 
 class Use(NamedTuple):
@@ -73,7 +78,9 @@ class Use(NamedTuple):
     rows: int
     dtype: DType  # of the activations
     cache: Typed
+    state: DType  # of a recurrent layer, by the server's default
     formats: Formats  # of a product
+    phase: str  # of the step; empty for an op whose work is the same in all
 
     def tensor(self, *widths: int, dtype: DType | None = None) -> Tensor:
         """A tensor with a row for each token."""
@@ -113,7 +120,7 @@ class Op:
     # its end.
     between: tuple[str, str] = ("^", "@")
     category: str = ""  # of its row, if unnamed kernels may compute it
-    takes_all: bool = False  # unnamed kernels in its place belong to it even where it has kernels of its own
+    takes_all: bool = False  # it may have several kernels; with a category, the unnamed ones in its place are its too
     pieces: tuple[str, ...] = ()  # the roles that it falls into where each has its own kernel
 
 
@@ -140,10 +147,10 @@ def projection(
 def norm(width: int, per_token: int = 1, *, pieces: tuple[str, ...] = (), letters: str = marks.NORMS) -> Op:
     def operands(use: Use) -> Stated:
         x, weight = Tensor(use.dtype, (use.rows * per_token, width)), Tensor(use.dtype, (width,))
-        residual = Tensor(x.type, x.dims) if "residual" in use.slot.beside else None
+        residual = Tensor(x.type, x.dims) if use.slot.has("residual") else None
         return Stated("norm", shown=(x, weight), x=x, weight=weight, residual=residual)
 
-    return Op(operands, letters=letters, category=Category.RMS_NORM, pieces=pieces)
+    return Op(operands, letters=letters, category=Category.RMS_NORM if letters else "", pieces=pieces)
 
 
 def streamed(*widths: int, out: int) -> Callable[[Use], Stated]:

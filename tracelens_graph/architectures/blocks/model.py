@@ -21,14 +21,17 @@ class Model:
     stem: Stem
     dtype: DType | None
     quantization: Quantization | None
+    pre_norm: bool = True  # each block's input is normed
+    post_norm: bool = False  # and its output
+    guessed: str = ""  # the `model_type`, if no family knows it and the model is taken to be a plain decoder
 
     @classmethod
-    def of(cls, config: Config, layers: Iterable[Sequence[Block]], **given: Any) -> "Model":
+    def of(cls, config: Config, layers: Iterable[Sequence[Block]], streams: int = 1, **given: Any) -> "Model":
         listed = tuple(map(tuple, layers))
         if not any(block.core for layer in listed for block in layer):
             raise config.error("no layer has attention or a recurrence")
         rotary = next(filter(None, (getattr(block, "rotary", 0) for layer in listed for block in layer)), 0)
-        stem = Stem(hidden=config.hidden, vocabulary=config.size("vocab_size"), rotary=rotary)
+        stem = Stem(hidden=config.hidden, vocabulary=config.size("vocab_size"), rotary=rotary, streams=streams)
         dtype = float_named(config.text(config.first("dtype", "torch_dtype")))
         return cls(config.path, listed, stem, dtype, read_quantization(config), **given)
 

@@ -1,19 +1,27 @@
-"""The ops outside the blocks: the embedding, the norms of the residual stream, and the LM head."""
+"""The ops outside the blocks: the embedding, the norms of the residual stream, the LM head and the sampler."""
 
 from dataclasses import dataclass
 
 from perf_models import DType
-from tracelens_graph.architectures.blocks.block import Block, Op, Share, Stated, Use, norm, projection
+from tracelens_graph.architectures.blocks.block import Block, Op, Share, Stated, Use, norm, projection, streamed
+from tracelens_graph.classify import name_facts
 from tracelens_graph.workloads import Tensor
 
 VOCABULARY_PADDING = 64  # of vLLM and SGLang, before they split the vocabulary
+OF_LOGITS = ("last_tokens", "lm_head", "logits_cast", "sample")  # these see only the tokens that get logits
 HIDDEN_NORMS = ("input_norm", "post_attention_norm", "output_norm", "final_norm")
+
+
+def logits_dtype(sampler: str) -> DType | None:
+    """The dtype that a sampler's kernel reads, where its name shows it."""
+    return name_facts(sampler).precision.floats or (DType.FP32 if "ArgMaxOps<float>" in sampler else None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stem(Block):
     vocabulary: int
     rotary: int  # of the first attention
+    streams: int = 1  # of residuals, which hyper-connections mix around each block
 
     part = "input"
 
@@ -33,7 +41,20 @@ class Stem(Block):
             shown = use.tensor(self.rotary // 2, 1, dtype=DType.FP32), use.tensor(1, 1, dtype=DType.FP32)
             return Stated("gemm", "one position for each token assumed", shown=shown, x=frequencies, w=positions)
 
+        def sample(use: Use) -> Stated:
+            named = logits_dtype(use.slot.names[0])
+            notes = () if named else (f"logits in {use.dtype} assumed",)
+            return Stated("sample", *notes, logits=use.tensor(self.vocabulary, dtype=named))
+
+        def cast(use: Use) -> Stated:
+            return Stated("stream", x=use.tensor(self.vocabulary), out=use.tensor(self.vocabulary, dtype=DType.FP32))
+
+        residuals = (self.streams + 1) * self.hidden  # with a block's output, or its input
         return {
+            "last_tokens": Op(streamed(self.hidden, out=self.hidden)),  # the rows that get logits
+            "logits_cast": Op(cast),
+            "sample": Op(sample),
+            "stream_mixing": Op(streamed(residuals, out=residuals)),
             "embedding": Op(embed),
             "rope_angles": Op(angles),
             **dict.fromkeys(HIDDEN_NORMS, norm(self.hidden)),

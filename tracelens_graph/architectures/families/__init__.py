@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
 
+from tracelens_graph.architectures import plain_decoder
 from tracelens_graph.architectures.blocks import Config, Model
 from tracelens_graph.architectures.config import quoted
+from tracelens_graph.base.errors import TraceError
 
 Family = Callable[[Config], Model]
 
@@ -26,8 +28,12 @@ def read_family(config: Config, extra: Mapping[str, Family]) -> Model:
     for known, read in (*extra.items(), *built_in_families().items()):
         if _plain(known) == _plain(name):
             return read(config)
-    known = ", ".join(sorted({*extra, *built_in_families()}))
-    raise config.error(f"unknown architecture {quoted(name)}; the known model types are {known}")
+    try:
+        return plain_decoder.read(config, name)
+    except TraceError as error:
+        cause, known = str(error).removeprefix(f"{config.path}: "), ", ".join(sorted({*extra, *built_in_families()}))
+        message = f"unknown architecture {quoted(name)}, and no plain decoder: {cause}. The known types are {known}"
+        raise config.error(message) from None
 
 
 def _plain(name: str) -> str:

@@ -1,0 +1,52 @@
+"""Which layer and which part of the model each kernel of a pass belongs to."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tracelens_graph.architectures import marks
+from tracelens_graph.architectures.alignment import Pass
+from tracelens_graph.architectures.blocks import Model
+from tracelens_graph.architectures.marks import Kernel
+from tracelens_graph.architectures.roles import PARTS
+from tracelens_graph.base.arrays import NONE, Ints
+
+
+def layers_and_parts(kernels: Sequence[Kernel], found: Pass, model: Model) -> tuple[Ints, Ints]:
+    """For each kernel of the run; NONE outside the pass and where kernels were lost. A block begins with its norm."""
+    word = marks.word_of(kernels)
+    layers, parts = np.full((2, len(kernels)), NONE, np.int32)
+    start = None
+    if first := found.blocks[0].before.places:
+        begin = word.rfind(marks.SAMPLING, 0, first[0]) + 1
+        norms = [at for at in range(max([begin, *found.extras]), first[0]) if word[at] in marks.NORMS]
+        is_whole = norms and word[norms[-1]] != marks.NORM_PIECE
+        start = norms[-1] if is_whole else min(norms, default=first[0] - (word[first[0] - 1 : first[0]] == marks.FUSED))
+        parts[begin:start] = PARTS.index("input")
+    for own in found.blocks:
+        places = [*own.before.places, *own.core, *own.after.places]
+        end = _end(word, max(places), model) if own.after.places else None
+        if places:
+            span = slice(min(places) if start is None else start, max(places) + 1 if end is None else end)
+            layers[span], parts[span] = own.layer, PARTS.index(own.block.part)
+        start = end
+    if start is not None:
+        sampler = word.find(marks.SAMPLING, start)
+        head = found.head if found.head is not None else start
+        parts[start : head + 1] = PARTS.index("lm_head")
+        if found.head is not None:
+            after = (
+                head + 1 + len(word[head + 1 :]) - len(word[head + 1 :].lstrip(marks.GEMM_HELPER + marks.COLLECTIVE))
+            )
+            parts[head:after], parts[after : max(sampler + 1, after)] = PARTS.index("lm_head"), PARTS.index("sampling")
+    return layers, parts
+
+
+def _end(word: str, last_product: int, model: Model) -> int:
+    """Where a block ends. The norm of its output is its own, unless that kernel also norms the next block's input."""
+    end = marks.block_end(word, last_product)
+    if not model.post_norm or word[end : end + 1] not in marks.WHOLE_NORMS:
+        return end
+    following = marks.block_end(word, end)
+    has_second = following < len(word) and word[following] in marks.WHOLE_NORMS
+    return following if has_second else end + (not model.pre_norm)
