@@ -123,7 +123,9 @@ class _Placer:
     def _product(self, block: Block, role: str, at: int, **fields: Any) -> None:
         slot = self._add(block, role, [at], self._helpers(marks.GEMM_HELPER, at), **fields)
         lead = self._gap(at, -1, own_stream=True)
-        quantisers = self._free(marks.QUANT, lead)
+        quantisers = [
+            own for own in self._free(marks.QUANT + marks.FUSED, lead) if self._category([own]) == Category.QUANT
+        ]
         nearest = [own for own in lead if self.word[own] != marks.PLAIN][:1]
         if len(quantisers) == 1 and (quantisers == nearest or self.word[at] == marks.EXPERTS):
             self._add(block, "quantize", quantisers, feeds=slot, group=slot.group)
