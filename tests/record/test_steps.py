@@ -61,6 +61,21 @@ def test_sglangs_batches(mode, mark):
     assert (load and load.mark()) == (mark and f"tracelens_step[{mark}]")
 
 
+@pytest.mark.parametrize("release", ["0.5.16", "1.0.1"])
+def test_sglangs_verify_step_counts_the_token_of_a_step_in_flight(release):
+    # Both have a prompt of 777 tokens. The first one's prefill has not been read yet, so it has no output token.
+    requests = [SimpleNamespace(rid="unread", seqlen=777), SimpleNamespace(rid="read", seqlen=778)]
+    launched = SimpleNamespace(reqs=requests[:1])
+    queues = {
+        "0.5.16": {"result_queue": [(launched, None)]},
+        "1.0.1": {"inflight_steps": [SimpleNamespace(batch=launched)]},
+    }
+    scheduler = SimpleNamespace(draft_worker=SimpleNamespace(speculative_num_draft_tokens=4), **queues[release])
+    eagle = SimpleNamespace(is_none=lambda: False)
+    batch = SimpleNamespace(forward_mode=SimpleNamespace(name="DECODE"), reqs=requests, spec_algorithm=eagle)
+    assert sglang.Batches(scheduler).read_load(batch).decode == Group.of([4, 4], [781, 781])
+
+
 def test_a_step_time_is_the_median_of_like_steps_without_pauses_or_the_wait_for_a_prefill():
     before = timed(
         *[(PREFILL, 1), (decode(20), 80)],  # the host waits for the prefill during this step

@@ -115,10 +115,17 @@ class Batches:
         if batch.spec_algorithm.is_none():
             keys = batch.seq_lens_cpu.tolist()
             return Load.of(Group(), Group.of([1] * len(keys), keys), internal=internal)
-        # Only the GPU knows how many tokens the previous step accepted, so a KV length can be that much too short.
+        # A step in flight adds at least one token. Only the GPU knows how many drafts it accepts; those are left out.
         width = self._scheduler.draft_worker.speculative_num_draft_tokens
-        keys = [request.seqlen - 1 + width for request in requests]
+        in_flight = self._requests_in_flight()
+        keys = [request.seqlen - 1 + (request.rid in in_flight) + width for request in requests]
         return Load.of(Group(), Group.of([width] * len(keys), keys), speculative=True, internal=internal)
+
+    def _requests_in_flight(self) -> set[str]:
+        """The ids of the requests whose last step the overlap scheduler has launched, and not yet read."""
+        batches = [step.batch for step in getattr(self._scheduler, "inflight_steps", ())]  # from 1.0
+        batches += [batch for batch, _ in getattr(self._scheduler, "result_queue", ())]
+        return {request.rid for batch in batches for request in batch.reqs}
 
 
 def _facts(scheduler: Any) -> dict[str, Any]:
