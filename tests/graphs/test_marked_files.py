@@ -1,10 +1,16 @@
 """The recorder's capture files of version 2: several graphs in each, and their marks' token in its name."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.builders import MI300X, annotation, write_trace
 from tests.graphs.test_examples import KERNELS, codes, launches, norm_inputs
 from tests.reports import quietly, rocm_capture, rocm_replay
+from tracelens_graph.base.diagnostics import Diagnostics
+from tracelens_graph.graphs.api_calls import roles_of
+from tracelens_graph.graphs.captures.captured import capture_windows, captured_graphs
+from tracelens_graph.trace.reader import read_trace
 
 REPLAYED, IDLE, FOREIGN = "0123456789ab", "ba9876543210", "ffffffffffff"
 
@@ -36,3 +42,16 @@ def test_the_captures_of_another_run_are_refused(tmp_path):
     report = report_of(tmp_path, [f"{FOREIGN}-0"])
     assert norm_inputs(report) == [None]
     assert "capture_mismatch" in codes(report)
+
+
+def test_the_launches_of_graphs_that_vllm_splits_inside_an_op_have_their_ops():
+    """From an H200: vLLM 0.26's breakable graphs, for four layers of Llama 3 8B. Never refresh it."""
+    (path,) = Path(__file__).with_name("split_capture").iterdir()
+    trace = read_trace(path, Diagnostics(), progress=False)
+    roles = roles_of(trace)
+    graphs = captured_graphs(trace, roles, capture_windows(trace, roles))
+    assert [graph.mark for graph in graphs] == [f"tracelens_graph#1185-66cdf520ef43-{piece}" for piece in range(5)]
+    assert all(op for graph in graphs for op in graph.program.ops)
+    qkv, rest = {(4096, (32 + 2 * 8) * 128)}, {(4096, 4096), (4096, 2 * 14336), (14336, 4096)}
+    weights = [{op.args[1].dims for op in graph.program.ops if op.name == "aten::mm"} for graph in graphs]
+    assert weights == [qkv, *[rest | qkv] * 3, rest]
