@@ -102,7 +102,7 @@ def check_ending(server):
     yield status != 0 and "request" in said, f"without a request: {said}"
     server.stop()
     status, said = finish(server.tool("snapshot", "run"))
-    yield status != 0 and "running" in said, f"after the end: {said}"
+    yield status != 0 and "has ended" in said, f"after the end: {said}"
     errors = re.findall(r"tracelens-graph: error.*", server.log())
     yield not errors, f"the recorder's errors: {errors}"
 
