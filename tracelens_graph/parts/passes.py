@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tracelens_graph.base.arrays import NONE
-from tracelens_graph.parts.seams import NORM, Habits, Seams, find_seams, norm_cuts, products
+from tracelens_graph.parts.seams import NORM, UNNAMED, Habits, Seams, find_seams, norm_cuts, products
 
 _MIXER_KERNEL = re.compile("[AxLc]")
 _MIXER_PARTS = {"A": "attention", "x": "attention", "L": "linear_attention", "c": "linear_attention"}
@@ -91,26 +91,28 @@ def _mixers(word: str) -> Iterator[Span]:
 def _read_pass(word: str, start: int, end: int, mixers: list[Span], begins: bool, serves: bool) -> Pass | None:
     """Return the pass around these mixers; None if the kernels do not look like a decoder's."""
     opening, closing = word[start : mixers[0].start], word[mixers[-1].end : end]
+    gaps = [word[one.end : other.start] for one, other in pairwise(mixers)]
     first_block, has_norm = _first_block(opening)
     head = _lm_head(closing, is_whole=serves or end < len(word))
+    sampled = head != NONE and "S" in closing[head:]
     last_gap = closing[: head + 1] if head != NONE else closing + "G"
     habits = _habits(last_gap, opens_with_norm=has_norm or first_block == NONE, has_head=head != NONE)
-    seams = [find_seams(word[one.end : other.start], habits) for one, other in pairwise(mixers)]
-    seams.append(_last_seams(last_gap, habits))
-    regular = sum(each.regular for each in seams[:-1])
-    sampled = head != NONE and "S" in closing[head:]
-    is_language_model = sampled or serves or re.search("[KLc]", word[start:end])
-    alternates = regular == len(seams) - 1 > 0 and all(each.feed_forward for each in seams[:-1])
-    if 2 * regular < len(seams) - 1 or not (is_language_model or alternates) or not any(s.regular for s in seams):
+    inner, last = [find_seams(gap, habits) for gap in gaps], _last_seams(last_gap, habits)
+    if not _is_decoder(gaps, inner, last, generates=sampled or serves or bool(re.search("[KLc]", word[start:end]))):
         return None
 
+    # Nemotron-H has mixers with no feed-forward block, and counts each block as a layer. Where such a mixer is
+    # attention in a model of attention alone, it may be cross-attention or another microbatch, so nothing is counted.
+    block_is_layer = any(each.regular and not each.feed_forward for each in inner)
+    is_clear = not block_is_layer or any(mixer.part == "linear_attention" for mixer in mixers)
     embedding = opening.rfind("i", 0, max(first_block, 0))
-    is_counted = first_block != NONE and (begins or embedding != NONE) and regular == len(seams) - 1
-    spans = list(_blocks(mixers, seams, start + first_block if first_block != NONE else mixers[0].start, end))
-    layers = spans[-1].layer + 1 if is_counted else 0
+    has_start = first_block != NONE and (begins or embedding != NONE)
+    begin = start + first_block if first_block != NONE else mixers[0].start
+    spans = list(_blocks(mixers, [*inner, last], begin, end, block_is_layer))
+    layers = spans[-1].layer + 1 if has_start and is_clear and all(each.regular for each in inner) else 0
     if first_block != NONE and (serves or embedding != NONE):
-        spans.insert(0, Span(start if serves else start + embedding, start + first_block, "input"))
-    has_head = head != NONE and seams[-1].regular
+        spans.insert(0, Span(start if serves else start + embedding, begin, "input"))
+    has_head = head != NONE and last.regular
     if has_head:
         after_head = re.sub("^g*(?: *[CD])?", "", closing[head + 1 :])  # less its helpers and the logits' gathering
         spans.append(Span(spans[-1].end, end - len(after_head), "lm_head"))
@@ -119,19 +121,22 @@ def _read_pass(word: str, start: int, end: int, mixers: list[Span], begins: bool
     return Pass(start, end, tuple(spans), layers, sampled and has_head, has_head)
 
 
-def _blocks(mixers: list[Span], seams: list[Seams], start: int, end: int) -> Iterator[Span]:
-    """Yield the blocks with their layers. Where only some mixers have a feed-forward block, each block is a layer.
+def _is_decoder(gaps: list[str], inner: list[Seams], last: Seams, *, generates: bool) -> bool:
+    """Return whether most gaps read as a decoder's. With no sign that the model generates tokens, all must be plain."""
+    if generates:
+        return 2 * sum(each.regular for each in inner) >= len(inner) and (last.regular or bool(inner))
+    kinds = zip(gaps, (each.feed_forward for each in inner), strict=True)
+    return bool(inner) and all(kind == "experts" or (kind == "mlp" and gap.count("a") < 2) for gap, kind in kinds)
 
-    Nemotron-H counts that way. The last mixer is not asked, since the trace may end inside its layer.
-    """
-    block_is_layer = any(each.regular and not each.feed_forward for each in seams[:-1])
+
+def _blocks(mixers: list[Span], seams: list[Seams], start: int, end: int, block_is_layer: bool) -> Iterator[Span]:
     layer = 0
     for mixer, seam in zip(mixers, seams, strict=True):
         mixer_end, next_start = (min(mixer.end + at, end) for at in (seam.mixer_end, seam.next_start))
         yield Span(start, mixer_end, mixer.part, layer)
         if seam.feed_forward:
             layer += block_is_layer
-            yield Span(mixer_end, next_start, seam.feed_forward, layer)
+            yield Span(mixer_end, next_start, None if seam.feed_forward == UNNAMED else seam.feed_forward, layer)
         start, layer = next_start, layer + 1
 
 

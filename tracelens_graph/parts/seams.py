@@ -7,6 +7,7 @@ Kernels are spelled by the letters of `classify.Role`, with N for any whole norm
 
 import re
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 NORM = re.compile(r"N| ?\.?Z(?:[ .]{0,3}Z)?")  # one kernel, or a cast, a square, a mean and an inverse root
@@ -14,11 +15,13 @@ _PRODUCT = re.compile("[GE]")
 _UP_TO_PRODUCT = re.compile("[^GE]*[GE]")
 _FEED_FORWARD = re.compile("[Ers]|(?<=G)[^GE]*?a[^GE]*G")  # experts, their routing, or an activation between GEMMs
 _LOST_MIXER = re.compile("K[^G]*G[^NZ]*[NZ].*G.*[NZ].*G")  # a cache write, and the rest of a layer after it
+_TWO_EXPERT_BLOCKS = re.compile("E.*[NZC].*G.*[NZC].*G.*E")
+UNNAMED = "unnamed"  # a feed-forward block whose kernels do not say which kind it is
 
 
 class Seams(NamedTuple):
     mixer_end: int
-    feed_forward: str | None  # "mlp" or "experts"
+    feed_forward: str | None  # "mlp", "experts" or UNNAMED
     next_start: int
     regular: bool = True  # False: what lies between the two places is not one feed-forward block
 
@@ -77,7 +80,10 @@ def find_seams(gap: str, habits: Habits) -> Seams:
         return Seams(before[0] if before else projection.end(), None, after[0] if after else len(gap), regular=False)
     start = next((cut for cut in reversed(before) if "G" in gap[cut:first]), before[-1])
     end = after[min(habits.norms_after_experts * has_experts, len(after) - 1)]
-    is_one_block = not re.search("[KR]", gap[start:end]) and (has_experts or len(marks) == 1)
+    # An unknown mixer would put its two projections between two MLPs. Gemma's per-layer gate follows the MLP at once.
+    is_split = any(products(gap[one.end() : other.start()]) > 2 for one, other in pairwise(marks))
+    is_split = bool(_TWO_EXPERT_BLOCKS.search(gap, start, end)) if has_experts else is_split
+    is_one_block = not is_split and not re.search("[KR]", gap[start:end])
     if not is_one_block or products(gap[before[0] : start]) > 1 or _LOST_MIXER.search(gap, end):
         return Seams(before[0], None, len(gap), regular=False)
     return Seams(start, "experts" if has_experts else "mlp", end)
@@ -89,8 +95,10 @@ def _without_marks(gap: str, cuts: list[int], projected: int) -> Seams:
         return Seams(projected, None, len(gap), regular=False)
     if _LOST_MIXER.search(gap, cuts[0]):
         return Seams(cuts[0], None, len(gap), regular=False)
-    if len(cuts) > 1 and products(gap[cuts[0] : cuts[1]]) > 1:
-        return Seams(cuts[0], "mlp", cuts[1])
+    if len(cuts) > 1:
+        return Seams(cuts[0], "mlp" if products(gap[cuts[0] : cuts[1]]) > 1 else UNNAMED, cuts[1])
+    if (norm := NORM.search(gap, projected, cuts[0])) and re.search("[?a]", gap[norm.end() : cuts[0]]):
+        return Seams(norm.start(), UNNAMED, cuts[0])
     return Seams(cuts[0], None, cuts[0])
 
 

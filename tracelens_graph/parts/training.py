@@ -4,15 +4,16 @@ import re
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Ints, groups, pick
+from tracelens_graph.base.arrays import NONE, Bools, Ints, groups, pick
 from tracelens_graph.classify import Category, Trait, categories_with
 from tracelens_graph.shapes.waterfall import CallKind, Calls
 from tracelens_graph.trace.columns import Trace
+from tracelens_graph.trace.spans import Spans
 from tracelens_graph.trace.stacks import CallStack, stacks_around
 
 STAGES = ("forward", "backward", "optimizer")
 FORWARD, BACKWARD, OPTIMIZER = range(3)
-_AUTOGRAD_NODE = re.compile(r"^autograd::engine::|^torch::autograd::AccumulateGrad|^[\w:]+Backward\d*$")
+_AUTOGRAD_NODE = re.compile(r"autograd::engine::|torch::autograd::AccumulateGrad|[\w:]+Backward\d*$")
 _HEAVY = categories_with(Trait.PRODUCT | Trait.ATTENTION) | {Category.CONV}
 _OPTIMIZER_SPANS = ("Optimizer.step#", "Optimizer.zero_grad#")
 
@@ -25,16 +26,17 @@ def find_stages(trace: Trace, calls: Calls, order: Ints, gpu_of_event: Ints) -> 
     `order` lists the events GPU by GPU, as they were launched.
     """
     stage = np.array([_stage_of(kind) for kind in calls.kinds], np.int8)[calls.kind]
+    stage[_launched_in(trace, trace.ops, _autograd_names(trace))] = BACKWARD
     if BACKWARD not in stage:
         return np.full(len(stage), NONE, np.int8)
-    launched = np.flatnonzero((trace.launch != NONE) & (stage == NONE))
     for spans in (trace.annotations, trace.ops):  # older profilers write the span as an op
-        own = spans.take(np.flatnonzero(np.isin(spans.name, trace.name_numbers(*_OPTIMIZER_SPANS))))
-        if len(own):
-            stage[launched[own.innermost(trace.api.take(trace.launch[launched])) != NONE]] = OPTIMIZER
+        inside = _launched_in(trace, spans, trace.name_numbers(*_OPTIMIZER_SPANS))
+        stage[inside[stage[inside] == NONE]] = OPTIMIZER
 
     has_op = np.array([kind.site is not None for kind in calls.kinds], bool)[calls.kind]
     is_heavy = np.array([any(k.category in _HEAVY for k in kind.kernels) for kind in calls.kinds], bool)[calls.kind]
+    # A kernel from before the profile began, or in a graph with no known op, may be of any stage.
+    order = order[has_op[order] | (stage[order] != NONE) | _has_known_launch(trace, calls, has_op)[order]]
     for _, rows in groups(gpu_of_event[order]):
         events = order[rows]
         marked, rest = np.flatnonzero(stage[events] != NONE), np.flatnonzero(stage[events] == NONE)
@@ -47,6 +49,23 @@ def find_stages(trace: Trace, calls: Calls, order: Ints, gpu_of_event: Ints) -> 
     return stage
 
 
+def _autograd_names(trace: Trace) -> Ints:
+    return np.flatnonzero([bool(_AUTOGRAD_NODE.match(name)) for name in trace.names])
+
+
+def _launched_in(trace: Trace, spans: Spans, names: Ints) -> Ints:
+    """Return the GPU events whose launch is inside a span with one of these names."""
+    own = spans.take(np.flatnonzero(np.isin(spans.name, names)))
+    launched = np.flatnonzero((trace.launch != NONE) & bool(len(own)))
+    return launched[own.innermost(trace.api.take(trace.launch[launched])) != NONE] if len(own) else launched
+
+
+def _has_known_launch(trace: Trace, calls: Calls, has_op: Bools) -> Bools:
+    """Return which events were launched in the profile, eagerly or in a graph of which some op is known."""
+    launch_has_op = np.bincount(trace.launch + 1, has_op)[trace.launch + 1] > 0
+    return np.asarray((trace.launch != NONE) & ((calls.node == NONE) | launch_has_op))
+
+
 def stacks_with_backward(trace: Trace, calls: Calls, stage: Ints) -> tuple[Ints, list[CallStack]]:
     """Return each event's stack number and the stacks, where a backward kernel has the stack of its forward op.
 
@@ -57,7 +76,7 @@ def stacks_with_backward(trace: Trace, calls: Calls, stage: Ints) -> tuple[Ints,
     if not len(events) or not in_module.any():
         return calls.stack, calls.stacks
     ops, numbered = trace.ops, np.flatnonzero(trace.ops.sequence != NONE)
-    is_node = np.isin(ops.name[numbered], [at for at, name in enumerate(trace.names) if _AUTOGRAD_NODE.search(name)])
+    is_node = np.isin(ops.name[numbered], _autograd_names(trace))
     nodes, forward = numbered[is_node], numbered[~is_node]
     node = pick(nodes, ops.take(nodes).innermost(trace.api.take(trace.launch[events])))
     events, node = events[node != NONE], node[node != NONE]
@@ -79,6 +98,6 @@ def stacks_with_backward(trace: Trace, calls: Calls, stage: Ints) -> tuple[Ints,
 
 def _stage_of(kind: CallKind) -> int:
     ops = (kind.site.op, *kind.site.ancestors) if kind.site else ()
-    if any(_AUTOGRAD_NODE.search(op.name) for op in ops):
+    if any(_AUTOGRAD_NODE.match(op.name) for op in ops):
         return BACKWARD
     return OPTIMIZER if any(kernel.category == Category.OPTIMIZER for kernel in kind.kernels) else NONE
