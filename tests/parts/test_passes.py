@@ -72,6 +72,7 @@ DECODERS = {
     "one block a layer": model("l:NGcLNG", "m:NGaG", "l:NGcLNG", "a:NGKAG", "e:NGrEaEs", "l:NGcLNG", "m:NGaG"),
     "a draft model with no final norm": model("a:GGRKAG m:NGaGg", head="head:.G s:SS"),
     "no sampler on this rank": model(*["a:NGRKAG m:NGaG"] * 2, head="head:NiG"),
+    "planning before and state copies after": model(*["l:NGcLNG m:NGaG"] * 2, start="in:.A.Li", head="head:NG s:S.L."),
     "several passes": " ".join([model("a:NGRKAG m:NGaG")] * 3),
 }
 

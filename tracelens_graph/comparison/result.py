@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base import ownership
 from tracelens_graph.base.arrays import NONE, pick
 from tracelens_graph.base.text import first_few
@@ -18,7 +19,6 @@ from tracelens_graph.comparison.notes import Note
 from tracelens_graph.comparison.pairing import Cell, pair
 from tracelens_graph.comparison.side import Side, side_of
 from tracelens_graph.options import SIDES
-from tracelens_graph.parts.placing import PARTS
 from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.report import Report
 from tracelens_graph.tables.columns import ratio, texts
@@ -34,6 +34,7 @@ class Comparison:
     """Times are microseconds per `unit`. A positive delta means slower."""
 
     unit: str  # "run" where both runs have the same steps or replays, or none; else "step" or "replay"
+    parts: pd.DataFrame  # empty unless both runs have a part of the model for most of their time
     categories: pd.DataFrame
     ops: pd.DataFrame
     groups: pd.DataFrame  # the kinds of steps or replays, with their counts and mean times
@@ -41,7 +42,6 @@ class Comparison:
     # The time that the GPU needs: overlap counts once, and gaps inside a replay count. The tables sum durations.
     before_needed_us: float
     after_needed_us: float
-    parts: pd.DataFrame  # empty unless both runs have a part of the model for most of their time
 
     @property
     def delta_percent(self) -> float:
@@ -87,12 +87,12 @@ def compare_sides(sides: Sequence[Side]) -> Comparison:
     diagnostics = pd.DataFrame(sorted(notes, key=lambda note: not note.inconclusive), columns=list(Note._fields))
     return Comparison(
         footing.unit,
+        _with_deltas(_parts(footing.usage), ["part"], footing.unit),
         _with_deltas(categories, ["category"], footing.unit),
         _with_deltas(ops, _LABELS, footing.unit),
         footing.groups,
         diagnostics.astype({"inconclusive": bool}),
         *(round(float(usage.needed_us.sum()), 9) for usage in footing.usage),
-        parts=_with_deltas(_parts(footing.usage), ["part"], footing.unit),
     )
 
 

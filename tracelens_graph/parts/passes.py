@@ -42,6 +42,7 @@ def read_passes(word: str, *, begins: bool, serves: bool) -> tuple[Pass, ...]:
     begins: No pass was under way before the first kernel.
     serves: The kernels are a server's step, so all before a pass prepares it, and all after it handles its tokens.
     """
+    word = _without_planning(word, begins)
     ends = [found.end() for found in _SAMPLER.finditer(word)]
     if serves and ends and not products(word[ends[-1] :]):
         ends.pop()
@@ -51,6 +52,16 @@ def read_passes(word: str, *, begins: bool, serves: bool) -> tuple[Pass, ...]:
             spans = tuple(span._replace(start=span.start + start, end=span.end + start) for span in own.spans)
             found.append(own._replace(start=own.start + start, end=own.end + start, spans=spans))
     return tuple(found)
+
+
+def _without_planning(word: str, begins: bool) -> str:
+    """Return the word without mixer kernels before the first projection or after the last sampler.
+
+    Those plan a pass or move a recurrent state, and mark no layer.
+    """
+    first, last = word.find("G") if begins else 0, word.find("S", word.rfind("G"))
+    first, last = max(first, 0), last if last > max(first, 0) else len(word)
+    return _MIXER_KERNEL.sub(".", word[:first]) + word[first:last] + _MIXER_KERNEL.sub(".", word[last:])
 
 
 @lru_cache(maxsize=256)

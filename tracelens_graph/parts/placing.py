@@ -1,4 +1,4 @@
-"""Each GPU event's layer and part: from the model's config where it says, else from the order of the kernels."""
+"""Each GPU event's layer and part: from the order of the kernels, which the model's config may correct."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tracelens_graph.architectures.roles import Roles
+from tracelens_graph.architectures.roles import PARTS, Roles
 from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, pick, run_starts
 from tracelens_graph.classify import Category, Classifier, NameFacts, Role
 from tracelens_graph.classify.roles import role_of
@@ -18,13 +18,13 @@ from tracelens_graph.shapes.waterfall import Calls
 from tracelens_graph.trace.columns import KERNEL, Trace
 from tracelens_graph.trace.steps import Steps
 
-PARTS = ("input", "attention", "linear_attention", "mlp", "experts", "lm_head", "sampling")
 _PART_OF_CATEGORY = {
     **dict.fromkeys((Category.SDPA_FWD, Category.MLA), PARTS.index("attention")),
     Category.LINEAR_ATTENTION: PARTS.index("linear_attention"),
     **dict.fromkeys((Category.MOE_FUSED, Category.MOE_UNFUSED), PARTS.index("experts")),
 }
 _LEAST_SHARE = 0.05  # a decoder with less of the time only serves another model, as a diffusion model's text encoder
+_Passes = list[tuple[Ints, Pass]]  # each with the events of its step, which its places count in
 
 
 @dataclass(frozen=True)
@@ -48,33 +48,54 @@ def place_events(
     gpu_of_event: Ints,
 ) -> Places:
     order = _launch_order(trace, replays, gpu_of_event)
-    places = Places(
-        *(np.full(len(order), NONE, dtype) for dtype in (np.int32, np.int8, np.int32)),
-        stage=find_stages(trace, calls, order, gpu_of_event),
-    )
-    order = order[places.stage[order] <= FORWARD]
-    letters = _letters(trace, classifier, ledger)[order]
-    text = letters.tobytes().decode("ascii")
-    serving = np.array([load.phase not in ("train", "unknown") for load in steps.loads], bool)[steps.load]
-    step, replay, gpu = steps.of_event[order], replays.of_event[order], gpu_of_event[order]
-    serves = pick(serving, step, False)
-
-    by_model: defaultdict[tuple[int, bool], list[tuple[Ints, Pass]]] = defaultdict(list)
-    for start, end in pairwise([*_unit_starts(letters, gpu, step, replay, serves).tolist(), len(order)]):
-        begins = step[start] != NONE or (replay[start] != NONE and replays.launch[replay[start]] != NONE)
-        model = (int(gpu[start]), steps.load_of(step[start]).phase == "draft")
-        passes = read_passes(text[start:end], begins=bool(begins), serves=bool(serves[start]))
-        by_model[model] += [(order[start:end], each) for each in passes]
-    _fill(places, list(by_model.values()))
+    stage = find_stages(trace, calls, order, gpu_of_event)
+    layer, forward_pass = np.full((2, len(order)), NONE, np.int32)
+    places = Places(layer, np.full(len(order), NONE, np.int8), forward_pass, stage)
+    order, letters = order[stage[order] <= FORWARD], _letters(trace, classifier, ledger)
+    _fill(places, _passes_by_model(order, letters[order], steps, replays, gpu_of_event[order]))
     if trace.gpu.duration[places.part != NONE].sum() < _LEAST_SHARE * trace.gpu.duration[order].sum():
         places.layer[:] = places.part[:] = places.forward_pass[:] = NONE
-        return places
+    if roles.ops:
+        run = np.where(steps.of_event != NONE, steps.of_event, len(steps) + replays.of_event)
+        _correct(places, roles, _has_role(letters, Role.GEMM, Role.EXPERTS), run)
 
     # A kernel that plans the attention of all layers runs before the first, and is still attention's work.
     own = np.array([_PART_OF_CATEGORY.get(entry.label.category, NONE) for entry in ledger.entries], np.int8)
     own = own[ledger.of_event]
     np.copyto(places.part, own, where=(own != NONE) & (places.forward_pass != NONE))
     return places
+
+
+def _passes_by_model(order: Ints, letters: Ints, steps: Steps, replays: Replays, gpu: Ints) -> list[_Passes]:
+    """Return the passes of each GPU, with those of a draft model apart."""
+    serving = np.array([load.phase not in ("train", "unknown") for load in steps.loads], bool)[steps.load]
+    text, step, replay = letters.tobytes().decode("ascii"), steps.of_event[order], replays.of_event[order]
+    serves = pick(serving, step, False)
+    by_model: defaultdict[tuple[int, bool], _Passes] = defaultdict(list)
+    for start, end in pairwise([*_unit_starts(letters, gpu, step, replay, serves).tolist(), len(order)]):
+        begins = step[start] != NONE or (replay[start] != NONE and replays.launch[replay[start]] != NONE)
+        passes = read_passes(text[start:end], begins=bool(begins), serves=bool(serves[start]))
+        events, is_draft = order[start:end], steps.load_of(step[start]).phase == "draft"
+        by_model[int(gpu[start]), is_draft] += [(events, each) for each in passes]
+    return list(by_model.values())
+
+
+def _correct(places: Places, roles: Roles, is_product: Bools, run: Ints) -> None:
+    """Add what the config says. It replaces a pass in which it puts any matrix product elsewhere, and fills the others.
+
+    `run` numbers the steps or replays, which stand for the passes that only the config found.
+    """
+    known = roles.part != NONE
+    differs = known & is_product & ((roles.part != places.part) | (roles.layer != places.layer))
+    replaced = np.isin(places.forward_pass, np.unique(places.forward_pass[differs]))
+    taken = replaced | (known & (places.part == NONE))
+    places.layer[taken], places.part[taken] = roles.layer[taken], roles.part[taken]
+    new = known & (places.forward_pass == NONE)
+    places.forward_pass[new] = places.forward_pass.max() + 2 + run[new]
+
+
+def _has_role(letters: Ints, *roles: Role) -> Bools:
+    return np.isin(letters, [ord(role.value) for role in roles])
 
 
 def _launch_order(trace: Trace, replays: Replays, gpu_of_event: Ints) -> Ints:
@@ -114,8 +135,7 @@ def _letter(kernel: NameFacts, category_of_op: str | None) -> str:
 def _unit_starts(letters: Ints, gpu: Ints, step: Ints, replay: Ints, serves: Bools) -> Ints:
     """Return where the events are cut for reading: at each step and, outside a server's, at a whole model's graph."""
     starts = np.union1d(run_starts(gpu), run_starts(step))
-    is_mixer = np.isin(letters, [ord(Role.ATTENTION.value), ord(Role.RECURRENT.value)])
-    mixers = np.bincount(replay + 1, is_mixer)
+    mixers = np.bincount(replay + 1, _has_role(letters, Role.ATTENTION, Role.RECURRENT))
     whole = run_starts(replay)
     whole = whole[(replay[whole] != NONE) & (mixers[replay[whole] + 1] > 1) & ~serves[whole]]
     unit = np.searchsorted(starts, whole, "right")
@@ -123,7 +143,7 @@ def _unit_starts(letters: Ints, gpu: Ints, step: Ints, replay: Ints, serves: Boo
     return np.union1d(starts, whole[is_later | (step[whole] == NONE)])
 
 
-def _fill(places: Places, models: list[list[tuple[Ints, Pass]]]) -> None:
+def _fill(places: Places, models: list[_Passes]) -> None:
     """Write the passes into the columns. Only those as deep as the model's others get layers.
 
     A pass with another depth has lost kernels, or is another model's, such as a vision encoder.
@@ -131,12 +151,12 @@ def _fill(places: Places, models: list[list[tuple[Ints, Pass]]]) -> None:
     number = 0
     for passes in models:
         depth, some_sample = _depth([each for _, each in passes]), any(each.sampled for _, each in passes)
-        columns: dict[tuple[int, int], tuple[Ints, Ints]] = {}
+        columns: dict[int, tuple[Ints, Ints]] = {}  # equal steps share their passes
         for events, each in passes:
             ends_unit = each.end == len(events)
             if each.layers != depth and some_sample and not each.sampled and not ends_unit:
                 continue
-            if (key := (id(each), len(events))) not in columns:
+            if (key := id(each)) not in columns:
                 columns[key] = _columns(each)
             own = events[each.start : each.end]
             places.part[own], layer = columns[key]

@@ -102,7 +102,7 @@ def split_lines(tables: Tables) -> list[str]:
     """Return lines that split the GPU time by stage of training or, for the two largest phases, by part."""
     if len(tables.stages):
         lines = [f"By stage: {_shares(tables.stages, 'stage')}"]
-        modules = tables.modules[tables.modules.module.notna()].nlargest(_MODULES, "time_us")
+        modules = tables.modules.dropna(subset="module").query("time_us > 0").nlargest(_MODULES, "time_us")
         shares = (f"{name} {percent(share)}" for name, share in zip(modules.module, modules.time_percent, strict=True))
         return lines + [f"By module: {', '.join(shares)}"] * bool(len(modules))
     parts = tables.parts

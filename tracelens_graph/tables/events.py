@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base.arrays import NONE, distinct, microseconds, pick
-from tracelens_graph.parts.placing import PARTS
 from tracelens_graph.parts.training import STAGES
 from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.tables.analysis import Analysis

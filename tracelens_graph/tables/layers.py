@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, pick, sums
 from tracelens_graph.graphs.linked import ReplayedGraph
-from tracelens_graph.parts.placing import PARTS
 from tracelens_graph.parts.repeats import find_repeat
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import ratio, texts

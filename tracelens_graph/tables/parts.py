@@ -5,8 +5,8 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
+from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base.arrays import NONE, Floats, Ints, Pool, distinct, pick, sums
-from tracelens_graph.parts.placing import PARTS
 from tracelens_graph.parts.training import BACKWARD, FORWARD, STAGES, stacks_with_backward
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import largest_first, ratio, texts
@@ -32,7 +32,7 @@ def stages_table(analysis: Analysis, rows: OpRows) -> pd.DataFrame:
     """Return a row per stage of training, in their order; none for a trace with no backward pass."""
     stage = analysis.places.stage
     table = _totals(analysis, rows, np.where(stage == NONE, len(STAGES), stage), {"stage": texts([*STAGES, None])})
-    return table[(table.launches > 0) & (stage != NONE).any()].reset_index(drop=True)
+    return table[(table.launches > 0) & (BACKWARD in stage)].reset_index(drop=True)
 
 
 def modules_table(analysis: Analysis, rows: OpRows) -> pd.DataFrame:
@@ -62,7 +62,7 @@ def _totals(analysis: Analysis, rows: OpRows, group: Ints, labels: dict[str, np.
     row = rows.of_entry[entry]
 
     def of_events(values: np.ndarray) -> Floats:
-        return np.bincount(cell, values, len(first)).astype(np.float64)
+        return np.asarray(np.bincount(cell, values, len(first)), np.float64)
 
     def total(values: Floats) -> Floats:
         return pd.Series(values).groupby(group).sum(min_count=1).reindex(range(count)).to_numpy(np.float64)

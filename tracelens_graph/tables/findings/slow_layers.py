@@ -6,10 +6,10 @@ from math import ceil
 import numpy as np
 import pandas as pd
 
+from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, distinct, groups, pick
 from tracelens_graph.base.text import shorten
 from tracelens_graph.classify import Category, Trait, categories_with
-from tracelens_graph.parts.placing import PARTS
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import texts
 from tracelens_graph.tables.findings.finding import Finding
@@ -97,7 +97,8 @@ def _work_may_vary(analysis: Analysis, events: Ints) -> Bools:
     has_window = pick(
         np.array([op.sliding_window is not None for op in roles.ops], bool), roles.of_event[events], False
     )
-    return _in_categories(analysis, events, _ROUTED) | (_in_categories(analysis, events, _WINDOWED) & ~has_window)
+    is_routed, is_windowed = (_in_categories(analysis, events, each) for each in (_ROUTED, _WINDOWED))
+    return np.asarray(is_routed | (is_windowed & ~has_window))
 
 
 def _in_categories(analysis: Analysis, events: Ints, categories: tuple[str, ...] | frozenset[str]) -> Bools:
