@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import signal
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -21,6 +22,17 @@ def test_a_killed_worker_and_a_broken_trace_fail_their_own_rows(tmp_path):
     summary = tmp_path / "out/summary.csv"
     assert column(summary, "gpu_time_us") == ["10.0", "", "", "40.0"]
     assert "killed by signal 9" in column(summary, "error")[1]
+
+
+def test_no_worker_or_helper_imports_from_the_working_directory(tmp_path):
+    (tmp_path / "random.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    program = (
+        "import sys; del sys.path[0]; import os; from tracelens_graph.base.workers import running_apart, worker_pool\n"
+        "with worker_pool(1) as pool, running_apart(os.getcwd) as result:\n"
+        "    print(pool.submit(os.getcwd).result(), result())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert printed.split() == [str(tmp_path)] * 2 and not (tmp_path / "ran").exists()
 
 
 def test_calls_that_kill_their_workers_cost_no_other():

@@ -8,12 +8,11 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
-from tracelens_graph.base.workers import in_worker, worker_pool
+from tracelens_graph.base.workers import in_worker, running_apart
 from tracelens_graph.trace.byte_source import ByteSource
 from tracelens_graph.trace.formats.kineto.scanned import Scanned, scan
 
@@ -26,7 +25,7 @@ _MARK = "end of the first part"
 def scan_file(source: ByteSource) -> Scanned:
     if not _is_worth_splitting(source):
         return scan(source.blocks, source)
-    with suppress(BrokenExecutor, OSError):  # the worker died, or could not start
+    with suppress(OSError):  # the worker could not start
         if scanned := _scan_in_halves(source):
             return scanned
     return _scan_again(source.path)
@@ -40,15 +39,14 @@ def _is_worth_splitting(source: ByteSource) -> bool:
 
 
 def _scan_in_halves(source: ByteSource) -> Scanned | None:
-    """Return None if the cut was not between two events."""
-    with worker_pool(1) as pool:
-        second = pool.submit(_scan_second_part, source.path.resolve())
+    """Return None if the cut was not between two events, or the worker failed."""
+    with running_apart(_scan_second_part, source.path.resolve()) as wait_for_rest:
         cut = _Cut(source)
         scanned = scan(cut.first_part(), source)
         if cut.rest is not None:
-            if scanned.faults["skipped"] or _MARK not in scanned.event_types or second.exception():
+            if scanned.faults["skipped"] or _MARK not in scanned.event_types or not (rest := wait_for_rest()):
                 return None
-            scanned.continue_with(second.result())
+            scanned.continue_with(rest)
         return scanned
 
 
