@@ -21,6 +21,7 @@ from tracelens_graph.sources import SourceIndex
 from tracelens_graph.sources.files import folders_of
 from tracelens_graph.steps import find_steps
 from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.tables.option_conflicts import report_option_conflicts
 from tracelens_graph.tables.selection import Narrowing
 from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.device_option import load_device
@@ -98,4 +99,6 @@ class Pipeline:
         with stage("tables"):
             sources = SourceIndex(self.source_folders)
             snapshot = read_snapshot(trace, diagnostics)
-            return Report(Tables(Analysis(*stages, roles, calls, ledger, selection, sources, diagnostics, snapshot)))
+            analysis = Analysis(*stages, roles, calls, ledger, selection, sources, diagnostics, snapshot)
+            report_option_conflicts(analysis, self.options)
+            return Report(Tables(analysis))

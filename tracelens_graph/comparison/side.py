@@ -71,12 +71,14 @@ def side_of(tables: Tables) -> Side:
 
     losses, needed = tables.losses, times["needed_ns"][shown]
     lost = losses.lost[analysis.selection.steps].sum() if len(analysis.steps) else losses.lost_outside_steps
+    # Inferred steps have no phase and no batch to be paired by, so their mean would mix prefill and decode.
+    step_of_event = np.full(len(gpu), NONE) if analysis.steps.are_inferred else analysis.steps.of_event
     is_whole = (losses.lost == 0) & ~losses.is_cut
     return Side(
         name=str(analysis.trace.path),
         gpus=gpu_names(tables),
         cells=pd.DataFrame(cells),
-        steps=units(analysis.steps.of_event, _step_features(analysis).assign(whole=is_whole)),
+        steps=units(step_of_event, _step_features(analysis).assign(whole=is_whole)),
         replays=units(analysis.replays.of_event, _replay_features(analysis).assign(whole=analysis.replays.lost == 0)),
         total_ns=analysis.total_ns,
         lost_share=float(lost / max(lost + analysis.selection.in_steps.sum(), 1)),

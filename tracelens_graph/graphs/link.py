@@ -16,6 +16,7 @@ from tracelens_graph.graphs.api_calls import roles_of
 from tracelens_graph.graphs.assembly import assemble
 from tracelens_graph.graphs.captures.captured import capture_windows
 from tracelens_graph.graphs.captures.library import Wanted, read_library
+from tracelens_graph.graphs.captures.origin import describe, other_dtype
 from tracelens_graph.graphs.choosing.choice import Chooser
 from tracelens_graph.graphs.choosing.matching import Match, hints_of, match_replays
 from tracelens_graph.graphs.choosing.messages import explain
@@ -56,9 +57,13 @@ def link_replays(
     form = np.array([forms[placement.form] for placement in placements], np.int32)[found.pattern]
     choosers = {rank: Chooser(library.of_rank(rank, diagnostics), strict, trusting) for rank in ranks}
     match, matches = match_replays(forms.listed, form, hints, trace.names, choosers)
-    explain(matches, np.bincount(match).tolist(), library, steps.server, diagnostics, has_config=has_config)
-
     replays = assemble(found, placements, match, matches, pick(steps.of_api, found.launch))
+    if difference := other_dtype(trace, replays):
+        diagnostics.add("capture_mismatch", describe([difference], is_used=not difference.changes_shapes))
+        if difference.changes_shapes:
+            return link_replays(trace, steps, classifier, False, diagnostics, progress, has_config=has_config)
+
+    explain(matches, np.bincount(match).tolist(), library, steps, diagnostics, has_config=has_config)
     cutting = _cutting_edges(edges, found, placements, match, matches)
     health = check_health(trace, roles, windows.inside, found, replays.lost, cutting, diagnostics)
     return replace(replays, health=health)

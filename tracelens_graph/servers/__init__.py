@@ -29,8 +29,13 @@ _UNKNOWN = replace(vllm.SERVER, capture_advice="", by_compute_major={})
 
 def server_of(event_names: Iterable[str]) -> Server:
     """The server that wrote a trace with these event names. vLLM's habits stand in where no name tells."""
-    found = (server for name in event_names for server in SERVERS if name.startswith(server.name_prefixes))
+    found = (server for name in event_names for server in SERVERS if _is_of(server, name))
     return next(found, _UNKNOWN)
+
+
+def _is_of(server: Server, name: str) -> bool:
+    """Whether the name is one of the server's ops or step marks. A user's annotation may only begin like one."""
+    return name.startswith(server.name_prefixes) and ("::" in name or server.read_step(name) is not None)
 
 
 def read_step_mark(annotation: str) -> StepLoad | None:

@@ -46,6 +46,8 @@ def _read_step(name: str) -> StepLoad | None:
     phase = next((phase for word, phase in _PHASES.items() if word in found[1].upper()), "unknown")
     fields = numbers_in(found[2])
     requests, tokens = fields.get("bs"), fields.get("toks")
+    if requests is None and phase == "unknown":  # a user's, such as step[3]
+        return None
     if not requests:
         return StepLoad(phase, requests, tokens)
     context, generation = ({name: fields.get(f"{group}_{name}") for name in SUMS} for group in "cg")

@@ -9,6 +9,7 @@ from tracelens_graph.servers.step_load import NUMBER, Lengths, StepLoad
 _STEP = re.compile(rf"execute_(?:\d+_)?context_{NUMBER}\(([^)]*)\)_generation_{NUMBER}\(([^)]*)\)")
 _SUMS = re.compile(rf"(sqsq|sqsk|sq|sk){NUMBER}")
 _OLD_STEP = re.compile(rf"execute_new_{NUMBER}_cached_{NUMBER}")
+_PLAIN_STEP = re.compile(r"execute_(?:diffusion_\d|.*context_\d.*generation_\d)")  # with no readable batch
 _CAPTURE = re.compile(r"capture_(\d{1,9})(?:_(.*))?")  # the tokens, then a mode such as FULL or draft_PIECEWISE
 _GRAPH_SIZES: Ladder = ((2, 1), (8, 4), (256, 8), (None, 16))
 # On SM 10.x, release 0.35 has its own sizes for prefill, in tokens, and for decode, in requests.
@@ -37,7 +38,7 @@ def _read_step(name: str) -> StepLoad | None:
         # A cached request may still be in its prefill, so only a batch of new ones has a certain phase.
         new, cached = int(found[1]), int(found[2])
         return StepLoad("unknown" if cached else "prefill" if new else "idle", new + cached)
-    return StepLoad() if name.startswith("execute_") else None
+    return StepLoad() if _PLAIN_STEP.match(name) else None
 
 
 def _lengths(requests: int, text: str) -> Lengths | None:

@@ -26,11 +26,12 @@ _NO_LAUNCH = Estimate(missing="launched before the profile began: start the prof
 _NO_LINK = Estimate(
     missing="replayed with no known op: pass --capture or --model-config, or use `tracelens-graph record`"
 )
+_NO_LINK_IN_TRAINING = Estimate(missing="replayed with no known op: pass --capture, or use `tracelens-graph record`")
 _NO_ROLE = Estimate(
     missing="replayed with no known op, and none of the config's: pass --capture, or use `tracelens-graph record`"
 )
 _SYNTHETIC = "(Synthetic Op)"
-_BY_CONFIG = "sizes from the model's config, since the recorded shapes lack them"
+BY_CONFIG = "sizes from the model's config, since the recorded shapes lack them"
 
 
 class Label(NamedTuple):
@@ -78,6 +79,7 @@ def build_ledger(
     schemas: Schemas = BUILT_IN,
 ) -> Ledger:
     unlinked = _NO_ROLE if any(any(kind.roles) for kind in calls.kinds) else _NO_LINK
+    unlinked = _NO_LINK_IN_TRAINING if steps.is_training else unlinked
     parts = [(kind, part) for kind in calls.kinds for part in _parts(kind, context_length, unlinked, schemas)]
     part_of_event, is_main = _spread(calls, [part for _, part in parts])
 
@@ -148,7 +150,7 @@ def _with_config(kind: CallKind, part: Part) -> list[Part]:
         own = [at for at in part.positions if kind.roles[at] is role]
         is_whole = sum(kind.kernels[at].category != Category.MEMORY for at in own) == role.kernels
         if is_whole and (callable(role.estimate) or role.estimate.model):
-            pieces.append(Part(_main_first(kind, own, role), part.category, assuming(role.estimate, _BY_CONFIG)))
+            pieces.append(Part(_main_first(kind, own, role), part.category, assuming(role.estimate, BY_CONFIG)))
             rest = tuple(at for at in rest if at not in own)
     return [*pieces, replace(part, positions=rest)] if rest else pieces
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Pool, groups, pick
-from tracelens_graph.classify import Classifier
+from tracelens_graph.base.arrays import NONE, Pool, pick
+from tracelens_graph.classify import Category, Classifier
 from tracelens_graph.servers import Server, server_of
 from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.steps.drafts import with_draft_loads, with_unmarked_drafts
+from tracelens_graph.steps.inferring import inferred_steps
 from tracelens_graph.steps.launches import Launches
 from tracelens_graph.steps.marks import Mark, marked_steps
 from tracelens_graph.steps.tokens import with_tokens
@@ -21,10 +22,12 @@ def find_steps(trace: Trace, classifier: Classifier) -> Steps:
     steps: list[Mark] = []
     ranks: list[int] = []
     numbers: list[int] = []
-    for rank, rows in groups(trace.rank_of(trace.annotations.thread)):
+    is_training, mark_rank = _is_training(trace, classifier), trace.rank_of(trace.annotations.thread)
+    for rank in sorted({thread.rank for thread in trace.threads}):
         launches = Launches(trace, rank)
-        found = with_tokens(marked_steps(trace, rows, server, launches.gpu_time), launches, server)
-        found = with_draft_loads(with_unmarked_drafts(found, launches, classifier))
+        found = marked_steps(trace, np.flatnonzero(mark_rank == rank), server, launches.gpu_time, is_training)
+        found = with_draft_loads(with_unmarked_drafts(with_tokens(found, launches, server), launches, classifier))
+        found = found or inferred_steps(launches, classifier, is_training=is_training)
         calls = np.flatnonzero(api_rank == rank)
         begun = np.searchsorted(np.array([step.start for step in found], np.int64), trace.api.start[calls], "right")
         of_api[calls] = np.where(begun > 0, len(steps) + begun - 1, NONE)
@@ -43,6 +46,15 @@ def find_steps(trace: Trace, classifier: Classifier) -> Steps:
         loads=loads.listed,
         of_api=of_api,
         of_event=pick(of_api, trace.launch),
+        is_training=is_training,
+    )
+
+
+def _is_training(trace: Trace, classifier: Classifier) -> bool:
+    """Whether the trace has a backward pass or an optimizer: as ops or, since a replay has none, as kernels."""
+    kernels = (trace.names[name] for name in np.flatnonzero(np.bincount(trace.gpu.name)).tolist())
+    return bool(len(trace.name_numbers("autograd::engine::", "Optimizer.step#"))) or any(
+        classifier.classify(name).category in (Category.SDPA_BWD, Category.OPTIMIZER) for name in kernels
     )
 
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Ints
+from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.owners import find_owners
 
@@ -26,6 +26,20 @@ class Launches:
     def _times(self) -> Ints:
         return self._trace.api.start[self._trace.launch[self._events]]
 
+    @property
+    def first_time(self) -> int:
+        return int(self._times[0])
+
+    @property
+    def last_time(self) -> int:
+        return int(self._times[-1])
+
+    def by_name(self, events: Ints, number_for: Callable[[str], int]) -> Ints:
+        """A number for each event, worked out once per kernel name."""
+        names = self._trace.gpu.name[events]
+        name, first = distinct(names)
+        return np.array([number_for(self._trace.names[each]) for each in names[first].tolist()], np.int32)[name]
+
     def gpu_time(self, start: int, end: int) -> int:
         """The nanoseconds of the GPU events that were launched from `start` until just before `end`."""
         first, last = np.searchsorted(self._times, [start, end])
@@ -38,10 +52,10 @@ class Launches:
         found = np.isin(names, wanted)
         return self._events[found], self._times[found]
 
-    def are_replayed(self, events: Ints) -> list[bool]:
+    def are_replayed(self, events: Ints) -> Bools:
         """Whether a graph launched each event."""
         trace = self._trace
-        return ["GraphLaunch" in trace.names[name] for name in trace.api.name[trace.launch[events]].tolist()]
+        return np.isin(trace.api.name[trace.launch[events]], trace.name_numbers("GraphLaunch"))
 
     def rows_of(self, events: Ints) -> list[int]:
         """The rows of kernels that run one block per row: from the grid, else from the op's first input, else 0."""

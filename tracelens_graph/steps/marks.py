@@ -33,11 +33,11 @@ class Mark(NamedTuple):
         return self.name.startswith(STEP_MARK)
 
 
-def marked_steps(trace: Trace, rows: Ints, server: Server, gpu_time: GpuTime) -> list[Mark]:
+def marked_steps(trace: Trace, rows: Ints, server: Server, gpu_time: GpuTime, is_training: bool) -> list[Mark]:
     """The steps that these rows of `trace.annotations` mark, in order of time."""
     spans = trace.annotations.take(rows)
     names = {number: trace.names[number] for number in np.unique(spans.name).tolist()}
-    loads = _loads_by_name(trace, names, server)
+    loads = _loads_by_name(names, server, is_training)
     spans = spans.take(np.flatnonzero(np.isin(spans.name, list(loads))))
     marks = [
         Mark(start, end, names[name], loads[name], server.draft_spans.get(names[name]) == "before")
@@ -46,11 +46,11 @@ def marked_steps(trace: Trace, rows: Ints, server: Server, gpu_time: GpuTime) ->
     return [step for nest in _nests(_in_nesting_order(marks)) for step in _steps_of_nest(nest, gpu_time)]
 
 
-def _loads_by_name(trace: Trace, names: dict[int, str], server: Server) -> dict[int, StepLoad]:
+def _loads_by_name(names: dict[int, str], server: Server, is_training: bool) -> dict[int, StepLoad]:
     """The load of each annotation that marks a step. The profiler's marks count only where no server wrote any."""
     if loads := {number: load for number, name in names.items() if (load := read_step_mark(name))}:
         return loads | {number: StepLoad("draft") for number, name in names.items() if name in server.draft_spans}
-    load = StepLoad("train" if len(trace.name_numbers("autograd::engine::", "Optimizer.step#")) else "unknown")
+    load = StepLoad("train" if is_training else "unknown")
     return {number: load for number, name in names.items() if name.startswith("ProfilerStep#")}
 
 

@@ -14,6 +14,7 @@ from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import texts
 from tracelens_graph.tables.gaps import STALL_NS
 from tracelens_graph.tables.ops import OpRows, assumptions_of
+from tracelens_graph.trace.steps import INFERRED
 
 _NUMBERS = re.compile(r"\d[\d.,]*")
 _LEAST_PERCENT = 1
@@ -24,6 +25,7 @@ def diagnostics_table(
 ) -> pd.DataFrame:
     found = [
         *analysis.diagnostics,
+        *_inferred_steps(analysis),
         *_cut_steps(steps),
         *_missing_rooflines(analysis, rows.table),
         *_above_roofline(rows.table),
@@ -35,6 +37,17 @@ def diagnostics_table(
 
 def _share(percent: float) -> str:
     return f"{percent:.1f}% of the GPU time" if percent >= 0.05 else "under 0.1% of the GPU time"
+
+
+def _inferred_steps(analysis: Analysis) -> Iterator[Diagnostic]:
+    if analysis.steps.are_inferred:
+        better = "Call the profiler's step()" if analysis.steps.is_training else "Profile with the server's annotations"
+        count = counted(analysis.steps.annotation.count(INFERRED), "step")
+        yield Diagnostic(
+            "inferred_steps",
+            f"No annotation marks the steps, so they are inferred from the samplers or from the replays of a whole "
+            f"model: {count}, with unknown batches. {better} for exact ones.",
+        )
 
 
 def _cut_steps(steps: pd.DataFrame) -> Iterator[Diagnostic]:

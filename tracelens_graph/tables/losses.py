@@ -9,6 +9,7 @@ from tracelens_graph.classify import Role, Trait, categories_with
 from tracelens_graph.graphs.api_calls import BEGIN_CAPTURE, END_CAPTURE, GRAPH_LAUNCH, has_gpu_events, roles_of
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.trace.columns import KERNEL
+from tracelens_graph.trace.steps import INFERRED
 
 _USUAL_REPLAY = 100  # events of a graph, where the profiler recorded no replay at all
 _MOST_LOST = 0.01  # of a step's events
@@ -83,7 +84,7 @@ def _cut_by_edges(analysis: Analysis, events: Ints, heavy: Ints, samplers: Ints)
             continue
         last[active[-1]] = analysis.diagnostics.has("truncated")
         # A step that began before the profile has no annotation, so only an inferred one can lack its start.
-        edges = [(last, active[-1]), *[(first, active[0])] * (not steps.annotation[active[0]])]
+        edges = [(last, active[-1]), *[(first, active[0])] * (steps.annotation[active[0]] == INFERRED)]
         for is_cut, step in edges:
             others = own[runs_model[own] & (own != step)]
             others = others if np.isin(others, active[[0, -1]]).all() else np.setdiff1d(others, active[[0, -1]])

@@ -27,7 +27,7 @@ def priorities_table(
         ([], 0 * claimed_us) if analysis.selection.by_kernel else slow_layers(analysis, rows, claimed_us)
     )
     findings = [
-        *slow_ops(rows, claimed_us, in_layers_us),
+        *slow_ops(rows, claimed_us, in_layers_us, is_training=analysis.steps.is_training),
         *fusions,
         *layers,
         *padding(analysis, rows),

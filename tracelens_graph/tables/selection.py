@@ -62,7 +62,7 @@ class Narrowing:
 
     def _choose_steps(self, trace: Trace, steps: Steps) -> Bools:
         if not len(steps):
-            raise TraceError(f"{trace.path}: has no step annotations, so steps and phase cannot narrow it")
+            raise TraceError(f"{trace.path}: has no step annotations and shows no steps, so it cannot be narrowed")
         chosen = np.ones(len(steps), bool)
         if self._ranges is not None:
             chosen &= np.any([(low <= steps.number) & (steps.number <= high) for low, high in self._ranges], axis=0)

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracelens_graph.base.arrays import Ints, distinct, sort_order
+from tracelens_graph.base.arrays import NONE, Ints, distinct, sort_order
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.text import counted
 from tracelens_graph.servers import rank_in_name
 from tracelens_graph.trace.collected import Collected, Table
 from tracelens_graph.trace.columns import ApiCalls, Geometry, GpuEvents, HostOps, Thread, Trace
+from tracelens_graph.trace.ids import match_ids
 from tracelens_graph.trace.metadata import distributed
 from tracelens_graph.trace.op_pool import OpPool
 from tracelens_graph.trace.spans import Spans, nesting_order
 
+_CLOCK_SKEW_NS = 100_000  # between the clock of the ops and that of the API calls
 _RANK_LABEL = re.compile(r"\[([^\]]*\d[^\]]*)\]")  # SGLang's merger writes a pid as "[TP00-DP01] 83"
 _LAST_NUMBER = re.compile(r"(\d{1,18})\D*$")
 
@@ -27,8 +29,9 @@ def assemble(path: Path, collected: Collected, diagnostics: Diagnostics) -> Trac
     rank = rank_in_name(path.name) if rank is None else rank
     builder = _Builder(collected, rank or 0)
     gpu = builder.gpu(diagnostics)
+    builder.fit_calls_into_ops()
     ops, op_pool = builder.ops()
-    return Trace(
+    trace = Trace(
         path=path,
         metadata=collected.metadata,
         rank=rank,
@@ -42,6 +45,13 @@ def assemble(path: Path, collected: Collected, diagnostics: Diagnostics) -> Trac
         api=builder.api(),
         gpu=gpu,
     )
+    if trace.has_repeated_ids:
+        diagnostics.add(
+            "repeated_ids",
+            f"{path.name} uses correlation ids more than once, so it holds several profiles. Each GPU event is matched "
+            "to its launch by time as well. Idle time and steps run across the profiles; report each as its own file.",
+        )
+    return trace
 
 
 class _Builder:
@@ -68,6 +78,24 @@ class _Builder:
         tie_breaks = [columns[name] for name in (*details[:1], "name")]
         order = nesting_order(columns["thread"], columns["start"], columns["end"], *tie_breaks)
         return {name: columns.pop(name)[order] for name in list(columns)}
+
+    def fit_calls_into_ops(self) -> None:
+        """Move each API call that the two clocks put partly or just outside its own op into that op."""
+        calls, ops = (partial(self._collected.peek, table) for table in (Table.API, Table.OP))
+        serial = self._collected.pop(Table.API, "serial")
+        owner = match_ids(ops("serial"), ops("start"), serial, calls("start"))[0]
+        rows = np.flatnonzero((owner != NONE) & (serial > 0))
+        begin, start = ops("start")[owner[rows]], calls("start")[rows]
+        limit, end = begin + ops("duration")[owner[rows]], start + calls("duration")[rows]
+        out = np.flatnonzero((start < begin) | (end > limit + 1))
+        rows, begin, limit, start, end = (column[out] for column in (rows, begin, limit, start, end))
+        # Some releases write a call's correlation id as its External id, which can be another op's by chance.
+        slack = np.where(serial[rows] == calls("correlation")[rows].view(np.int64), 0, _CLOCK_SKEW_NS)
+        fits = (start < limit + slack) & (end > begin - slack) & (limit > begin)
+        fits &= self._thread[calls("key")[rows]] == self._thread[ops("key")[owner[rows]]]
+        start = np.clip(start, begin, limit - 1)
+        calls("start")[rows[fits]] = start[fits]
+        calls("duration")[rows[fits]] = (np.clip(end, start + 1, limit) - start)[fits]
 
     def ops(self) -> tuple[HostOps, OpPool]:
         columns = self.host(Table.OP, "serial", "args", "sequence")

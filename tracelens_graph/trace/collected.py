@@ -32,7 +32,7 @@ _COLUMNS: dict[Table, dict[str, Any]] = {
     Table.ANNOTATION: _SPAN,
     # Of two equal spans, the one with the lower serial is the outer.
     Table.OP: {**_SPAN, "serial": np.int64(0), "args": np.int32(0), "sequence": np.int32(-1)},
-    Table.API: {**_LAUNCH, "kernel": np.int32(0)},
+    Table.API: {**_LAUNCH, "kernel": np.int32(0), "serial": np.int64(0)},  # the serial of its op; 0 for none
     Table.GPU: {**_LAUNCH, "device": np.int32(-1), **dict.fromkeys(("stream", "graph", "graph_node"), np.int64(-1))},
 }
 _EMPTY_VALUES = {"key": Key("", 0, 0), "geometry": ((), ()), "kernel": "", "args": b"{}"}
@@ -64,6 +64,10 @@ class Collected:
             default = _COLUMNS[table][name]
             values = columns[name] if name in columns else np.full(rows, default)
             data += np.ascontiguousarray(values, default.dtype).data
+
+    def peek(self, table: Table, column: str) -> NDArray[Any]:
+        """Return a view of a column. No row can be added while it exists."""
+        return np.frombuffer(self._data[table][column], _COLUMNS[table][column].dtype)
 
     def pop(self, table: Table, column: str) -> NDArray[Any]:
         return np.frombuffer(self._data[table].pop(column), _COLUMNS[table][column].dtype)

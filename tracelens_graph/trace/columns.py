@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Bools, Hashes, Ints, groups
+from tracelens_graph.base.arrays import NONE, Bools, Hashes, Ints, groups, pick
 from tracelens_graph.trace.cuts import Cuts
+from tracelens_graph.trace.launching import Linkable, match_launches
 from tracelens_graph.trace.op_pool import OpPool
 from tracelens_graph.trace.spans import Spans
 
@@ -94,16 +95,31 @@ class Trace:
         """Return the names that contain any of these texts."""
         return np.flatnonzero([any(part in name for part in parts) for name in self.names])
 
-    @cached_property
+    @property
     def launch(self) -> Ints:
         """For each GPU event, the API call that launched it; NONE if that was before the recording began."""
-        found = np.full(len(self.gpu), NONE, np.int32)
-        calls_of = dict(groups(self.rank_of(self.api.thread)))
-        for rank, events in groups(self.gpu.rank):
-            if rank in calls_of:
-                # Stable, so that a runtime call wins over the driver call inside it that shares its id.
-                calls = calls_of[rank][np.argsort(self.api.correlation[calls_of[rank]], kind="stable")]
-                ids, wanted = self.api.correlation[calls], self.gpu.correlation[events]
-                at = np.searchsorted(ids, wanted).clip(max=len(ids) - 1)
-                found[events] = np.where((ids[at] == wanted) & (wanted != NO_CORRELATION), calls[at], NONE)
-        return found
+        return self._launches[0]
+
+    @property
+    def has_repeated_ids(self) -> bool:
+        return self._launches[1]
+
+    @cached_property
+    def _launches(self) -> tuple[Ints, bool]:
+        api, gpu = self.api, self.gpu
+        found, repeated = np.full(len(gpu), NONE, np.int32), False
+        # A driver call may share the id of the runtime call around it, which is the launch.
+        around = pick(api.correlation, api.parent, NO_CORRELATION)
+        rank_of_call = np.where(
+            (api.correlation == NO_CORRELATION) | (api.correlation == around), NONE, self.rank_of(api.thread)
+        )
+        process = np.unique([thread.pid for thread in self.threads], return_inverse=True)[1].astype(np.int32)
+        for rank, events in groups(gpu.rank):
+            calls = np.flatnonzero(rank_of_call == rank)
+            rows = slice(None) if len(events) == len(gpu) else events  # a slice copies nothing
+            at, repeats = match_launches(
+                Linkable(api.correlation[calls], api.start[calls], process[api.thread[calls]]),
+                Linkable(gpu.correlation[rows], gpu.start[rows], gpu.device[rows]),
+            )
+            found[rows], repeated = pick(calls, at), repeated or repeats
+        return found, repeated

@@ -26,6 +26,7 @@ class Detection:
     device: Device | None
     assumption: str = ""  # empty when certain
     problem: str = ""  # without a device: why, and how to supply the peaks
+    look_alikes: tuple[str, ...] = ()  # other GPUs of the table that it may be
 
 
 def detect_device(metadata: Mapping[str, Any], device_id: int) -> Detection:
@@ -145,7 +146,11 @@ def _by_numbers(gpu: _Reported) -> Detection:
     taken = fitting[0]
     others = [known.name for known in fitting[1:]] + taken.looks_like
     doubt = f", though {' or '.join(others)} would look the same" if others else ""
-    return Detection(devices()[taken.name], f"The GPU with {gpu} is taken to be {taken.name}{doubt}; {_OVERRIDE}.")
+    return Detection(
+        devices()[taken.name],
+        f"The GPU with {gpu} is taken to be {taken.name}{doubt}; {_OVERRIDE}.",
+        look_alikes=tuple(others),
+    )
 
 
 def _checked(gpu: _Reported, known: _Known) -> Detection:
@@ -171,7 +176,11 @@ def _checked(gpu: _Reported, known: _Known) -> Detection:
         cache_mib=whole.cache_mib and whole.cache_mib * memory,
     )
     shares = f"{compute:.0%} of its compute and {memory:.0%} of its bandwidth"
-    return Detection(part, f"The GPU {gpu} is taken to be a slice of {known.name}, with {shares}; {_OVERRIDE}.")
+    return Detection(
+        part,
+        f"The GPU {gpu} is taken to be a slice of {known.name}, with {shares}; {_OVERRIDE}.",
+        look_alikes=(known.name,),
+    )
 
 
 def _unknown(cause: str) -> Detection:

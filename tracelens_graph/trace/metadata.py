@@ -8,3 +8,11 @@ def distributed(metadata: dict[str, Any], key: str) -> int | None:
     info = metadata.get("distributedInfo")
     value = info.get(key) if isinstance(info, dict) else None
     return value if isinstance(value, int) and 0 <= value < 1 << 31 else None
+
+
+def group_sizes(metadata: dict[str, Any]) -> list[int]:
+    """Return the size of each process group that `distributedInfo` lists."""
+    info = metadata.get("distributedInfo")
+    listed = info.get("pg_config") if isinstance(info, dict) else None
+    sizes = [group.get("pg_size") for group in listed if isinstance(group, dict)] if isinstance(listed, list) else []
+    return [size for size in sizes if isinstance(size, int)]

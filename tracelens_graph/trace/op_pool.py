@@ -29,6 +29,8 @@ def _parse(name: str, text: bytes) -> Op:
         fields = json.loads(text.decode("utf-8", "replace"), strict=False)
     except (ValueError, RecursionError):  # a number or a nesting beyond all reason
         return Op(name)
+    if "Input dims" in fields:
+        fields["Input Dims"] = fields.pop("Input dims")
     types, dims, strides, values = (_as_list(fields.pop(key, None)) for key in _INPUT_KEYS)
     # Types without dims would make every tensor look 0-dimensional.
     args = [_arg(*entries) for entries in zip_longest(types, dims, strides, values)][: len(dims)]

@@ -6,6 +6,8 @@ from tracelens_graph.base.arrays import NONE, Ints
 from tracelens_graph.servers import Server
 from tracelens_graph.servers.step_load import StepLoad
 
+INFERRED = "(inferred)"  # in place of the annotation of a step that only the kernels show
+
 
 @dataclass(frozen=True)
 class Steps:
@@ -21,9 +23,14 @@ class Steps:
     loads: list[StepLoad]
     of_api: Ints
     of_event: Ints
+    is_training: bool = False
 
     def __len__(self) -> int:
         return len(self.start)
+
+    @property
+    def are_inferred(self) -> bool:
+        return INFERRED in self.annotation
 
     def load_of(self, step: int) -> StepLoad:
         return StepLoad() if step == NONE else self.loads[self.load[step]]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tracelens_graph.base.arrays import Ints
 from tracelens_graph.base.diagnostics import Diagnostics
@@ -12,6 +12,7 @@ from tracelens_graph.base.snapshots import recording_of
 from tracelens_graph.base.text import counted
 from tracelens_graph.graphs.api_calls import roles_of
 from tracelens_graph.graphs.captures.captured import CapturedGraph, Windows, capture_windows, captured_graphs
+from tracelens_graph.graphs.captures.origin import describe, differences
 from tracelens_graph.servers import CAPTURE_FOLDERS, rank_in_name
 from tracelens_graph.servers.recorder import files_with
 from tracelens_graph.trace.columns import Trace
@@ -90,12 +91,18 @@ def read_library(
     with progress_bar("Reading captures", len(unread), "file", progress if unread[1:] else False) as advance:
         for path in unread:
             try:
-                graphs = _read_graphs(path, diagnostics, False if unread[1:] else progress)
+                graphs, metadata = _read_graphs(path, diagnostics, False if unread[1:] else progress)
             except TraceError as error:
                 if library.named:
                     raise
                 diagnostics.add("capture_damaged", f"A capture file was skipped. {error}")
             else:
+                if graphs and (found := differences(metadata, trace.metadata)):
+                    is_wanted = library.named or any(graph.mark in wanted.marks for graph in graphs)
+                    is_used = is_wanted or not any(each.changes_shapes for each in found)
+                    diagnostics.add("capture_mismatch", describe(found, is_used=is_used))
+                    if not is_used:
+                        graphs, library.files = [], [file for file in library.files if file != path]
                 library.graphs += graphs
                 library.of_other_ranks += [path] * any(wanted.ranks - {graph.rank, None} for graph in graphs)
             advance(1)
@@ -107,7 +114,10 @@ def _is_of_other_rank(path: Path, wanted: Wanted) -> bool:
     return rank_in_name(path.name) not in (None, *wanted.ranks) and stated_rank(path) not in wanted.ranks
 
 
-def _read_graphs(path: Path, diagnostics: Diagnostics, progress: bool | None) -> list[CapturedGraph]:
+def _read_graphs(
+    path: Path, diagnostics: Diagnostics, progress: bool | None
+) -> tuple[list[CapturedGraph], dict[str, Any]]:
+    """The file's whole graphs, and its top-level keys."""
     damage = Diagnostics()
     trace = read_trace(path, damage, progress=progress)
     if damage.has("truncated", "lost_events"):
@@ -117,7 +127,7 @@ def _read_graphs(path: Path, diagnostics: Diagnostics, progress: bool | None) ->
             "Copy or record it again.",
         )
     roles = roles_of(trace)
-    return _whole_graphs(trace, roles, capture_windows(trace, roles), damage, diagnostics)
+    return _whole_graphs(trace, roles, capture_windows(trace, roles), damage, diagnostics), trace.metadata
 
 
 def _whole_graphs(

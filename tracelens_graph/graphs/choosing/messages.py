@@ -7,7 +7,7 @@ from tracelens_graph.base.text import counted
 from tracelens_graph.graphs.captures.library import Library
 from tracelens_graph.graphs.choosing.choice import Outcome
 from tracelens_graph.graphs.choosing.matching import Match
-from tracelens_graph.servers import Server
+from tracelens_graph.trace.steps import Steps
 
 _RECORD = "run the server under `tracelens-graph record`"
 _MESSAGES = {
@@ -49,7 +49,7 @@ def explain(
     matches: list[Match],
     counts: list[int],
     library: Library,
-    server: Server,
+    steps: Steps,
     diagnostics: Diagnostics,
     *,
     has_config: bool,
@@ -60,8 +60,8 @@ def explain(
         replays[match.outcome] += count
     if Outcome.NO_CAPTURE in replays:
         ranks = sorted({match.rank for match in matches if match.outcome is Outcome.NO_CAPTURE})
-        text = _no_capture(replays.pop(Outcome.NO_CAPTURE), ranks, library, has_config)
-        diagnostics.add("no_capture", f"{text} {server.capture_advice}".strip())
+        text = _no_capture(replays.pop(Outcome.NO_CAPTURE), ranks, library, has_config, steps.is_training)
+        diagnostics.add("no_capture", f"{text} {steps.server.capture_advice}".strip())
     messages = {Outcome.NO_MATCH: _MISMATCH} if set(replays) == {Outcome.NO_MATCH} else _MESSAGES
     for outcome, (code, text) in messages.items():
         if outcome in replays:
@@ -75,10 +75,12 @@ def explain(
         )
 
 
-def _no_capture(replays: int, ranks: list[int], library: Library, has_config: bool) -> str:
+def _no_capture(replays: int, ranks: list[int], library: Library, has_config: bool, is_training: bool) -> str:
     lack = "shapes only where the config gives them" if has_config else "no op and no shapes"
     start = f"The kernels of {counted(replays, 'graph replay')} have {lack}"
     others = f"or {_RECORD}" if has_config else f"{_RECORD}, or pass the model's config.json with --model-config"
+    if is_training:  # a config describes only a served model
+        others = "or run the program under `tracelens-graph record`"
     ways = f"Pass a profile of the graphs' capture with --capture, {others}."
     if library.of_other_ranks:
         return (

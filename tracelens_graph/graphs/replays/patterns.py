@@ -105,7 +105,7 @@ def _number_replays(trace: Trace, roles: Ints) -> tuple[Ints, Ints, Ints]:
     calls = len(trace.api)
     key = pick(np.where(roles == GRAPH_LAUNCH, np.arange(calls, dtype=np.int32), np.int32(NONE)), trace.launch)
     orphans, orphan_replay = _replays_without_launch(trace)
-    key[orphans] = calls + orphan_replay
+    key[orphans] = calls + distinct(orphan_replay)[0]
     first = np.full(calls + len(orphans) + 1, len(key), np.int32)
     np.minimum.at(first, key, np.arange(len(key), dtype=np.int32))
     keys = np.flatnonzero(first[:NONE] < len(key))

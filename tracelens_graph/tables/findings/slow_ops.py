@@ -17,6 +17,7 @@ _LARGE_PERCENT = 2
 _NEAR_ROOF = 0.7
 _EXPERTS = "tune the expert kernels' tile sizes for this token count, or try another MoE back end"
 _ATTENTION = "try more KV splits for a small batch, a larger page size, or another attention back end"
+_TRAINING_ATTENTION = "try another attention back end, or pack the sequences so that none is padded"
 _REMEDIES = {
     "memory": {
         Category.GEMM: "tune the kernel choice for this skinny shape (split-K, a smaller tile), or try another library",
@@ -37,7 +38,7 @@ _GENERAL = {
 _AT_ROOF = {"memory": "moving fewer bytes (narrower dtypes, fusion)", "compute": "a narrower dtype or less work"}
 
 
-def slow_ops(rows: OpRows, claimed_us: Floats, in_layers_us: Floats) -> Iterator[Finding]:
+def slow_ops(rows: OpRows, claimed_us: Floats, in_layers_us: Floats, *, is_training: bool) -> Iterator[Finding]:
     """Yield the ops with the most recoverable time, less what the findings on fusion and on slow layers count."""
     ops = rows.table
     left = np.clip(1 - np.nan_to_num(ratio(claimed_us, ops.exclusive_us)), 0, 1).round(12)
@@ -47,7 +48,7 @@ def slow_ops(rows: OpRows, claimed_us: Floats, in_layers_us: Floats) -> Iterator
         recoverable_us=ops.recoverable_us * left - in_layers_us,
     )
     for op in ops[ops.recoverable_us > 0].nlargest(_MAX_SLOW, "recoverable_us").itertuples():
-        yield _finding(op, f"{op.bound!s}_bound", _advice(op))
+        yield _finding(op, f"{op.bound!s}_bound", _advice(op, is_training))
 
 
 def unmodelled_ops(rows: OpRows) -> Iterator[Finding]:
@@ -66,7 +67,7 @@ def _finding(op: Any, kind: str, advice: str) -> Finding:
     return Finding(kind, op.op, advice, op.time_us, op.recoverable_us, *described)
 
 
-def _advice(op: Any) -> str:
+def _advice(op: Any, is_training: bool) -> str:
     if op.bound == "latency":
         return (
             f"Takes {op.call_us:,.1f} us a call for work too small to fill the GPU: fuse it with a "
@@ -77,4 +78,5 @@ def _advice(op: Any) -> str:
     reached = f"Reaches {rate}, {op.roofline_time_fraction:.0%} of the {roof} roof"
     if op.roofline_time_fraction >= _NEAR_ROOF:
         return f"{reached}: tuning wins little, and more needs {_AT_ROOF[op.bound]}."
-    return f"{reached}: {_REMEDIES[op.bound].get(op.category, _GENERAL[op.bound])}."
+    remedy = _REMEDIES[op.bound].get(op.category, _GENERAL[op.bound])
+    return f"{reached}: {_TRAINING_ATTENTION if is_training and remedy == _ATTENTION else remedy}."

@@ -8,7 +8,7 @@ import pandas as pd
 from tracelens_graph.classify import Category
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.findings.finding import Finding
-from tracelens_graph.tables.gaps import INSIDE_REPLAYS, PLACES, Gaps
+from tracelens_graph.tables.gaps import BETWEEN_STEPS, INSIDE_REPLAYS, PLACES, Gaps
 
 _DISPATCH_NS = 2000  # the most that the hardware itself needs between two queued kernels
 _REMEDIES = (
@@ -16,6 +16,7 @@ _REMEDIES = (
     "The host launches too slowly or waits for the GPU: capture this work in a graph, or remove the synchronisation",
     "Overlap the host's scheduling, input preparation and sampling with the previous step (asynchronous scheduling)",
 )
+_BETWEEN_TRAINING_STEPS = "Load the next batch ahead, in pinned memory, and do not wait for the loss in every step"
 _SLOW_GRAPH_LAUNCH = "Launch each graph while the GPU still has work, since a launch takes time (more when profiled)"
 
 
@@ -28,7 +29,8 @@ def recurring_gaps(analysis: Analysis, gaps: Gaps, largest: pd.DataFrame) -> Ite
             continue
         recoverable = np.maximum(lengths - min(np.median(lengths), _DISPATCH_NS), 0).sum()
         call = next(iter(largest.host_call[(largest.place == name) & largest.recurs].dropna()), "")
-        remedy = _SLOW_GRAPH_LAUNCH if "GraphLaunch" in call else _REMEDIES[place]
+        remedy = _BETWEEN_TRAINING_STEPS if analysis.steps.is_training and place == BETWEEN_STEPS else _REMEDIES[place]
+        remedy = _SLOW_GRAPH_LAUNCH if "GraphLaunch" in call else remedy
         under = f", the largest under {call}" if call else ""
         advice = f"{len(lengths):,} gaps of up to {lengths.max() / 1000:,.1f} us{under}. {remedy}."
         if len(analysis.trace.frames) and place != INSIDE_REPLAYS:
@@ -40,10 +42,11 @@ def recurring_gaps(analysis: Analysis, gaps: Gaps, largest: pd.DataFrame) -> Ite
 def exposed_communication(analysis: Analysis, timeline: pd.DataFrame) -> Iterator[Finding]:
     exposed = float(timeline.exposed_communication_us.sum())
     if exposed > 0:
+        source = "ranks.csv" if timeline["rank"].nunique() > 1 else "a report of all ranks together, in ranks.csv,"
         advice = (
             "No compute runs beside these collectives: overlap them, fuse them with a neighbour or send less. The "
-            "figure is the most that this can win, and includes waiting for other ranks; report all ranks together "
-            "to see which one is late."
+            f"figure is the most that this can win, and includes waiting for other ranks; {source} shows which one is "
+            "late."
         )
         if not analysis.idle_is_reliable:
             advice = "Some events are lost or mistimed, so the trace does not show how much of this is really exposed."

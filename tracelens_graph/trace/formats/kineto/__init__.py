@@ -1,29 +1,46 @@
 """The JSON that torch.profiler writes with Kineto, from CUDA or ROCm."""
 
 import re
+from pathlib import Path
 
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.text import counted
 from tracelens_graph.trace.byte_source import HEAD_BYTES, ByteSource
-from tracelens_graph.trace.collected import Collected
+from tracelens_graph.trace.collected import Collected, Table
 from tracelens_graph.trace.formats import Format
 from tracelens_graph.trace.formats.kineto.halves import scan_file
-from tracelens_graph.trace.formats.kineto.scanned import Scanned
+from tracelens_graph.trace.formats.kineto.scanned import Scanned, scan
 from tracelens_graph.trace.formats.kineto.scanner import MAX_DEPTH
+from tracelens_graph.trace.formats.kineto.units import find_nanoseconds
 
 _SIGN = re.compile(rb'"traceEvents"\s*:|"deviceProperties"\s*:|\A\s*\[\s*\{[^\]]*?"(?:ph|cat|args)"\s*:')
 
 
 def _read(source: ByteSource, diagnostics: Diagnostics) -> Collected:
     try:
-        scanned = scan_file(source)
+        scanned = _in_its_own_unit(scan_file(source), source.path, diagnostics)
     except RecursionError:
         raise TraceError(f"{source.path}: its JSON nests deeper than the limit of {MAX_DEPTH} levels") from None
     if scanned.event_types == {""}:
         raise TraceError(f"{source.path}: not a profiler trace: its entries have no 'ph' field")
     _report_damage(source.path.name, scanned, diagnostics)
     return scanned.collected
+
+
+def _in_its_own_unit(scanned: Scanned, path: Path, diagnostics: Diagnostics) -> Scanned:
+    """Return the scan, or a second one if the first shows that the times are not microseconds."""
+    events = sum(len(scanned.collected.peek(table, "key")) for table in Table)
+    in_ns = find_nanoseconds(scanned.collected, 2 * scanned.faults["huge_starts"] > events)
+    if not in_ns.ts:
+        return scanned
+    diagnostics.add(
+        "repaired",
+        f"{path.name}: {'its times are' if in_ns.dur else 'its timestamps, but not its durations, are'} in "
+        "nanoseconds, where the format has microseconds. They are converted.",
+    )
+    with ByteSource(path) as source:
+        return scan(source.blocks, source, in_ns)
 
 
 def _report_damage(name: str, scanned: Scanned, diagnostics: Diagnostics) -> None:

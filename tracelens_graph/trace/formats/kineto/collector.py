@@ -21,6 +21,7 @@ from tracelens_graph.trace.formats.kineto.records import (
     RecordDecoder,
 )
 from tracelens_graph.trace.formats.kineto.scanner import Chunk
+from tracelens_graph.trace.formats.kineto.units import Nanoseconds
 
 _GPU_KINDS = {"kernel": KERNEL, "gpu_memcpy": MEMCPY, "memcpy": MEMCPY, "gpu_memset": MEMSET, "memset": MEMSET}
 _TABLES = {
@@ -54,8 +55,10 @@ class _Headers(dict[tuple[Any, ...], int]):
 
 
 class Collector:
-    def __init__(self) -> None:
+    def __init__(self, in_ns: Nanoseconds) -> None:
         self.collected = Collected()
+        self.huge_starts = 0  # too large for microseconds, but not for nanoseconds
+        self._in_ns = in_ns
         self.headers = _Headers(self.collected)
         self._details = {Table.OP: self._op_details, Table.API: self._api_details, Table.GPU: self._gpu_details}
         self._op, self._api, self._gpu = RecordDecoder(OpArgs), RecordDecoder(ApiArgs), RecordDecoder(GpuArgs)
@@ -70,7 +73,11 @@ class Collector:
         headers = self.headers
         header = _integers([headers[event.ph, event.cat, event.name, event.pid, event.tid] for event in events])
         table_of, key = np.frombuffer(headers.table, np.int8)[header], np.frombuffer(headers.key, np.int32)[header]
-        start, duration = _starts(events, chunks), _nanoseconds(_floats([event.dur for event in events]))
+        durations = [event.dur for event in events]
+        start = _as_written([event.ts for event in events]) if self._in_ns.ts else _starts(events, chunks)
+        duration = _as_written(durations) if self._in_ns.dur else _nanoseconds(_floats(durations))
+        dropped = np.flatnonzero((start == 0) & (table_of != NONE)).tolist()
+        self.huge_starts += sum(_MAX_US <= events[row].ts < 1000 * _MAX_US for row in dropped)
         for table in Table:
             if len(rows := np.flatnonzero(table_of == table)):
                 read_details = self._details.get(table)
@@ -89,7 +96,8 @@ class Collector:
     def _api_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
         records = self._api.all(texts)
         kernel = self.collected.numbers("kernel", [record.kernel for record in records])
-        return {"kernel": kernel, **self._launch_details(records)}
+        serial = _integers([record.serial for record in records])
+        return {"kernel": kernel, "serial": serial, **self._launch_details(records)}
 
     def _gpu_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
         records = self._gpu.all(texts)
@@ -125,6 +133,10 @@ def _floats(values: list[Any]) -> Floats:
     except (struct.error, OverflowError):
         floats = np.array([value if abs(value) < _MAX_US else 0 for value in values], np.float64)
     return np.where(np.abs(floats) < _MAX_US, floats, 0)
+
+
+def _as_written(times: list[Any]) -> Ints:
+    return _integers([round(time) if abs(time) < 1000 * _MAX_US else 0 for time in times])
 
 
 def _nanoseconds(times: Floats) -> Ints:

@@ -41,6 +41,7 @@ class GpuArgs(Struct, gc=False):
 
 class ApiArgs(Struct, gc=False):
     correlation: int = -1
+    serial: int = field(default=0, name="External id")  # that of the op which made the call
     kernel: str = ""
     grid: tuple[int, ...] = ()
     block: tuple[int, ...] = ()
@@ -53,6 +54,7 @@ class OpArgs(Struct, gc=False, omit_defaults=True):
     serial: int = field(default=0, name="External id")
     sequence: int = field(default=-1, name="Sequence number")
     dims: Raw = field(default=_NULL, name="Input Dims")
+    old_dims: Raw = field(default=_NULL, name="Input dims")  # in early 2021
     types: Raw = field(default=_NULL, name="Input type")
     strides: Raw = field(default=_NULL, name="Input Strides")
     values: Raw = field(default=_NULL, name="Concrete Inputs")

@@ -8,6 +8,7 @@ from tracelens_graph.trace.byte_source import ByteSource
 from tracelens_graph.trace.collected import Collected
 from tracelens_graph.trace.formats.kineto.collector import Collector
 from tracelens_graph.trace.formats.kineto.scanner import Chunk, Scanner
+from tracelens_graph.trace.formats.kineto.units import Nanoseconds
 
 _EVENTS_PER_APPEND = 256  # NumPy's cost per call would dominate where repairs make the chunks small
 
@@ -16,7 +17,7 @@ _EVENTS_PER_APPEND = 256  # NumPy's cost per call would dominate where repairs m
 class Scanned:
     collected: Collected
     event_types: set[str]  # the values of `ph`
-    faults: Counter[str]  # repaired, repaired_keys, skipped, skipped_bytes
+    faults: Counter[str]  # repaired, repaired_keys, skipped, skipped_bytes, huge_starts
     truncated: bool
     damage: str  # to the gzip or zip data
 
@@ -26,8 +27,8 @@ class Scanned:
         self.truncated, self.damage = rest.truncated, rest.damage
 
 
-def scan(blocks: Iterator[bytes], source: ByteSource) -> Scanned:
-    scanner, collector = Scanner(blocks, source.path), Collector()
+def scan(blocks: Iterator[bytes], source: ByteSource, in_ns: Nanoseconds | None = None) -> Scanned:
+    scanner, collector = Scanner(blocks, source.path), Collector(in_ns or Nanoseconds())
     for chunks in _gathered(scanner.chunks()):
         collector.add(chunks)
     faults = Counter(
@@ -35,6 +36,7 @@ def scan(blocks: Iterator[bytes], source: ByteSource) -> Scanned:
         repaired_keys=int(scanner.metadata_repaired),
         skipped=scanner.skipped,
         skipped_bytes=scanner.skipped_bytes,
+        huge_starts=collector.huge_starts,
     )
     collector.collected.metadata = scanner.metadata
     return Scanned(collector.collected, {ph for ph, *_ in collector.headers}, faults, scanner.truncated, source.damage)
