@@ -89,3 +89,13 @@ def test_a_profile_may_open_on_eager_kernels_and_a_replay_without_their_launches
     eager = [kernel(f"eager_{n}", n + 1, 4 * n, 3, stream=0) for n in range(8)]
     report = report_of(tmp_path, eager + rocm_replay(9, 40, replay)[1:] + rocm_replay(20, 70, replay))
     assert report.graphs[["replays", "replays_without_launch"]].values.tolist() == [[2, 1]]
+
+
+def test_a_memset_of_unknown_memory_makes_no_second_graph(tmp_path):
+    events = []
+    for n, memory in enumerate(["Unknown", "Device", "Device"], 1):
+        events += [
+            *rocm_replay(n, 100 * n, [(GEMM, 8)]),
+            kernel(f"Memset ({memory})", n, 100 * n + 20, 1, stream=0, cat="gpu_memset"),
+        ]
+    assert report_of(tmp_path, events).graphs.replays.tolist() == [3]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, groups, microseconds, pick
+from tracelens_graph.servers import read_step_mark
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import integers, texts
 from tracelens_graph.trace.spans import Spans
@@ -146,5 +147,6 @@ def _host_calls(analysis: Analysis, gaps: Gaps, listed: Ints) -> list[str | None
 
 
 def _in_context(name: str, call_site: str | None) -> str:
+    name = "the server's step" if read_step_mark(name) else name
     text = f"{name} in {call_site}" if call_site and call_site != name else name
     return _OUTER_FOLDERS.sub("", text)

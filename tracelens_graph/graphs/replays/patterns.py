@@ -1,6 +1,6 @@
 """The replays of a trace, and the distinct patterns of GPU events that they show."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -83,7 +83,7 @@ class FoundReplays:
 
 
 def find_replays(trace: Trace, roles: Ints) -> FoundReplays:
-    gpu = trace.gpu
+    gpu = _with_one_memset_name(trace)
     of_event, launch, first_event = _number_replays(trace, roles)
     size = np.bincount(of_event + 1, minlength=len(launch) + 1)[1:]
     # An event whose clock was never read has no place in the order.
@@ -98,6 +98,14 @@ def find_replays(trace: Trace, roles: Ints) -> FoundReplays:
     pattern, examples = distinct(hashes)
     patterns, tokens = _patterns(gpu, [events[bounds[replay] : bounds[replay + 1]] for replay in examples.tolist()])
     return FoundReplays(launch, first_event, size, pattern, of_event, events, bounds, patterns, tokens)
+
+
+def _with_one_memset_name(trace: Trace) -> GpuEvents:
+    """In the first replay after it attaches, CUPTI does not know a memset's kind of memory, which is in its name."""
+    unknown, known = (trace.name_numbers(f"Memset ({memory})") for memory in ("Unknown", "Device"))
+    if not (len(unknown) and len(known)):
+        return trace.gpu
+    return replace(trace.gpu, name=np.where(trace.gpu.name == unknown[0], np.int32(known[0]), trace.gpu.name))
 
 
 def _number_replays(trace: Trace, roles: Ints) -> tuple[Ints, Ints, Ints]:
