@@ -6,6 +6,8 @@ import textwrap
 import pytest
 
 from tests.record.programs import CPU_GRAPHS, record
+from tracelens_graph.base.diagnostics import Diagnostics
+from tracelens_graph.trace.reader import read_trace
 
 pytestmark = pytest.mark.torch
 
@@ -109,3 +111,18 @@ def test_a_capture_that_cannot_be_saved_does_not_stop_the_program(tmp_path):
     run = record_graphs(tmp_path, program, errors=1)
     assert run.stdout == "False\n"
     assert "2 captures could not be profiled" in run.stderr
+
+
+def test_eager_ops_keep_their_shapes_in_the_recorders_own_profile(tmp_path):
+    program = """
+        graph = capture(lambda: None)
+        graph.replay()
+        scale(torch.ones(3, 5))
+        with torch._C._profiler._RecordFunctionFast("triton_poi_fused_0", (torch.ones(7), object(), 7), {}): pass
+        graph.replay()
+    """
+    (path,) = record_graphs(tmp_path, program, "--profile-replays", 2).files("out/replay*.json.gz")
+    trace = read_trace(path, Diagnostics())
+    ops = {op.name: op for op in (trace.op_pool[number] for number in trace.ops.op)}
+    assert (ops["scale"].args[0].dims, ops["scale"].attribute("argument_names")) == ((3, 5), "x")
+    assert [(arg.dims, arg.text) for arg in ops["triton_poi_fused_0"].args] == [((7,), ""), ((), ""), ((), "7")]

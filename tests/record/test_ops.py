@@ -235,4 +235,4 @@ def test_without_the_private_api_launchers_are_annotations(tmp_path):
     """
     run = record(tmp_path, profiled("kernels.scale(torch.ones(5))", before), "--target", "kernels:scale", files=KERNELS)
     (annotation,) = run.trace("trace.json", "user_annotation")
-    assert (annotation["name"], annotation["args"]["Input Dims"][0]) == ("scale", [5])
+    assert (annotation["name"], annotation["args"]["Input Dims"][0]) == ("tracelens_op#scale(x,weight,eps)", [5])

@@ -146,6 +146,8 @@ class Profile:
         self._profile.__enter__()
         self._ranges = contextlib.ExitStack()
         torch_api.follow_ranges(self._ranges)
+        if not self.has_one_thread:
+            torch_api.keep_inductors_inputs(self._ranges)
         self.describe(record_shapes=1, with_stack=int(stacks))
         if (rank := torch_api.rank()) is not None:
             self.describe(distributedInfo={"rank": rank})

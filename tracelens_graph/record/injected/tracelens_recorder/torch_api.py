@@ -40,12 +40,33 @@ def bind(module: Any) -> None:
 
 
 def op(name: str, inputs: list[Any], names: list[str]) -> Range:
-    """A `cpu_op` with shapes. Tensors go in one list, since a keyword input loses its dims."""
-    if _fast_op is None:
-        log.warn("this torch cannot emit ops with shapes from Python, so launchers appear as annotations")
-        return _Annotation(name, inputs)
+    """An op with shapes. Tensors go in one list, since a keyword input loses its dims."""
+    if _fast_op is None or not torch.autograd._profiler_enabled():  # the latter is false in a profile of all threads
+        return _op_as_annotation(name, inputs, names)
     fast: Range = _fast_op(name, inputs, {"argument_names": ",".join(names)})
     return fast
+
+
+def _op_as_annotation(name: str, inputs: list[Any], names: list[str]) -> Range:
+    """The report reads this as an op. torch's own ops from Python lose their inputs in a profile of all threads."""
+    return _Annotation(f"tracelens_op#{name}({','.join(names)})", inputs)
+
+
+def keep_inductors_inputs(undo: ExitStack) -> None:
+    """Gives Inductor's kernels ops that have their shapes in a profile of all threads, until `undo` closes."""
+
+    def with_inputs(fast_op: Function) -> Function:
+        def make(*args: Any, **kwargs: Any) -> Any:
+            inputs = args[1] if len(args) > 1 else None
+            if not inputs or torch.autograd._profiler_enabled():
+                return fast_op(*args, **kwargs)
+            kept = [value if isinstance(value, (*tensor_types, int, float)) else None for value in inputs]
+            return _op_as_annotation(args[0], kept, [])
+
+        return make
+
+    if _fast_op is not None:
+        replace(undo, torch._C._profiler, "_RecordFunctionFast", with_inputs)
 
 
 def annotation(name: str) -> Range:

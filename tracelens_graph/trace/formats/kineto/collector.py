@@ -1,5 +1,6 @@
 """Turns chunks of Kineto's events into columns, and keeps nothing else of them."""
 
+import re
 import struct
 from array import array
 from typing import Any
@@ -33,6 +34,8 @@ _TABLES = {
 }
 # The 2021 format has no category for annotations.
 _ANNOTATION_NAMES = ("ProfilerStep#", "execute_context_", "execute_new_", "step[", "tracelens_graph#")
+# Where torch drops the inputs of an op made in Python, the recorder writes it as an annotation, with its inputs' names.
+_OP_AS_ANNOTATION = re.compile(r"tracelens_op#(.+)\(([^()]*)\)")
 _EXACT_BELOW_US = 2.0**43  # from here on a float no longer tells nanoseconds apart
 _MAX_US = 4e15  # so that start + duration fits 64 bits
 
@@ -43,10 +46,13 @@ class _Headers(dict[tuple[Any, ...], int]):
     def __init__(self, collected: Collected) -> None:
         self._keys = collected.pools["key"]
         self.table, self.key = array("b"), array("i")
+        self.argument_names: dict[int, str] = {}  # of the ops that are written as annotations
 
     def __missing__(self, header: tuple[Any, ...]) -> int:
         ph, cat, name, pid, tid = header
         table = _TABLES.get(cat.lower(), NONE) if ph == "X" else NONE
+        if table == Table.ANNOTATION and (op := _OP_AS_ANNOTATION.fullmatch(name)):
+            table, name, self.argument_names[len(self)] = Table.OP, op[1], op[2]
         is_mark = name.startswith(_ANNOTATION_NAMES) or (name.startswith("execute_") and "_context_" in name)
         self.table.append(Table.ANNOTATION if table == Table.OP and is_mark else table)
         self.key.append(0 if table == NONE else self._keys[Key(name, pid, tid, _GPU_KINDS.get(cat.lower(), KERNEL))])
@@ -60,7 +66,6 @@ class Collector:
         self.huge_starts = 0  # too large for microseconds, but not for nanoseconds
         self._in_ns = in_ns
         self.headers = _Headers(self.collected)
-        self._details = {Table.OP: self._op_details, Table.API: self._api_details, Table.GPU: self._gpu_details}
         self._op, self._api, self._gpu = RecordDecoder(OpArgs), RecordDecoder(ApiArgs), RecordDecoder(GpuArgs)
         self._encode = msgspec.json.Encoder().encode
 
@@ -80,12 +85,22 @@ class Collector:
         self.huge_starts += sum(_MAX_US <= events[row].ts < 1000 * _MAX_US for row in dropped)
         for table in Table:
             if len(rows := np.flatnonzero(table_of == table)):
-                read_details = self._details.get(table)
-                details = read_details([events[row].args for row in rows.tolist()]) if read_details else {}
+                details = self._details(table, events, rows, header)
                 self.collected.append(table, key=key[rows], start=start[rows], duration=duration[rows], **details)
 
-    def _op_details(self, texts: list[msgspec.Raw]) -> dict[str, NDArray[Any]]:
+    def _details(self, table: Table, events: list[Event], rows: Ints, header: Ints) -> dict[str, NDArray[Any]]:
+        if table in (Table.FRAME, Table.ANNOTATION):
+            return {}
+        texts = [events[row].args for row in rows.tolist()]
+        if table == Table.OP:
+            return self._op_details(texts, header[rows])
+        return self._api_details(texts) if table == Table.API else self._gpu_details(texts)
+
+    def _op_details(self, texts: list[msgspec.Raw], header: Ints) -> dict[str, NDArray[Any]]:
         records = self._op.all(texts)
+        if names := self.headers.argument_names:
+            for record, number in zip(records, header.tolist(), strict=True):
+                record.argument_names = names.get(number) or record.argument_names
         serial = _integers([record.serial for record in records])
         sequence = _integers([record.sequence for record in records])
         for record in records:
