@@ -46,6 +46,8 @@ DECODERS = {
     "attention and MLP side by side": model(*["a:NGRKAG m:GaG."] * 3),
     "a per-layer gate after the MLP": model(*["a:NGNRKAGN m:NGaGN.Ga.GN."] * 2, start="in:iiGN."),
     "a feed-forward block of one unknown kernel": model(*["a:NGRKAG -:NG?"] * 2),
+    "experts that no rule names, with an activation": model(*["a:NGNGKAG e:NGr?a?s"] * 2),
+    "a norm inside the MLP": model(*["a:NGRKAG m:NGaNG"] * 2),
     "an MLP of unknown GEMMs": model(*["a:NGRKAG -:N?a?"] * 2),
     "gated attention": model(*["a:NGNRKAaG m:NGaG"] * 2),
     "tensor parallel": model(*["a:NGRKAGC m:NGaGC"] * 2, start="in:iC", head="head:NGD s:S"),
@@ -104,6 +106,11 @@ def test_layers_that_cannot_be_counted_have_no_number(blocks):
 )
 def test_layers_of_an_unclear_extent_are_not_counted(layer):
     assert not any(each.layers for each in read_passes(f"i{layer * 3}NGS", begins=True, serves=True))
+
+
+@pytest.mark.parametrize("layer", ["NGRKA?NGa?", "N?RKAGNGaG", "N?RKAGN?aG", "NG?KA?G?G?G", "NGcLN?NGa?"])
+def test_unknown_projections_or_norms_do_not_pull_the_mlp_into_the_mixer(layer):
+    assert read_passes(f"i{layer * 4}NGS", begins=True, serves=True) == ()
 
 
 def test_attention_beside_a_recurrence_has_a_layer_but_no_part():

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tracelens_graph.base.arrays import NONE
-from tracelens_graph.parts.seams import NORM, UNNAMED, Habits, Seams, find_seams, norm_cuts, products
+from tracelens_graph.parts.seams import NORM, UNNAMED, Habits, Seams, find_seams, norm_cuts, products, unclear
 
 _MIXER_KERNEL = re.compile("[AxLc]")
 _MIXER_PARTS = {"A": "attention", "x": "attention", "L": "linear_attention", "c": "linear_attention"}
@@ -109,21 +109,24 @@ def _read_pass(word: str, start: int, end: int, mixers: list[Span], begins: bool
     last_gap = closing[: head + 1] if head != NONE else closing + "G"
     habits = _habits(last_gap, opens_with_norm=has_norm or first_block == NONE, has_head=head != NONE)
     inner, last = [find_seams(gap, habits) for gap in gaps], _last_seams(last_gap, habits)
+    # Only recurrent models have mixers with no feed-forward block, and then count each block as a layer (Nemotron-H).
+    # Elsewhere such a gap has unknown kernels, or leads to cross-attention or to another microbatch.
+    if all(mixer.part == "attention" for mixer in mixers):
+        inner = [
+            own if own.feed_forward or not own.regular else unclear(gap) for gap, own in zip(gaps, inner, strict=True)
+        ]
+    block_is_layer = any(each.regular and not each.feed_forward for each in inner)
     if not _is_decoder(gaps, inner, last, generates=sampled or serves or bool(re.search("[KLc]", word[start:end]))):
         return None
 
-    # Nemotron-H has mixers with no feed-forward block, and counts each block as a layer. Where such a mixer is
-    # attention in a model of attention alone, it may be cross-attention or another microbatch, so nothing is counted.
-    block_is_layer = any(each.regular and not each.feed_forward for each in inner)
-    is_clear = not block_is_layer or any(mixer.part == "linear_attention" for mixer in mixers)
     embedding = opening.rfind("i", 0, max(first_block, 0))
     has_start = first_block != NONE and (begins or embedding != NONE)
     begin = start + first_block if first_block != NONE else mixers[0].start
     spans = list(_blocks(mixers, [*inner, last], begin, end, block_is_layer))
-    layers = spans[-1].layer + 1 if has_start and is_clear and all(each.regular for each in inner) else 0
+    layers = spans[-1].layer + 1 if has_start and all(each.regular for each in inner) else 0
     if first_block != NONE and (serves or embedding != NONE):
         spans.insert(0, Span(start if serves else start + embedding, begin, "input"))
-    has_head = head != NONE and last.regular
+    has_head = head != NONE and last.regular and bool(last.feed_forward or block_is_layer)
     if has_head:
         after_head = re.sub("^g*(?: *[CD])?", "", closing[head + 1 :])  # less its helpers and the logits' gathering
         spans.append(Span(spans[-1].end, end - len(after_head), "lm_head"))
@@ -153,7 +156,7 @@ def _blocks(mixers: list[Span], seams: list[Seams], start: int, end: int, block_
 
 def _first_block(opening: str) -> tuple[int, bool]:
     """Return where the first block begins, NONE if the trace begins later, and whether it begins with a norm."""
-    if "G" not in opening or re.search("E|G.*a.*G.*[NZ].*G", opening):
+    if "G" not in opening or re.search("E|G.*a.*G.*[NZ]", opening):
         return NONE, False
     norm = NORM.search(opening)
     embedded = opening.rfind("i", 0, norm.start() if norm else opening.rindex("G")) + 1
@@ -169,7 +172,7 @@ def _lm_head(closing: str, *, is_whole: bool) -> int:
     """
     at = closing.rfind("G")
     before, after = closing[: max(at, 0)], closing[at + 1 :]
-    if not products(before) or "E" in after:
+    if not products(before) or "E" in after or re.search("a[^GENZC]*$", before):
         return NONE
     if re.match("[^N]*S", after):
         return at
@@ -191,7 +194,7 @@ def _last_seams(gap: str, habits: Habits) -> Seams:
     """Return the seams of the last layer. The final norm goes with the LM head, and a draft model may have none."""
     run = len(gap[:-1].rstrip("".join(set(gap) - {"G", "E"})))
     norms = list(NORM.finditer(gap, run))
-    if not norms and "C" not in gap[run:] and re.search("E|a[^G]*G", gap[:-1]):
+    if not norms and "C" not in gap[run:] and products(gap[:-1]) > 2:
         at = len(gap) - len(gap[run:].lstrip("gs"))
         return find_seams(gap[:at] + "NG", habits._replace(post_norm=False))
     seams = find_seams(gap, habits)

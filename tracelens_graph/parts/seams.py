@@ -13,7 +13,8 @@ from typing import NamedTuple
 NORM = re.compile(r"N| ?\.?Z(?:[ .]{0,3}Z)?")  # one kernel, or a cast, a square, a mean and an inverse root
 _PRODUCT = re.compile("[GE]")
 _UP_TO_PRODUCT = re.compile("[^GE]*[GE]")
-_FEED_FORWARD = re.compile("[Ers]|(?<=G)[^GE]*?a[^GE]*G")  # experts, their routing, or an activation between GEMMs
+# Experts, their routing, or an activation between two GEMMs. BitNet norms the activation.
+_FEED_FORWARD = re.compile("[Ers]|(?<=G)[^GENZCrs]*?a(?:[^GENZC]*|NQ?)G")
 _LOST_MIXER = re.compile("K[^G]*G[^NZ]*[NZ].*G.*[NZ].*G")  # a cache write, and the rest of a layer after it
 _TWO_EXPERT_BLOCKS = re.compile("E.*[NZC].*G.*[NZC].*G.*E")
 UNNAMED = "unnamed"  # a feed-forward block whose kernels do not say which kind it is
@@ -55,12 +56,17 @@ def products(text: str) -> int:
     return text.count("G") + text.count("E")
 
 
+def unclear(gap: str, mixer_end: int = 0) -> Seams:
+    """Return seams that leave the gap without a part from `mixer_end` on."""
+    return Seams(mixer_end, None, len(gap), regular=False)
+
+
 @lru_cache(maxsize=1024)
 def find_seams(gap: str, habits: Habits) -> Seams:
     """Return the seams in the kernels from one mixer to the next, or from the last one to the LM head."""
     projection = _PRODUCT.search(gap)
     if not projection or projection[0] != "G":
-        return Seams(0, None, len(gap), regular=False)
+        return unclear(gap)
     cuts = [cut for cut in norm_cuts(gap, post_norm=habits.post_norm) if cut > projection.start()]
     guesses = [cut for cut in norm_cuts(gap, guess=True) if cut > projection.start()]
     last_product = max(gap.rfind("G"), gap.rfind("E"))
@@ -77,7 +83,7 @@ def find_seams(gap: str, habits: Habits) -> Seams:
     after = after or [cut for cut in guesses if cut >= last]
     has_experts = any(len(mark[0]) == 1 for mark in marks)
     if not before or not after:
-        return Seams(before[0] if before else projection.end(), None, after[0] if after else len(gap), regular=False)
+        return unclear(gap, before[0] if before else 0)
     start = next((cut for cut in reversed(before) if "G" in gap[cut:first]), before[-1])
     end = after[min(habits.norms_after_experts * has_experts, len(after) - 1)]
     # An unknown mixer would put its two projections between two MLPs. Gemma's per-layer gate follows the MLP at once.
@@ -85,21 +91,22 @@ def find_seams(gap: str, habits: Habits) -> Seams:
     is_split = bool(_TWO_EXPERT_BLOCKS.search(gap, start, end)) if has_experts else is_split
     is_one_block = not is_split and not re.search("[KR]", gap[start:end])
     if not is_one_block or products(gap[before[0] : start]) > 1 or _LOST_MIXER.search(gap, end):
-        return Seams(before[0], None, len(gap), regular=False)
+        return unclear(gap, before[0])
     return Seams(start, "experts" if has_experts else "mlp", end)
 
 
 def _without_marks(gap: str, cuts: list[int], projected: int) -> Seams:
     """Return the seams where no kernel is named as an activation: two GEMMs between two norms are still an MLP."""
     if not cuts:
-        return Seams(projected, None, len(gap), regular=False)
+        return unclear(gap)
     if _LOST_MIXER.search(gap, cuts[0]):
-        return Seams(cuts[0], None, len(gap), regular=False)
+        return unclear(gap, cuts[0])
     if len(cuts) > 1:
         return Seams(cuts[0], "mlp" if products(gap[cuts[0] : cuts[1]]) > 1 else UNNAMED, cuts[1])
     if (norm := NORM.search(gap, projected, cuts[0])) and re.search("[?a]", gap[norm.end() : cuts[0]]):
         return Seams(norm.start(), UNNAMED, cuts[0])
-    return Seams(cuts[0], None, cuts[0])
+    # An activation before a norm is an MLP's, one of whose GEMMs is unknown.
+    return unclear(gap) if re.search("a.*[NZ]", gap[projected:]) else Seams(cuts[0], None, cuts[0])
 
 
 def _unnamed_norm(gap: str, guesses: list[int], first_mark: int) -> list[int]:
