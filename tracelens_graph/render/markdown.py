@@ -33,7 +33,7 @@ def _blocks(tables: Tables) -> Iterator[str]:
         yield from _section("Time by part of the model", views.plain_view(tables, "parts", 2 * _ROWS))
     if len(tables.stages):
         yield from _section("Time by stage of training", views.plain_view(tables, "stages", _ROWS))
-        yield from _section("Time by module", views.plain_view(tables, "modules", _FEW_ROWS))
+        yield from _section("Time by module", views.plain_view(tables, "modules", _ROWS))
     yield from _section("Steps", views.plain_view(tables, "phases", _ROWS))
     layers, left_out = views.layer_views(tables, 1, _LAYER_ROWS)
     for title, layer in layers:

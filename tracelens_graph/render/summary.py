@@ -99,14 +99,15 @@ def _phase_line(phase: Any, stalled: bool, has_draft: bool) -> str:
 
 
 def split_lines(tables: Tables) -> list[str]:
-    """Return lines that split the GPU time by stage of training or, for the two largest phases, by part."""
+    """Return lines that split the GPU time by stage of training or, for the main phases, by part."""
     if len(tables.stages):
         lines = [f"By stage: {_shares(tables.stages, 'stage')}"]
         modules = tables.modules.dropna(subset="module").query("time_us > 0").nlargest(_MODULES, "time_us")
         shares = (f"{name} {percent(share)}" for name, share in zip(modules.module, modules.time_percent, strict=True))
         return lines + [f"By module: {', '.join(shares)}"] * bool(len(modules))
     parts = tables.parts
-    phases = parts[parts.part.notna()].groupby("phase").time_us.sum().nlargest(2).index
+    placed = parts.phase[parts.part.notna()].unique().tolist()
+    phases = [each.phase for each in _main_phases(tables.phases) if each.phase in placed] or placed[:2]
     titles = {phase: "By part" if phase == "unknown" else f"{phase.capitalize()} by part" for phase in phases}
     return [f"{title}: {_shares(parts[parts.phase == phase], 'part')}" for phase, title in titles.items()]
 

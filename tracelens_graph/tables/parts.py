@@ -65,7 +65,8 @@ def _totals(analysis: Analysis, rows: OpRows, group: Ints, labels: dict[str, np.
         return np.asarray(np.bincount(cell, values, len(first)), np.float64)
 
     def total(values: Floats) -> Floats:
-        return pd.Series(values).groupby(group).sum(min_count=1).reindex(range(count)).to_numpy(np.float64)
+        known = np.bincount(group, ~np.isnan(values), count) > 0
+        return np.where(known, sums(group, np.nan_to_num(values), count), np.nan)
 
     launches, calls = of_events(selection.shown), of_events(selection.shown & ledger.is_main)
     calls[calls == 0] = np.nan
