@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from launch import Server
 
-ROUNDS = 7
+ROUNDS = 9
 # Short prompts and a small batch: the host's share of a step, which the recorder adds to, is then at its largest.
-LOADS = {"decode": (100, [64] * 8), "prefill": (1, [48])}
-REPEATS = {"decode": 1, "prefill": 10}
+LOADS = {"decode": (80, [64] * 8), "prefill": (1, [48])}
+REPEATS = {"decode": 1, "prefill": 5}
 
 
 def start(server):
@@ -40,11 +40,11 @@ def print_ratio(what, plain, recorded):
     print(f"  {what}: {sum(recorded) / sum(plain):.3f} ({with_it} against {without})", flush=True)
 
 
-def snapshot(server):
-    asking = server.tool("snapshot", "run", "--steps", 20, "--timeout", 30)
-    while asking.poll() is None:
-        server.generate(*LOADS["decode"])
-    if asking.returncode:
+def snapshot(server, *, load_stops):
+    asking = server.tool("snapshot", "run", "--steps", 500 if load_stops else 20, "--timeout", 30)
+    time.sleep(1)
+    server.generate(*LOADS["decode"])
+    if asking.wait(60):
         raise RuntimeError(asking.stdout.read())
 
 
@@ -53,10 +53,11 @@ def measure(plain, recorded):
     print_serving("before a snapshot", plain, recorded)
     files = [path for path in (recorded[0].folder / "run").rglob("*") if path.is_file()]
     print(f"  recording: {sum(path.stat().st_size for path in files) / 1e6:.1f} MB in {len(files)} files")
-    for server in recorded:
-        snapshot(server)
-    time.sleep(1)
-    print_serving("after it", plain, recorded)
+    for title, load_stops in [("after a snapshot", False), ("after a snapshot whose load stopped", True)]:
+        for server in recorded:
+            snapshot(server, load_stops=load_stops)
+        time.sleep(1)
+        print_serving(title, plain, recorded)
 
 
 def main(folder, *cases):

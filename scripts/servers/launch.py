@@ -110,7 +110,8 @@ class Server:
             flags += (
                 " --speculative-eagle-topk 1 --speculative-num-draft-tokens 4 --speculative-draft-load-format dummy"
             )
-        return ["sglang", "serve", "--model-path", "./model", *flags.split()]
+        own_flags = MODELS[self.model].get("sglang_flags", [])
+        return ["sglang", "serve", "--model-path", "./model", *flags.split(), *own_flags]
 
     def start(self):
         """Returns when the server answers. Raises RuntimeError with the end of its log if it does not."""
