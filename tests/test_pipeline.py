@@ -19,7 +19,8 @@ def assert_same_tables(one, other):
         pd.testing.assert_frame_equal(getattr(one, table), getattr(other, table), obj=table)
 
 
-@pytest.mark.parametrize("name", NAMES)
+# The events that count experts are left out on purpose; test_counted_experts.py covers that case.
+@pytest.mark.parametrize("name", [name for name in NAMES if not name.endswith("_counted")])
 def test_time_is_conserved(name):
     events = read_json(next(case_folder(name).glob("replay*.json.gz")))["traceEvents"]
     durations = [event["dur"] for event in events if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")]

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 from tests.builders import BF16, annotation, api, kernel, op, write_trace
-from tests.reports import ROUND_GPU, decode, quietly, relu, rocm_capture, rocm_replay
+from tests.cases import case_folder, read_json
+from tests.reports import ROUND_GPU, case_report, decode, quietly, relu, rocm_capture, rocm_replay
 from tracelens_graph.trace.cuts import Cuts
 
 # 4 tokens go to 2 of 16 experts. The hidden size is 64, and the intermediate one 32.
@@ -129,3 +130,21 @@ def test_cut_times_can_be_put_back_on_the_files_clock():
     cuts = Cuts(np.array([10, 20, 22]), np.array([15, 22, 30]))
     assert list(cuts.shorten(np.array([0, 10, 12, 15, 18, 25, 31]))) == [0, 10, 10, 10, 13, 15, 16]
     assert list(cuts.restore(np.array([0, 10, 13, 16]))) == [0, 10, 18, 31]
+
+
+def test_a_real_snapshot_of_sglang():
+    document = read_json(case_folder("sglang_qwen3_moe_counted") / "replay.json.gz")
+    found, runs = case_report("sglang_qwen3_moe_counted"), document["tracelens_experts"]["counts"].values()
+    # A decode graph has four layers, and pads to 8 tokens of top-8. The sizes are 2048 and 768, in bf16.
+    used = [layer[1] for run in runs if len(run) == 4 for layer in run]
+    activations = 64 * (2048 + 2 * 768 + 768 + 2048) * 2
+    experts = experts_of(found)
+    assert experts.bytes[experts.phase == "decode"].sum() == sum(used) * 3 * 2048 * 768 * 2 + len(used) * activations
+    assert all(COUNTED in text for text in experts.assumptions) and not messages(found)
+
+    # Each run has one copy, which is read back once.
+    recorded = [
+        event for event in document["traceEvents"] if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")
+    ]
+    assert len(found.events) == found.ops.launches.sum() == len(recorded) - 2 * len(runs)
+    assert found.ops.time_us.sum() == pytest.approx(found.categories.time_us.sum())
