@@ -56,6 +56,22 @@ DENSE = [GEMM, ACT, GEMM]
 ROUTED = [GEMM, TOP_K, EXPERTS, ACT, EXPERTS]
 
 
+CONV, SCAN, GATED_NORM = (
+    "_causal_conv1d_update_kernel",
+    "fused_recurrent_gated_delta_rule_fwd",
+    "_layer_norm_fwd_kernel",
+)
+RECURRENT = [CONV, SCAN, GATED_NORM, GEMM]  # what follows a recurrent layer's first projections
+DETAILED = (
+    "execute_8_context_0(sq0sk0sqsq0sqsk0)_generation_8(sq8sk8000sqsq8sqsk8000)"  # vLLM; 8 requests of 1000 tokens
+)
+
+
+def blocks_in_turn(*blocks):
+    """A pass's kernels, with a norm before each block."""
+    return [EMBEDDING, *(kernel for block in blocks for kernel in (ADD_NORM, *block)), ADD_NORM, GEMM]
+
+
 def forward(attention=PLAIN, blocks=(DENSE,) * 4, reduce=(), head=(GEMM,)):
     """A pass's kernels, with a layer for each feed-forward block. A kernel is a name, or a name and a duration."""
     kernels = [EMBEDDING]
@@ -74,7 +90,10 @@ class Eager:
 
 
 def step_events(steps):
-    """A step is its annotation, then its launches: a graph's kernels or an eager one. Kernels take 100 us."""
+    """A step is its annotation, then its launches: a graph's kernels or an eager one.
+
+    A kernel takes 100 us, unless it is a tuple of its name, its duration and perhaps its `stream` and `grid`.
+    """
     events, at, correlation = [], 10, 0
     for name, *launches in steps:
         events += [annotation(name, at, len(launches) + 1)] if name else []
@@ -83,8 +102,8 @@ def step_events(steps):
             is_eager = isinstance(launch, Eager)
             events.append(api(correlation, host, 0.5, "hipLaunchKernel" if is_eager else "hipGraphLaunch"))
             for each in [launch.kernel] if is_eager else launch:
-                kernel_name, duration = (each, 100) if isinstance(each, str) else each
-                events.append(kernel(kernel_name, correlation, at + 50, duration, stream=0))
+                kernel_name, duration, *more = (each, 100) if isinstance(each, str) else each
+                events.append(kernel(kernel_name, correlation, at + 50, duration, **{"stream": 0, **dict(*more)}))
                 at += duration
     return events
 

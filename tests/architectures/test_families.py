@@ -10,7 +10,7 @@ MLP = {"gate_up_proj": (8, 2816, 512), "down_proj": (8, 512, 1408)}
 LLAMA_ATTENTION = {"qkv_proj": (8, (8 + 2 + 2) * 64, 512), "o_proj": (8, 512, 8 * 64)}
 QWEN3_ATTENTION = {"qkv_proj": (8, (8 + 2 + 2) * 128, 512), "o_proj": (8, 512, 8 * 128)}
 SHARED = {"router": (8, 16, 512), "shared_gate_up_proj": (8, 2 * 2 * 160, 512), "shared_down_proj": (8, 512, 2 * 160)}
-DETAILED = "execute_8_context_0(sq0sk0sqsq0sqsk0)_generation_8(sq8sk8000sqsq8sqsk8000)"
+DETAILED = s.DETAILED
 
 
 @pytest.mark.parametrize("family", ["llama", "mistral", "qwen2"])

@@ -77,3 +77,51 @@ def test_kv_dtype(tmp_path, option, name, quantization, size, is_assumed):
     report = decode(tmp_path, config, kernels, kv_dtype=option, context_length=1000)
     assert total(report, "attention", "bytes") == 4 * (8 * 1000 * 2 * 2 * 64 * size + 2 * 8 * 8 * 64 * 2)
     assert ("KV cache" in s.assumptions(report, "attention")) == is_assumed
+
+
+MXFP4, NVFP4, MXFP8, BLOCKS = 1 / 2 + 1 / 32, 1 / 2 + 1 / 16, 1 + 1 / 32, 1 + 4 / 128**2
+MIXED = {"model.layers.*.self_attn.o_proj": {"quant_algo": "FP8"}, "experts": {"quant_algo": "NVFP4"}}
+FLOATS = {"type": "float", "num_bits": 8}
+BY_TARGET = {
+    "a": {"targets": ["re:.*experts.*"], **INT4_GROUPS},
+    "b": {"targets": ["Linear"], "weights": FLOATS, "input_activations": FLOATS},
+}
+
+
+def bytes_per_weight(report):
+    """Of o_proj and of the experts, from a batch of one token whose activations are negligible."""
+    return (
+        total(report, "o_proj", "bytes") / (4 * 4096 * 4096),
+        total(report, "experts_down", "bytes") / (4 * 2 * 4096 * 4096),
+    )
+
+
+def one_token(folder, **fields):
+    config = {**s.MIXTRAL, "hidden_size": 4096, "intermediate_size": 4096, **fields}
+    kernels = renamed(renamed(forward(blocks=[s.ROUTED] * 4), GEMM, (PLAIN_GEMM, 999)), s.EXPERTS, (s.EXPERTS, 999))
+    return decode(folder, config, kernels, requests=1)
+
+
+@pytest.mark.parametrize(
+    ("quantization", "expected"),
+    [
+        ({"quant_method": "mxfp4"}, (2, MXFP4)),
+        ({**FP8, "store_dtype": "mxfp4", "weight_block_size": [128, 128]}, (BLOCKS, MXFP4)),
+        ({"quant_method": "mxfp8"}, (MXFP8, MXFP8)),
+        ({"quant_method": "w4afp8"}, (BLOCKS, 1 / 2 + 2 / 128)),
+        ({"quant_method": "modelopt_fp4"}, (NVFP4, NVFP4)),
+        ({"quant_method": "modelopt_fp8"}, (1, 1)),
+        ({"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": MIXED}, (1, NVFP4)),
+        ({"quant_method": "compressed-tensors", "config_groups": BY_TARGET}, (1, 1 / 2 + 2 / 128)),
+    ],
+)
+def test_experts_and_projections_may_have_different_formats(tmp_path, quantization, expected):
+    assert bytes_per_weight(one_token(tmp_path, quantization_config=quantization)) == pytest.approx(expected, 0.003)
+
+
+def test_modelopts_file_beside_the_config(tmp_path):
+    own = {"quant_algo": "NVFP4", "kv_cache_quant_algo": "FP8", "exclude_modules": ["model.layers.*.self_attn*"]}
+    s.write_json(tmp_path / "hf_quant_config.json", {"producer": {"name": "modelopt"}, "quantization": own})
+    report = one_token(tmp_path)
+    assert bytes_per_weight(report) == pytest.approx((2, NVFP4), 0.003)
+    assert "cache in fp8" in s.assumptions(report, "kv_cache_write")

@@ -84,7 +84,7 @@ def _tensor_size(reductions: list[NameFacts], moves_tokens: bool, world: World) 
 
 
 def _collectives(kernels: Sequence[Kernel], found: Pass) -> tuple[list[NameFacts], list[NameFacts]]:
-    """Those that sum an attention's output before its norm, and those from there to the last feed-forward product."""
+    """Those that sum an attention's output before its norm, and those from there to the next block's last experts or GEMM."""
     first: list[NameFacts] = []
     later: list[NameFacts] = []
     for own, following in pairwise(found.blocks):
@@ -92,6 +92,7 @@ def _collectives(kernels: Sequence[Kernel], found: Pass) -> tuple[list[NameFacts
             start, block = max(own.after.places), following.before.places or following.after.places
             norm = next((at for at in range(start, min(block)) if kernels[at].letter in marks.NORMS), min(block))
             first += [kernel.facts for kernel in kernels[start:norm] if kernel.letter == marks.COLLECTIVE]
-            inside = [] if following.core else kernels[norm : max(block)]
+            experts = [at for at in block if kernels[at].letter == marks.EXPERTS]
+            inside = [] if following.core else kernels[norm : max(experts or block)]
             later += [kernel.facts for kernel in inside if kernel.letter == marks.COLLECTIVE]
     return first, later

@@ -155,7 +155,8 @@ class _Placer:
     def _small_ops(self, block: Block, zones: _Zones, beside: frozenset[str]) -> None:
         unnamed: defaultdict[tuple[int, ...], list[str]] = defaultdict(list)  # ops by the kernels that they share
         for role, (op, zone) in zones.items():
-            own, others = self._free(op.letters, zone), self._free(marks.UNNAMED, zone)
+            own = self._free(op.letters, zone)
+            others = [at for at in self._free(marks.UNNAMED, zone) if at not in own]
             is_in_pieces = bool(self._free(marks.NORM_PIECE, own))
             if op.category and (not own or is_in_pieces or (others and len(own) < len(op.pieces))):
                 unnamed[tuple(zone)].append(role)

@@ -54,15 +54,15 @@ class Experts(Block):
     def forms(self) -> tuple[str, ...]:
         routed = in_turn("~" * self.has_own_norm, _ROUTED if self.gated else ("experts", "experts_up experts_down"))
         shared: tuple[str, ...] = _SHARED if self.gated else ("shared_up_proj + shared_down_proj",)
-        gates = ("", "shared_expert_gate") if self.has_shared_gate else ("",)
+        gate = "shared_expert_gate" * self.has_shared_gate
         firsts = ("router latent_down_proj", "latent_down_proj router") if self.latent else ("router",)
         last = "~ latent_up_proj" * bool(self.latent)
         # Without GEMMs of their own, the router is part of a routing kernel and the shared experts are routed to.
         forms = in_turn(firsts, routed, last) + (() if self.latent else routed)
         if self.shared_width:
-            branch = in_turn(shared, gates)
+            branch = (*in_turn(shared, gate), shared[0])  # SGLang computes the gate in another kernel
             forms += in_turn(branch, firsts, routed, last) + in_turn(firsts, branch, routed, last)
-            forms += in_turn(firsts, routed, last, branch) + in_turn(shared, firsts, routed, last, gates)
+            forms += in_turn(firsts, routed, last, branch) + in_turn(shared, firsts, routed, last, gate)
         if self.latent:  # on a stream of its own, its first projection may be seen after the others
             forms += in_turn("router", routed, last, ("", *shared), "latent_down_proj")
             forms += in_turn("router", routed, last, "latent_down_proj", shared)
