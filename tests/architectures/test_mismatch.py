@@ -85,3 +85,9 @@ def test_no_lost_kernel_shifts_a_role(tmp_path, config, attention, block):
         expected, has_role = whole.drop(lost).reset_index(drop=True), found.role.notna()
         assert found[has_role].to_numpy().tolist() == expected[has_role].to_numpy().tolist(), lost
         assert has_role.mean() > 0.6 or lost == last_attention, lost
+
+
+@pytest.mark.parametrize(("blocks", "fits"), [(512 // 32, True), (1024 // 32, False)])
+def test_the_grid_of_a_split_k_sum_shows_the_outputs_width(tmp_path, blocks, fits):
+    report = decode(tmp_path, LLAMA, forward([*s.PLAIN, (s.SPLIT_K, 1, {"grid": [blocks, 1, 1]})]))
+    assert ("o_proj should have 512 columns" in message(report, "config_mismatch")) != fits

@@ -10,7 +10,7 @@ from perf_models import Device
 from tracelens_graph.architectures.alignment import find_passes
 from tracelens_graph.architectures.batch import Demand, PassTokens, find_batch
 from tracelens_graph.architectures.config import quoted
-from tracelens_graph.architectures.evidence import Mismatch, Timed, check_time, why_not_product
+from tracelens_graph.architectures.evidence import Mismatch, Timed, check_time, why_not_product, why_not_reduction
 from tracelens_graph.architectures.fit import Fit, fit_pass, why_unfit
 from tracelens_graph.architectures.parallel import world_of
 from tracelens_graph.architectures.rank import Rank
@@ -127,9 +127,14 @@ class Assignment:
         for slot, (places, firsts) in fit.places.items():
             count, op = batch.of(slot), fit.rank.op(slot)
             rows = count.rows if count.is_sure else None
-            for kernel in {(k.looks, k.op): k for k in (fit.kernels[at] for at in firsts.tolist())}.values():
-                if op.weight and (cause := why_not_product(kernel, slot.role, op.weight, rows, self.world.sms)):
-                    raise Mismatch(cause)
+            if op.weight:
+                for kernel in {(k.looks, k.op): k for k in (fit.kernels[at] for at in places.tolist())}.values():
+                    if kernel.facts.helper:
+                        cause = why_not_reduction(kernel, slot.role, op.weight)
+                    else:
+                        cause = why_not_product(kernel, slot.role, op.weight, rows, self.world.sms)
+                    if cause:
+                        raise Mismatch(cause)
             if op.weight or op.module:
                 whole, one_token = (fit.rank.work(slot, rows) for rows in (count.rows or 1, 1))
                 if not callable(whole) and not callable(one_token) and whole.model and one_token.model:

@@ -18,6 +18,7 @@ _UNPACKED = re.compile(r"float$|double|Half|BFloat16|Float8")
 _LARGEST_CACHE_BYTES = 256 << 20  # so much of the weights may stay on the chip from one pass to the next
 _LEAST_FROM_MEMORY = 0.25  # a cache is at most four times as fast
 _CLOCK_SLACK, _BANDWIDTH_SLACK = 1.25, 1.05  # for a card that runs above its datasheet
+_REDUCTION = re.compile(r"splitKreduce_kernel<([1-9]\d?), ?([1-9]\d?)[,>]")
 _PADDING = 128  # servers may pad an FP8 weight to whole blocks
 _ALL = "all its matrix products"
 
@@ -50,6 +51,16 @@ def why_not_product(kernel: Kernel, role: str, weight: Weight, rows: int | None,
         outputs, tile = f"{rows} x {weight.n}" if rows else f"{weight.n} columns of", " x ".join(map(str, law.tile))
         return f"{role} should have {outputs} outputs, but its kernel runs {prod(kernel.grid)} tiles of {tile}"
     return ""
+
+
+def why_not_reduction(helper: Kernel, role: str, weight: Weight) -> str:
+    """Empty unless this is cuBLAS's sum of a split product, and no axis of its grid spans the output's columns."""
+    tile = _REDUCTION.search(helper.facts.demangled)
+    if not tile or len(helper.grid) < 2 or weight.batch > 1 or role == "lm_head":
+        return ""
+    if any(blocks == -(-weight.n // int(size)) for blocks, size in zip(helper.grid, tile.groups(), strict=False)):
+        return ""
+    return f"{role} should have {weight.n} columns, but its split-K sum has {helper.grid[0]} blocks of {tile[1]}"
 
 
 def recorded_rows(op: Op | None, role: str, weight: Weight) -> int | None:

@@ -84,7 +84,7 @@ def _tensor_size(reductions: list[NameFacts], moves_tokens: bool, world: World) 
 
 
 def _collectives(kernels: Sequence[Kernel], found: Pass) -> tuple[list[NameFacts], list[NameFacts]]:
-    """Those that sum an attention's output before its norm, and those from there to the next block's last experts or GEMM."""
+    """Those that sum an attention's output before its norm, and those from there to the last experts or GEMM."""
     first: list[NameFacts] = []
     later: list[NameFacts] = []
     for own, following in pairwise(found.blocks):
