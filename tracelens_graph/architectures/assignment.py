@@ -85,7 +85,7 @@ class Assignment:
             return mismatch
 
     def _demands(self, steps: Steps) -> tuple[list[Demand], Ints]:
-        """The distinct ones, and each run's."""
+        """The distinct demands of the steps, and each run's index into them."""
         runs, demands = self.runs, Pool[Demand]()
         alone = [Demand.of(load) for load in (*steps.loads, StepLoad())]
         of_load = np.array([(demands[each], demands[each.among_several()]) for each in alone])

@@ -39,7 +39,7 @@ class Demand(NamedTuple):
         return cls(load.phase, load.tokens or None, load.requests or None, sampled or None, True, decoded)
 
     def among_several(self) -> "Demand":
-        """What still holds if the step has several passes: only when decoding has each one token a request."""
+        """The demand of one of several passes in a step. Its tokens are known only in a decode step."""
         return self if self.phase in ("decode", "unknown") else Demand(self.phase, None, self.requests, None, False)
 
 

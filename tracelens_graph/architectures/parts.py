@@ -1,5 +1,6 @@
 """Which layer and which part of the model each kernel of a pass belongs to."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,9 @@ from tracelens_graph.architectures.blocks import Model
 from tracelens_graph.architectures.marks import Kernel
 from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base.arrays import NONE, Ints
+
+# A norm's kernel, or its pieces up to the inverse root.
+_ONE_NORM = re.compile(f"[{marks.WHOLE_NORMS}]|(?:{marks.PLAIN}*{marks.NORM_PIECE}){{2}}")
 
 
 def layers_and_parts(kernels: Sequence[Kernel], found: Pass, model: Model) -> tuple[Ints, Ints]:
@@ -45,8 +49,10 @@ def layers_and_parts(kernels: Sequence[Kernel], found: Pass, model: Model) -> tu
 def _end(word: str, last_product: int, model: Model) -> int:
     """Where a block ends. The norm of its output is its own, unless that kernel also norms the next block's input."""
     end = marks.block_end(word, last_product)
-    if not model.post_norm or word[end : end + 1] not in marks.WHOLE_NORMS:
+    own = _ONE_NORM.match(word, end) if model.post_norm else None
+    if not own:
         return end
-    following = marks.block_end(word, end)
-    has_second = following < len(word) and word[following] in marks.WHOLE_NORMS
-    return following if has_second else end + (not model.pre_norm)
+    following = marks.block_end(word, own.end() - 1)
+    if _ONE_NORM.match(word, following):
+        return following
+    return end if model.pre_norm else own.end()

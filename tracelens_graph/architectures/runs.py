@@ -114,7 +114,7 @@ def _shaped(site: OpSite | None) -> Op | None:
 
 
 def _read_graphs(reader: _Reader, replays: Replays) -> tuple[list[list[Kernel]], Ints]:
-    """Each graph as its fullest replay ran, and the place in that of every replayed event."""
+    """Each graph's kernels, from its most complete replay, and each replayed event's index among them."""
     replayed = np.flatnonzero(replays.of_event != NONE)
     replay, node = replays.of_event[replayed], replays.node_of_event[replayed]
     counts = np.bincount(replay[node != NONE], minlength=len(replays.graph))
@@ -150,7 +150,7 @@ def _read_kinds(reader: _Reader, graphs: list[list[Kernel]], examples: list[tupl
 
 
 def memsets_of_gemms(trace: Trace) -> tuple[Ints, Ints]:
-    """cuBLAS clears a counter just before some of its kernels, as part of the same call. Those memsets and kernels."""
+    """The memsets with which cuBLAS clears a counter before a GEMM, and those GEMMs. Each pair is one call."""
     gpu = trace.gpu
     is_counter = (gpu.kind == MEMSET) & (gpu.bytes > 0) & (gpu.bytes <= _LARGEST_COUNTER_BYTES)
     first = np.flatnonzero(is_counter[:-1])
