@@ -25,6 +25,10 @@ def test_profiles_in_one_file_keep_their_own_launches(tmp_path, skew):
     assert report.ops.flops.tolist() == [2 * FLOPS, 2 * FLOPS] and "repeated_ids" in set(report.diagnostics.code)
 
 
+def test_ids_that_repeat_much_later_do_not_change_the_unit(tmp_path):
+    assert report_of(tmp_path, PRODUCTS + shifted(PRODUCTS, 1e6)).timeline.span_us[0] == 1_005_920
+
+
 def test_replays_with_one_id_stay_apart(tmp_path):
     replay = rocm_replay(1, 0, [(GEMM, 10), ("other", 10)])
     assert report_of(tmp_path, replay + shifted(replay, 500)).graphs[["replays", "nodes"]].values.tolist() == [[2, 2]]
@@ -99,3 +103,13 @@ def test_a_memset_of_unknown_memory_makes_no_second_graph(tmp_path):
             kernel(f"Memset ({memory})", n, 100 * n + 20, 1, stream=0, cat="gpu_memset"),
         ]
     assert report_of(tmp_path, events).graphs.replays.tolist() == [3]
+
+
+def test_a_replay_shows_that_only_its_starts_are_nanoseconds(tmp_path):
+    events = scaled(rocm_replay(1, 0, [(GEMM, 8)] * 60), dur=1, origin=T0 - 1000)
+    assert report_of(tmp_path, events).timeline.span_us[0] == 480
+
+
+def test_without_launches_a_doubtful_unit_is_named(tmp_path):
+    report = report_of(tmp_path, [kernel(GEMM, n + 1, 6000 * n, 5000) for n in range(60)])
+    assert "taken as microseconds" in report.diagnostics.message[0]

@@ -87,7 +87,7 @@ def writing(
 
 
 def _refuse_users_files(folder: Path, names: Iterable[str], listing: _Listing) -> None:
-    in_the_way = {}
+    in_the_way: dict[str, None] = {}
     for name in names:
         for above in (folder / parent for parent in Path(name).parents[:-1]):
             if above.is_symlink() or above.is_file():

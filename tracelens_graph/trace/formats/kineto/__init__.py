@@ -12,7 +12,7 @@ from tracelens_graph.trace.formats import Format
 from tracelens_graph.trace.formats.kineto.halves import scan_file
 from tracelens_graph.trace.formats.kineto.scanned import Scanned, scan
 from tracelens_graph.trace.formats.kineto.scanner import MAX_DEPTH
-from tracelens_graph.trace.formats.kineto.units import find_nanoseconds
+from tracelens_graph.trace.formats.kineto.units import find_nanoseconds, is_in_doubt
 
 _SIGN = re.compile(rb'"traceEvents"\s*:|"deviceProperties"\s*:|\A\s*\[\s*\{[^\]]*?"(?:ph|cat|args)"\s*:')
 
@@ -33,6 +33,11 @@ def _in_its_own_unit(scanned: Scanned, path: Path, diagnostics: Diagnostics) -> 
     events = sum(len(scanned.collected.peek(table, "key")) for table in Table)
     in_ns = find_nanoseconds(scanned.collected, 2 * scanned.faults["huge_starts"] > events)
     if not in_ns.ts:
+        if is_in_doubt(scanned.collected):
+            message = f"The times of {path.name} are taken as microseconds, though nearly every kernel is then 0.3 ms"
+            diagnostics.add(
+                "assumed", f"{message} or longer. If they are nanoseconds, every time is 1000 times too long."
+            )
         return scanned
     diagnostics.add(
         "repaired",
