@@ -94,6 +94,7 @@ def test_another_vendors_kernels_for_the_same_layers_are_conclusive(tmp_path):
     )
     result = compare(*reports(tmp_path, layers(3, GEMM, ATTENTION), amd))
     assert result.conclusive and result.delta_percent == 100
+    assert any("taken to be of one model" in message for message in result.diagnostics.message)
 
 
 def test_two_real_models_without_shapes_are_inconclusive():

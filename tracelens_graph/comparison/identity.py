@@ -74,10 +74,18 @@ def _layers(analysis: Analysis, whole_steps: Bools, mixes: Bools, multiplies: Bo
 
 
 def other_model(before: Identity, after: Identity, ops: pd.DataFrame | None) -> Iterator[Note]:
-    """Yield an inconclusive note if the runs seem to be of two models. `ops` is None if it has only some kernels."""
+    """Yield a note if the runs seem to be of two models, or might be. `ops` is None if it has only some kernels."""
     if difference := _difference(before, after, ops):
         message = f"The runs seem to be of different models: {difference}. The change is not one of speed."
         yield Note("different_model", message, inconclusive=True)
+    elif ops is not None and before.layers and not (before.weights and after.weights):
+        same = (ops.before_kernel == ops.after_kernel) & np.isclose(ops.before_launches, ops.after_launches)
+        if 2 * ops.before_us[same].sum() < ops.before_us.sum():
+            yield Note(
+                "assumed",
+                "Most kernels differ, and no shapes show the weights' sizes. The runs are taken to be of one model, "
+                "since nothing in their layers differs. Profile with shapes and captures to be sure.",
+            )
 
 
 def _difference(before: Identity, after: Identity, ops: pd.DataFrame | None) -> str:
