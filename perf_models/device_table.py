@@ -14,6 +14,8 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
+_USUAL_SHARE = 0.8  # the measured shares of the table lie around it
+
 
 @dataclass(frozen=True, kw_only=True)
 class Device:
@@ -24,6 +26,7 @@ class Device:
     attainable: Mapping[str, float] = field(default_factory=dict, hash=False)  # shares, by precision or "bandwidth"
     estimated: tuple[str, ...] = ()  # figures that no source confirms: a precision, "bandwidth" or "cache"
     sources: tuple[str, ...] = ()
+    assumed_share: float = 1.0  # of a peak for which `attainable` has none
 
 
 def device(name: str) -> Device:
@@ -46,6 +49,7 @@ def devices() -> Mapping[str, Device]:
             peak_tflops=entry["peak_tflops"],
             cache_mib=entry["cache_mib"],
             attainable=entry.get("attainable", {}),
+            assumed_share=_USUAL_SHARE,
             estimated=tuple(entry.get("estimated", ())),
             sources=tuple(sources.get(source, source) for source in entry["sources"]),
         )

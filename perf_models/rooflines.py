@@ -26,6 +26,14 @@ class Roofline:
         return "compute" if self.compute_us > self.memory_us else "memory"
 
 
+def attainable_share(device: Device, peak: str) -> float:
+    """The share of a precision's peak, or of the "bandwidth", that the best kernels reach: measured, or assumed."""
+    if peak in device.attainable or device.assumed_share == 1:
+        return device.attainable.get(peak, 1)
+    akin = [share for other, share in device.attainable.items() if "bandwidth" not in (other, peak)]
+    return min([device.assumed_share, *akin])
+
+
 def roofline(model: Model, device: Device) -> Roofline | None:
     """None for a transfer between devices, and for matrix work in a precision that the device has no peak for."""
     precision = model.precision
@@ -34,12 +42,12 @@ def roofline(model: Model, device: Device) -> Roofline | None:
         return None
     compute_us = model.flops / peak / 1e6 if peak else 0.0
     memory_us = model.bytes / device.bandwidth_gb_per_s / 1e3
-    shares = device.attainable
+    of_compute, of_memory = attainable_share(device, precision), attainable_share(device, "bandwidth")
     limit = precision if compute_us > memory_us else "bandwidth"
     return Roofline(
         compute_us=compute_us,
         memory_us=memory_us,
-        attainable_time_us=max(compute_us / shares.get(precision, 1), memory_us / shares.get("bandwidth", 1)),
+        attainable_time_us=max(compute_us / of_compute, memory_us / of_memory),
         precision=precision,
         peak_tflops=peak or math.nan,
         assumptions=(f"the {limit} peak of {device.name} is an estimate",) if limit in device.estimated else (),

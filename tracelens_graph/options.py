@@ -75,6 +75,10 @@ class Options(TypedDict, total=False):
         Flag("DIR", "Folders to search for the kernels' source.", repeatable=True, is_path=exists),
     ]
     context_length: Annotated[float | None, Flag("N", "The mean KV length, where the trace gives none.", float)]
+    step_time_us: Annotated[
+        float | None,
+        Flag("US", "A step's wall time without the profiler, to bound idle time. A recording has its own.", float),
+    ]
     steps: Annotated[
         str | int | Iterable[int] | None,
         Flag("RANGES", "Only these steps, counted from 0: 3, 2-5, 10- or 1,4-6.", in_python="Or a list of numbers."),

@@ -14,6 +14,7 @@ from tracelens_graph.options import FLAGS, Options, PathLike, spell_out_options
 from tracelens_graph.plugins.additions import Additions
 from tracelens_graph.plugins.loading import load_plugins
 from tracelens_graph.report import Report
+from tracelens_graph.shapes.bounds import within_hardware
 from tracelens_graph.shapes.counted_experts import with_counted_experts
 from tracelens_graph.shapes.ledger import build_ledger
 from tracelens_graph.shapes.waterfall import resolve_calls
@@ -60,6 +61,8 @@ class Pipeline:
         context_length, device = options.get("context_length"), options.get("device")
         if context_length is not None and not 0 < context_length < 1e12:
             raise TraceError(f"context_length: {context_length} is not a positive number of tokens")
+        if (step_time := options.get("step_time_us")) is not None and not 0 < step_time < 1e12:
+            raise TraceError(f"step_time_us: {step_time} is not a positive number of microseconds")
         self.narrowing = Narrowing(options.get("kernels"), options.get("steps"), options.get("phase"))
         self.additions = Additions(load_plugins(options.get("plugins")), options.get("rules"))
         self.model = read_model(
@@ -95,10 +98,12 @@ class Pipeline:
         with stage("models"):
             ledger = build_ledger(calls, steps, devices, timing.gpu_of_event, context_length, self.additions.schemas)
             ledger = with_counted_experts(ledger, calls, expert_counts, diagnostics)
+            ledger = within_hardware(ledger, calls, trace.gpu, steps.of_event, timing.gpu_of_event)
             ledger = self.additions.with_categories(ledger)
         with stage("tables"):
             sources = SourceIndex(self.source_folders)
             snapshot = read_snapshot(trace, diagnostics)
-            analysis = Analysis(*stages, roles, calls, ledger, selection, sources, diagnostics, snapshot)
+            found = (roles, calls, ledger, selection, sources, diagnostics, snapshot)
+            analysis = Analysis(*stages, *found, self.options.get("step_time_us"))
             report_option_conflicts(analysis, self.options)
             return Report(Tables(analysis))

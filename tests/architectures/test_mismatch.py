@@ -60,7 +60,7 @@ def test_experts_are_held_against_the_fewest_that_can_be_read(tmp_path, experts_
     kernels = renamed(renamed(MODELS["mixtral"][1], s.EXPERTS, (s.EXPERTS, experts_us)), GEMM, (GEMM, 2000))
     report = decode(tmp_path, {**s.MIXTRAL, **LARGE, "model_type": "mixtral"}, kernels)
     assert bool(message(report, "config_mismatch")) != fits
-    assert ("skewed routing" in message(report, "above_roofline")) == fits
+    assert ("skewed routing" in message(report, "assumption_refuted")) == fits
 
 
 def test_a_replay_that_is_cut_off_neither_refutes_the_config_nor_counts_as_fast(tmp_path):

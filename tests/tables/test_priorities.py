@@ -30,7 +30,7 @@ def test_a_slow_op_per_step_and_as_a_share_of_the_run(tmp_path):
 def test_gaps_that_recur_are_a_finding(tmp_path):
     report = report_of(tmp_path, steps_with_gaps([2000, 3000, 2500]))
     (found,) = of_kind(report, "idle")
-    assert (found.Index, found.op, found.time_us, found.recoverable_us) == (0, "idle between steps", 7500, 7500 - 3 * 2)
+    assert (found.op, found.time_us, found.recoverable_us_max) == ("idle between steps", 7500, 7500 - 3 * 2)
     assert "one_off_stall" not in set(report.diagnostics.code)
 
 

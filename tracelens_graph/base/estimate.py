@@ -4,7 +4,20 @@ from dataclasses import dataclass, replace
 
 from perf_models import GroupedGemm, Model, Moe
 
-_EVEN_SHARE = "this rank gets an even share of the routed tokens"
+
+class Guess(str):
+    """An assumption that may overstate the work. Where the measured time refutes it, the work is cut."""
+
+
+class LengthGuess(Guess):
+    """A guess at how many keys the queries attend to."""
+
+
+class PrecisionGuess(str):
+    """The assumption that fp32 operands do not run as TF32, which is faster."""
+
+
+_EVEN_SHARE = Guess("this rank gets an even share of the routed tokens")
 _UNIFORM = "uniform routing assumed"
 _COUNTED = "experts counted by the recorder"
 
@@ -25,7 +38,7 @@ def routed_estimate(model: Moe | GroupedGemm, *assumptions: str) -> Estimate:
     if fewest == most:
         return Estimate(model, assumptions)
     routing = f"{_UNIFORM}: {model.active_experts:.0f} experts read (range {fewest} to {most})"
-    return Estimate(model, (*assumptions, routing), above_cause="skewed routing, which reads fewer experts")
+    return Estimate(model, (*assumptions, routing), above_cause="skewed routing (`record --count-experts` counts it)")
 
 
 def counted_estimate(routed: Estimate, experts: int, rows: int) -> Estimate:

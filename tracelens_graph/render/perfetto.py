@@ -21,6 +21,7 @@ from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import ratio
 from tracelens_graph.tables.ops import assumptions_of
+from tracelens_graph.tables.refutations import refutation
 from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.columns import NO_CORRELATION
 from tracelens_graph.trace.discovery import VIEW_FORMAT
@@ -150,12 +151,12 @@ def _look_of(analysis: Analysis, event: int) -> tuple[str, Event]:
     args = entry.label._asdict() | {
         "kernel": kernel,
         "geometry": describe_geometry(kernel, trace.geometries[trace.gpu.geometry[event]]),
-        "assumptions": "; ".join(assumptions_of(entry)) or None,
+        "assumptions": "; ".join([*assumptions_of(entry), *([refutation([(entry, 1)])] if entry.cut else [])]) or None,
     }
     if stack != NONE:
         args |= {"module": analysis.calls.stacks[stack].module, "call_site": analysis.calls.stacks[stack].call_site}
     # The work stands at a call's main kernel alone, so that sums over slices are right.
-    if analysis.ledger.is_main[event] and (model := entry.estimate.model):
+    if analysis.ledger.is_main[event] and (model := entry.work):
         args |= {"flops": float(model.flops), "bytes": float(model.bytes)}
         args["roofline_time_us"] = entry.roofline.time_us if entry.roofline else None
     return printable(analysis.classifier.classify(kernel).short_name), _known(args)
@@ -164,7 +165,9 @@ def _look_of(analysis: Analysis, event: int) -> tuple[str, Event]:
 def _fraction_of_call(tables: Tables) -> Floats:
     """Return each event's roofline fraction: its call's roofline time over the time of the call's kernels."""
     analysis = tables.analysis
-    return ratio(tables.op_rows.work.roofline_us[analysis.ledger.of_event], analysis.time_of_part() / 1000)
+    is_cut = [entry.cut is not None for entry in analysis.ledger.entries]  # such a call has only a range
+    roofline_us = np.where(is_cut, np.nan, tables.op_rows.work.roofline_us)
+    return ratio(roofline_us[analysis.ledger.of_event], analysis.time_of_part() / 1000)
 
 
 def _correlation(correlation: int) -> Event:

@@ -1,5 +1,6 @@
 """The few lines and small tables that sum a report up, for every renderer. All cells are plain text."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import isnan
 from typing import Any
@@ -32,6 +33,17 @@ def duration(microseconds: float) -> str:
 
 def percent(value: float, digits: int = 0) -> str:
     return UNKNOWN if isnan(value) else f"{value:.{digits}f}%"
+
+
+def percent_range(low: float, high: float, digits: int = 0) -> str:
+    return "-".join(dict.fromkeys(f"{end:.{digits}f}" for end in (low, high))) + "%"
+
+
+def refuted_range(row: Mapping[Any, Any]) -> str:
+    """Return the range of a row's roofline fraction if the time refuted its assumed work, else nothing."""
+    if not row.get("assumption_refuted"):
+        return ""
+    return percent_range(*(100 * row[f"roofline_time_fraction_{end}"] for end in ("min", "max")))
 
 
 def compact_dims(input_dims: str) -> str:
@@ -128,7 +140,7 @@ def category_grid(tables: Tables, most: int) -> Grid:
             row["category"],
             *(duration(row[time]) for time in times.values()),
             percent(row["time_percent"], 1),
-            percent(100 * row["roofline_time_fraction"]) + "*" * row["above_roofline"],
+            (refuted_range(row) or percent(100 * row["roofline_time_fraction"])) + "*" * row["above_roofline"],
             percent(row["modelled_percent"]),
             duration(row["recoverable_us"]),
         )
@@ -141,9 +153,13 @@ def category_grid(tables: Tables, most: int) -> Grid:
 
 
 def findings_in_order(tables: Tables) -> pd.DataFrame:
-    """Return the priorities, with those of unknown gain before those that would win under 1%."""
+    """Return the priorities, with those of unknown gain before those that would win under 1%.
+
+    Idle time that the profiler may have caused stays last.
+    """
     table = tables.priorities
-    return table.iloc[(table.recoverable_percent < _MINOR_PERCENT).to_numpy().argsort(kind="stable")]
+    is_minor = (table.recoverable_percent < _MINOR_PERCENT) | ((table.kind == "idle") & table.recoverable_us.isna())
+    return table.iloc[is_minor.to_numpy().argsort(kind="stable")]
 
 
 def top_findings(tables: Tables, most: int) -> list[tuple[str, str]]:
@@ -156,9 +172,16 @@ def top_findings(tables: Tables, most: int) -> list[tuple[str, str]]:
             name += " " + compact_dims(row["input_dims"])
         if kernel and not name.startswith(kernel):
             name += f" in {kernel}"  # an op's kernels can be findings of their own
-        gain = f"{duration(row['recoverable_us'])} ({percent(row['recoverable_percent'], 1)})"
-        found.append((name if isnan(row["recoverable_us"]) else f"{gain} {name}", row["advice"]))
+        found.append((name if isnan(row["recoverable_us"]) else f"{_gain(row)} {name}", row["advice"]))
     return found
+
+
+def _gain(finding: Mapping[Any, Any]) -> str:
+    """Return the recoverable time, and its range as a share of the run."""
+    per_us = finding["recoverable_percent"] / finding["recoverable_us"]
+    low, high = (per_us * finding[f"recoverable_us_{end}"] for end in ("min", "max"))
+    share = UNKNOWN if isnan(per_us) else percent_range(low, min(high, 100), 1)
+    return f"{duration(finding['recoverable_us'])} ({share})"
 
 
 def notes(tables: Tables) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ from math import isnan
 from typing import NamedTuple
 
 from tracelens_graph.base.text import counted
-from tracelens_graph.render.summary import UNKNOWN, duration, percent
+from tracelens_graph.render.summary import UNKNOWN, duration, percent, percent_range
 from tracelens_graph.render.views import PERCENT, RATE
 from tracelens_graph.tables.tables import Tables
 
@@ -52,6 +52,10 @@ def _roofline(tables: Tables) -> Tile:
     note = f"for the {PERCENT.show(share)} of the time that has one"
     if (above := ops.time_percent[ops.above_roofline].sum()) >= 1:
         note += f"; too high, as {percent(above)} runs above it"
+    if (refuted := ops.time_percent[ops.assumption_refuted].sum()) >= 1:
+        ends = (ops[f"roofline_time_fraction_{end}"] * tables.op_rows.modelled_us for end in ("min", "max"))
+        possible = percent_range(*(100 * end.sum() / modelled_us for end in ends))
+        return Tile("Of roofline", possible, f"{note}; the assumed work of {percent(refuted)} is refuted")
     return Tile("Of roofline", percent(100 * ops.roofline_time_us.sum() / modelled_us), note)
 
 
@@ -59,7 +63,7 @@ def _recoverable(tables: Tables) -> Tile:
     gains = tables.priorities.dropna(subset="recoverable_us")
     if gains.empty:
         return Tile("Recoverable", UNKNOWN, "no finding promises a gain")
-    note = f"of the run at most, in {counted(len(gains), 'finding')}"
+    note = f"of the run, in {counted(len(gains), 'finding')}; at least {duration(gains.recoverable_us_min.sum())}"
     return Tile("Recoverable", percent(gains.recoverable_percent.sum(min_count=1)), note)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import pandas as pd
 
 from tracelens_graph.base.text import counted, printable, shorten
-from tracelens_graph.render.summary import UNKNOWN, compact_dims, duration, findings_in_order, percent
+from tracelens_graph.render.summary import UNKNOWN, compact_dims, duration, findings_in_order, percent, refuted_range
 from tracelens_graph.shapes.ledger import is_synthetic
 from tracelens_graph.tables.tables import Tables
 
@@ -77,6 +77,8 @@ def view(name: str, table: pd.DataFrame, columns: Sequence[Column], most: int) -
         cells = {
             source: UNKNOWN if facts[source] is None else style.show(facts[source]) for _, source, style in columns
         }
+        if possible := refuted_range(record):
+            cells["roofline_time_fraction"] = possible
         rows.append(Row(cells, facts))
     rest = table.iloc[most:]
     share = f" ({_percent(rest.time_percent.sum())} of the GPU time)" if "time_percent" in table else ""
@@ -151,6 +153,8 @@ _PLAIN = {
 }
 _FINDINGS = (
     _RECOVERABLE,
+    Column("At least", "recoverable_us_min", TIME),
+    Column("At most", "recoverable_us_max", TIME),
     Column("Of the run", "recoverable_percent", PERCENT),
     Column("Per step", "recoverable_us_per_step", TIME),
     Column("Finding", "name", CODE),

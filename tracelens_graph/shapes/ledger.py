@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
-from perf_models import Device, Roofline, roofline
+from perf_models import Device, Model, Roofline, roofline
 from tracelens_graph.architectures.roles import RoleOp
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, pick
-from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.base.estimate import Estimate, Guess
 from tracelens_graph.classify import Category
 from tracelens_graph.servers.step_load import StepLoad
+from tracelens_graph.shapes.cuts import Cut
 from tracelens_graph.shapes.waterfall import RECORDED, CallKind, Calls
 from tracelens_graph.trace.ops import OpSite
 from tracelens_graph.trace.steps import Steps
@@ -31,7 +33,7 @@ _NO_ROLE = Estimate(
     missing="replayed with no known op, and none of the config's: pass --capture, or use `tracelens-graph record`"
 )
 _SYNTHETIC = "(Synthetic Op)"
-BY_CONFIG = "sizes from the model's config, since the recorded shapes lack them"
+BY_CONFIG = Guess("sizes from the model's config, since the recorded shapes lack them")
 
 
 class Label(NamedTuple):
@@ -55,7 +57,14 @@ class Entry:
     site: OpSite | None
     estimate: Estimate
     device: Device | None
-    roofline: Roofline | None
+    roofline: Roofline | None  # of `work`
+    cut: Cut | None = None  # where the calls' time refutes the estimate
+    most_bytes: float = inf  # where their time rules out the top of its range
+
+    @property
+    def work(self) -> Model | None:
+        """Return the work that the tables count."""
+        return self.cut or self.estimate.model
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Analysis:
     sources: SourceIndex
     diagnostics: Diagnostics
     snapshot: Snapshot
+    step_time_us: float | None = None  # the user's figure for a step without the profiler
 
     @cached_property
     def total_ns(self) -> int:

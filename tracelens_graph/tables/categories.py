@@ -10,6 +10,8 @@ from tracelens_graph.shapes.waterfall import PROVENANCES
 from tracelens_graph.tables.columns import largest_first, ratio
 from tracelens_graph.tables.ops import OpRows
 
+_FRACTIONS = ("roofline_time_fraction_min", "roofline_time_fraction_max")
+_RANGES = ("recoverable_us_min", "recoverable_us_max")
 _HEALTH = ("launches_without_kernels", "replays_cut_short", "lost_events", "kernels_without_launches")
 
 
@@ -30,7 +32,8 @@ def coverage_table(rows: OpRows, health: Health) -> pd.DataFrame:
 def _summed(rows: OpRows, by: str) -> pd.DataFrame:
     ops = rows.table
     with_roofline = ops.time_us.where(ops.roofline_time_us.notna(), 0)
-    grouped = ops.assign(modelled_us=rows.modelled_us, with_roofline=with_roofline).groupby(by)
+    as_times = {name: ops[name] * rows.modelled_us for name in _FRACTIONS}
+    grouped = ops.assign(modelled_us=rows.modelled_us, with_roofline=with_roofline, **as_times).groupby(by)
 
     def total(column: str) -> Any:
         return grouped[column].sum(min_count=1).to_numpy()
@@ -50,5 +53,8 @@ def _summed(rows: OpRows, by: str) -> pd.DataFrame:
             "modelled_percent": ratio(100 * total("with_roofline"), time_us).round(9),
             "recoverable_us": total("recoverable_us"),
             "exclusive_us": total("exclusive_us").round(3),
+            **{name: total(name) for name in _RANGES},
+            **{name: ratio(total(name), total("modelled_us")) for name in _FRACTIONS},
+            "assumption_refuted": grouped["assumption_refuted"].any().to_numpy(),
         }
     )

@@ -29,8 +29,10 @@ def category_tables(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFrame]
 def _parameters(analysis: Analysis, rows: OpRows, entries: list[int]) -> dict[str, Any]:
     calls_with: defaultdict[str, defaultdict[Any, int]] = defaultdict(lambda: defaultdict(int))
     for entry in entries:
-        if model := analysis.ledger.entries[entry].estimate.model:
-            for name, value in {"model": type(model).__name__, **model.parameters()}.items():
+        model, cut = analysis.ledger.entries[entry].estimate.model, analysis.ledger.entries[entry].cut
+        if model:
+            parameters = model.parameters() | (cut.sizes if cut else {})
+            for name, value in {"model": type(model).__name__, **parameters}.items():
                 calls_with[name][value] += int(rows.calls[entry])
     return {name: _typical(calls) for name, calls in calls_with.items()}
 

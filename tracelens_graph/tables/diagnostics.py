@@ -13,7 +13,9 @@ from tracelens_graph.classify import Category
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import texts
 from tracelens_graph.tables.gaps import STALL_NS
+from tracelens_graph.tables.host_idle import HostIdle, overhead_diagnostics
 from tracelens_graph.tables.ops import OpRows, assumptions_of
+from tracelens_graph.tables.refutations import refuted_assumptions
 from tracelens_graph.trace.steps import INFERRED
 
 _NUMBERS = re.compile(r"\d[\d.,]*")
@@ -21,12 +23,14 @@ _LEAST_PERCENT = 1
 
 
 def diagnostics_table(
-    analysis: Analysis, rows: OpRows, largest_gaps: pd.DataFrame, steps: pd.DataFrame
+    analysis: Analysis, rows: OpRows, idle: HostIdle, largest_gaps: pd.DataFrame, steps: pd.DataFrame
 ) -> pd.DataFrame:
     found = [
         *analysis.diagnostics,
         *_inferred_steps(analysis),
         *_cut_steps(steps),
+        *overhead_diagnostics(analysis, idle),
+        *refuted_assumptions(rows.table),
         *_missing_rooflines(analysis, rows.table),
         *_above_roofline(rows.table),
         *_stalls(analysis, largest_gaps),

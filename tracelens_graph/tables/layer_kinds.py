@@ -6,13 +6,12 @@ from tracelens_graph.base.arrays import Ints, distinct, mix, pick
 from tracelens_graph.classify import Trait, categories_with
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import optional
-from tracelens_graph.tables.ops import OpRows
 
 _ATTENTION = categories_with(Trait.ATTENTION)
 _DEFINING = categories_with(Trait.PRODUCT) | _ATTENTION
 
 
-def layer_kinds(analysis: Analysis, rows: OpRows, events: Ints) -> tuple[Ints, Ints]:
+def layer_kinds(analysis: Analysis, events: Ints) -> tuple[Ints, Ints]:
     """Number the layers that these events ran in, pass by pass. Return each event's number and each number's kind.
 
     Layers of a kind have the same matrix products and attention kernels, with the same grids, shapes and window.
@@ -26,7 +25,8 @@ def layer_kinds(analysis: Analysis, rows: OpRows, events: Ints) -> tuple[Ints, I
     # Attention's operands may be slices of a cache, so its bytes tell a window better than its shapes do.
     is_attention = np.array([each in _ATTENTION for each in category], bool)
     shapes = distinct(np.array([each.label.input_dims or "" for each in entries], object))[0]
-    size = np.where(is_attention, np.nan_to_num(rows.work.bytes), shapes)[entry]
+    moved = [each.estimate.model.bytes if each.estimate.model else 0.0 for each in entries]
+    size = np.where(is_attention, moved, shapes)[entry]
     window = pick(optional(op.sliding_window for op in analysis.roles.ops), analysis.roles.of_event[events])
     look = mix(name, gpu.geometry[events], places.part[events], size, window)
     total = np.zeros(len(first), np.uint64)

@@ -54,6 +54,7 @@ def layers_table(analysis: Analysis, rows: OpRows) -> pd.DataFrame:
 
     row = rows.of_entry[ledger.of_event[example]]
     names = [analysis.trace.names[name] for name in analysis.trace.gpu.name[example].tolist()]
+    is_refuted = pick(rows.table.assumption_refuted.to_numpy(bool), row, False)
     described = ("op", "role", "category", "input_dims", "bound")
     table = pd.DataFrame(
         {
@@ -66,10 +67,11 @@ def layers_table(analysis: Analysis, rows: OpRows) -> pd.DataFrame:
             "mean_us": mean_us,
             "layer_percent": ratio(100 * mean_us, np.bincount(layer, mean_us)[layer]),
             "roofline_time_us": roofline_us[seen],
-            "roofline_time_fraction": ratio(roofline_us[seen], op_us[seen]),
+            "roofline_time_fraction": np.where(is_refuted, np.nan, ratio(roofline_us[seen], op_us[seen])),
             "kind": number_in_graph,
             "layer_numbers": texts(kind.layer_numbers for kind in kinds),
             "part": pick(texts(PARTS), analysis.places.part[example], None),
+            "assumption_refuted": is_refuted,
         }
     )
     return table.iloc[np.flatnonzero(analysis.selection.shown[example])].reset_index(drop=True)
@@ -107,7 +109,7 @@ def _in_whole_layers(analysis: Analysis, chosen: Ints) -> Bools:
 def _decoder_layers(analysis: Analysis, rows: OpRows, graph: int, events: Ints) -> Iterator[_Kind]:
     """Yield a decoder's kinds of layers. A kernel that only a few layers of a kind have is left out."""
     gpu = analysis.trace.gpu
-    instance, kind_of_instance = layer_kinds(analysis, rows, events)
+    instance, kind_of_instance = layer_kinds(analysis, events)
     look = distinct(gpu.name[events], gpu.geometry[events], analysis.places.part[events])[0]
     node, layer = analysis.replays.node_of_event[events], analysis.places.layer[events]
     by_kind: defaultdict[int, list[Ints]] = defaultdict(list)

@@ -10,10 +10,13 @@ from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.shapes.ledger import Entry, Label
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import largest_first, list_by_weight, ratio, texts
+from tracelens_graph.tables.gains import GAINS, Targets, kernel_floor_us
+from tracelens_graph.tables.refutations import refutation
 from tracelens_graph.tables.work import Work
 
-# The trace's shortest kernel stands for the cost of a launch, unless the trace has no small kernel to show it.
+# The trace's kernel floor stands for the cost of a launch, unless the trace has no small kernel to show it.
 _LAUNCH_US = (1.0, 5.0)
+_LEAST_REFUTED = 0.02  # of a row's calls; fewer are taken for outliers, which are cut but do not mark the row
 _PARTLY_SHOWN = "the kernel filter hides some of this op's kernels; rates and the fraction are those of the whole op"
 
 
@@ -26,7 +29,12 @@ class OpRows:
     of_entry: Ints  # the row of each ledger entry; NONE if none of its events is shown
     calls: Ints  # of each ledger entry, in the chosen steps
     modelled_us: Floats  # per row: the time that its roofline refers to
-    launch_us: float
+    floor_us: float  # what a kernel with next to no work takes
+
+    @property
+    def is_trusted(self) -> Bools:
+        """Return which rows' work agrees with their time. No gain is promised from the others."""
+        return ~(self.table.above_roofline | self.table.assumption_refuted).to_numpy(bool)
 
     def entries_by_row(self) -> dict[int, Ints]:
         used = np.where(self.calls > 0, self.of_entry, NONE)
@@ -42,14 +50,14 @@ def op_rows(analysis: Analysis) -> OpRows:
     )
     work = Work.of(entries)
     calls = np.bincount(ledger.of_event[ledger.is_main & analysis.selection.in_steps], minlength=len(entries))
-    launch_us = float(np.clip(analysis.timing.shortest_kernel / 1000, *_LAUNCH_US))
+    floor_us = kernel_floor_us(analysis.trace.gpu)
     totals = _RowSums(analysis, row_of_entry, len(keys), calls)
     table = pd.DataFrame(
         {
             **{name: texts(key[0][at] for key in keys.listed) for at, name in enumerate(Label._fields)},
             "phase": texts(key[1] for key in keys.listed),
             **_context(analysis, totals),
-            **_measures(analysis, totals, work, launch_us),
+            **_measures(analysis, totals, work, floor_us),
         }
     )
     _add_notes(table, analysis, totals)
@@ -57,7 +65,7 @@ def op_rows(analysis: Analysis) -> OpRows:
     place = np.full(len(keys), NONE, np.int32)
     place[table.index] = np.arange(len(table))
     modelled_us = np.where(table.roofline_time_us.isna(), 0, totals.whole_us[table.index])
-    return OpRows(table.reset_index(drop=True), work, place[row_of_entry], calls, modelled_us, launch_us)
+    return OpRows(table.reset_index(drop=True), work, place[row_of_entry], calls, modelled_us, floor_us)
 
 
 class _RowSums:
@@ -95,7 +103,7 @@ def _context(analysis: Analysis, rows: _RowSums) -> dict[str, object]:
     }
 
 
-def _measures(analysis: Analysis, rows: _RowSums, work: Work, launch_us: float) -> dict[str, object]:
+def _measures(analysis: Analysis, rows: _RowSums, work: Work, floor_us: float) -> dict[str, object]:
     timing = analysis.timing
     time_us = rows.of_events(analysis.trace.gpu.duration, rows.shown) / 1000
     exclusive_us = rows.of_events(timing.exclusive, rows.shown) / 1000
@@ -103,8 +111,12 @@ def _measures(analysis: Analysis, rows: _RowSums, work: Work, launch_us: float) 
     launches = rows.count(rows.whole)
     fraction = ratio(roofline_us, rows.whole_us)
     worst = np.where(np.isnan(fraction), np.nan, np.fmax(fraction, _highest_fraction(analysis, rows, work)))
-    floor_us = np.maximum(rows.of_work(work.attainable_us), launches * timing.shortest_kernel / 1000)
-    recoverable = np.clip(rows.of_events(timing.exclusive, rows.whole) / 1000 - floor_us, 0, exclusive_us)
+    is_cut = np.array([entry.cut is not None for entry in analysis.ledger.entries], np.float64)
+    refuted = rows.of_work(is_cut) > _LEAST_REFUTED * rows.of_work(np.ones(len(is_cut)))
+    targets = Targets(*map(rows.of_work, (work.attainable_us, work.cautious_us, work.hopeful_us)))
+    whole_exclusive_us = rows.of_events(timing.exclusive, rows.whole) / 1000
+    gains = [np.clip(whole_exclusive_us - us, 0, exclusive_us) for us in targets.with_floor(launches * floor_us)]
+    launch_us = np.clip(floor_us, *_LAUNCH_US)
     compute_bound = rows.of_work(work.compute_us) > rows.of_work(work.memory_us)
     bound = np.where(roofline_us < launches * launch_us, "latency", np.where(compute_bound, "compute", "memory"))
     return {
@@ -126,7 +138,10 @@ def _measures(analysis: Analysis, rows: _RowSums, work: Work, launch_us: float) 
         "bound": texts(
             None if unknown else name for name, unknown in zip(bound.tolist(), np.isnan(roofline_us), strict=True)
         ),
-        "recoverable_us": np.where(worst > 1, 0.0, recoverable),
+        **{name: np.where((worst > 1) | refuted, 0.0, gain) for name, gain in zip(GAINS, gains, strict=True)},
+        "roofline_time_fraction_min": ratio(rows.of_work(work.shortest_roofline_us), rows.whole_us),
+        "roofline_time_fraction_max": ratio(rows.of_work(work.longest_roofline_us), rows.whole_us),
+        "assumption_refuted": refuted,
     }
 
 
@@ -157,14 +172,18 @@ def _add_notes(table: pd.DataFrame, analysis: Analysis, rows: _RowSums) -> None:
     assumed: list[dict[str, None]] = [{} for _ in range(rows.rows)]
     missing: list[dict[str, None]] = [{} for _ in range(rows.rows)]
     causes: list[dict[str, None]] = [{} for _ in range(rows.rows)]
+    entries: list[list[tuple[Entry, int]]] = [[] for _ in range(rows.rows)]
     above = table.above_roofline.tolist()
     for entry, row, calls in zip(analysis.ledger.entries, rows.row_of_entry.tolist(), rows.entry_calls, strict=True):
         if calls:
+            entries[row].append((entry, int(calls)))
             assumed[row].update(dict.fromkeys(assumptions_of(entry)))
             missing[row][_why_no_roofline(entry)] = None
             causes[row].update(dict.fromkeys(_causes_of_excess(entry) if above[row] else ()))
     for row in np.flatnonzero(table.launches < rows.count(rows.whole)).tolist():
         assumed[row][_PARTLY_SHOWN] = None
+    for row in np.flatnonzero(table.assumption_refuted).tolist():
+        assumed[row][refutation(entries[row])] = None
     for row, found in enumerate(causes):
         if found:
             assumed[row][f"above the roofline, likely from {' or '.join(found)}"] = None
@@ -190,8 +209,8 @@ def _why_no_roofline(entry: Entry) -> str:
 
 
 def _causes_of_excess(entry: Entry) -> list[str]:
-    model, device, limit = entry.estimate.model, entry.device, entry.roofline
-    causes = [entry.estimate.above_cause] if entry.estimate.above_cause else []
+    model, device, limit = entry.work, entry.device, entry.roofline
+    causes = [entry.estimate.above_cause] if entry.estimate.above_cause and not entry.cut else []
     if model and device and limit and limit.bound == "memory" and model.bytes <= (device.cache_mib or 0) * 2**21:
         causes.append("operands that stay in the cache")  # up to twice its size, since a part is enough
     return causes or ["a kernel that skips part of the modelled work, or peaks that are not this GPU's"]

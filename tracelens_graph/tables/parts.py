@@ -75,7 +75,11 @@ def _totals(analysis: Analysis, rows: OpRows, group: Ints, labels: dict[str, np.
     time_us, roofline_us = np.nan_to_num(total(time_ns)) / 1000, total(calls * work.roofline_us[entry])
     exclusive_us = of_events(analysis.timing.exclusive * selection.shown) / 1000
     excess_us = np.maximum(exclusive_us - np.nan_to_num(calls * work.attainable_us[entry]), 0)
-    above = pick(rows.table.above_roofline.to_numpy(bool), row, False) & (launches > 0)
+    above, refuted = (
+        pick(rows.table[flag].to_numpy(bool), row, False) & (launches > 0)
+        for flag in ("above_roofline", "assumption_refuted")
+    )
+    modelled_us = total(whole_ns * has_roofline) / 1000
     return pd.DataFrame(
         {
             **labels,
@@ -85,11 +89,14 @@ def _totals(analysis: Analysis, rows: OpRows, group: Ints, labels: dict[str, np.
             "flops": total(calls * work.flops[entry]),
             "bytes": total(calls * work.bytes[entry]),
             "roofline_time_us": roofline_us,
-            "roofline_time_fraction": ratio(roofline_us, total(whole_ns * has_roofline) / 1000),
+            "roofline_time_fraction": ratio(roofline_us, modelled_us),
             "above_roofline": np.bincount(group, above, count) > 0,
             "modelled_percent": ratio(total(time_ns * has_roofline) / 10, time_us).round(9),
             "recoverable_us": total(_shared_out(rows, row, excess_us)),
             "exclusive_us": np.nan_to_num(total(exclusive_us)).round(3),
+            "roofline_time_fraction_min": ratio(total(calls * work.shortest_roofline_us[entry]), modelled_us),
+            "roofline_time_fraction_max": ratio(total(calls * work.longest_roofline_us[entry]), modelled_us),
+            "assumption_refuted": np.bincount(group, refuted, count) > 0,
         }
     )
 

@@ -10,17 +10,20 @@ from tracelens_graph.tables.findings.padding import padding
 from tracelens_graph.tables.findings.slow_layers import slow_layers
 from tracelens_graph.tables.findings.slow_ops import slow_ops, unmodelled_ops
 from tracelens_graph.tables.findings.waiting import exposed_communication, recurring_gaps
+from tracelens_graph.tables.gains import GAINS
 from tracelens_graph.tables.gaps import Gaps
+from tracelens_graph.tables.host_idle import HostIdle
 from tracelens_graph.tables.ops import OpRows
 
 _COLUMNS = [
     *("kind", "op", "category", "kernel", "input_dims", "phase", "time_us", "roofline_time_fraction"),
     *("recoverable_us", "recoverable_us_per_step", "recoverable_percent", "advice", "op_row"),
+    *("recoverable_us_min", "recoverable_us_max"),
 ]
 
 
 def priorities_table(
-    analysis: Analysis, rows: OpRows, gaps: Gaps, largest_gaps: pd.DataFrame, timeline: pd.DataFrame
+    analysis: Analysis, rows: OpRows, gaps: Gaps, idle: HostIdle, largest_gaps: pd.DataFrame, timeline: pd.DataFrame
 ) -> pd.DataFrame:
     fusions, claimed_us = fusible_runs(analysis, rows)
     layers, in_layers_us = (
@@ -34,14 +37,14 @@ def priorities_table(
         *unmodelled_ops(rows),
     ]
     if not analysis.selection.by_kernel:
-        findings += [*recurring_gaps(analysis, gaps, largest_gaps), *exposed_communication(analysis, timeline)]
+        findings += [*recurring_gaps(analysis, gaps, idle, largest_gaps), *exposed_communication(analysis, timeline)]
     table = pd.DataFrame(findings, columns=list(Finding._fields))
-    table = table.astype(
-        {"op_row": "Int64", "time_us": float, "recoverable_us": float, "roofline_time_fraction": float}
-    )
+    table = table.astype({"op_row": "Int64", **dict.fromkeys(("time_us", "roofline_time_fraction", *GAINS), float)})
+    table["recoverable_us_max"] = table.recoverable_us_max.fillna(table.recoverable_us)
+    table["recoverable_us_min"] = table.recoverable_us_min.where(table.recoverable_us_max.notna())
     table["recoverable_us_per_step"] = ratio(table.recoverable_us, analysis.steps_with_events)
-    table["recoverable_percent"] = ratio(
-        100 * table.recoverable_us, (timeline.span_us - timeline.one_off_stall_us).sum()
-    )
-    table = table.sort_values(["recoverable_us", "time_us", "op"], ascending=[False, False, True], kind="stable")
+    table["recoverable_percent"] = ratio(100 * table.recoverable_us, idle.run_us - idle.doubtful_us.sum())
+    table["is_idle"] = table.kind == "idle"  # of the findings with no known gain, idle time comes last
+    order = {"recoverable_us": False, "is_idle": True, "time_us": False, "op": True}
+    table = table.sort_values(list(order), ascending=list(order.values()), kind="stable")
     return table[_COLUMNS].reset_index(drop=True)

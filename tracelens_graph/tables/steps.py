@@ -37,6 +37,12 @@ def steps_table(analysis: Analysis, work: Work, gaps: Gaps, losses: Losses) -> p
     rest_us[losses.is_cut | ~(modelled_percent >= _LEAST_MODELLED_PERCENT)] = np.nan
     known = np.where(np.isnan(rest_us), np.nan, 1)
     per_second = np.where(tokens == NONE, np.nan, tokens * 1e6)
+
+    def speed_of_light(roofline_us: Floats) -> Floats:
+        # Overlap and the cache can beat the rooflines' sum, and what ran is possible.
+        least_us = of_calls(roofline_us) + rest_us
+        return ratio(per_second, np.where(steady_us < least_us, steady_us, least_us))
+
     table = pd.DataFrame(
         {
             "step": steps.number.astype(np.int64),
@@ -53,9 +59,9 @@ def steps_table(analysis: Analysis, work: Work, gaps: Gaps, losses: Losses) -> p
             "one_off_stall_us": stall_us,
             "modelled_percent": modelled_percent,
             "tokens_per_s": ratio(per_second, steady_us),
-            "roofline_tokens_per_s": ratio(per_second, of_calls(work.roofline_us) + rest_us),
-            "roofline_tokens_per_s_min": ratio(per_second, of_calls(work.roofline_with(work.most_bytes)) + rest_us),
-            "roofline_tokens_per_s_max": ratio(per_second, of_calls(work.roofline_with(work.fewest_bytes)) + rest_us),
+            "roofline_tokens_per_s": speed_of_light(work.roofline_us),
+            "roofline_tokens_per_s_min": speed_of_light(work.longest_roofline_us),
+            "roofline_tokens_per_s_max": speed_of_light(work.shortest_roofline_us),
             "mfu_percent": ratio(100 * of_calls(work.compute_us), steady_us * _gpus_per_rank(analysis)) * known,
             "bandwidth_percent": ratio(100 * of_calls(work.memory_us), steady_us * _gpus_per_rank(analysis)) * known,
             "annotation": texts(steps.annotation),
@@ -116,11 +122,24 @@ def phases_table(steps: pd.DataFrame) -> pd.DataFrame:
                 *(phase, len(own), own.requests.astype(float).mean(), tokens.mean()),
                 _weighted(own.padding_percent, padded),
                 *(np.percentile(whole[time], share) for time in ("wall_us", "gpu_us") for share in _PERCENTILES),
-                *(_weighted(own[rate], tokens / own[rate]) for rate in rates),
+                *(_phase_rate(own, rate, tokens) for rate in rates),
                 *(_weighted(own[use], own.wall_us - own.one_off_stall_us) for use in columns[-2:]),
             )
         )
     return pd.DataFrame(rows, columns=columns)
+
+
+def _phase_rate(steps: pd.DataFrame, rate: str, tokens: "pd.Series[float]") -> float:
+    """Return a phase's tokens a second. A speed of light is the measured rate times the headroom of the steps that
+    have both, since a mean over other steps could fall below the measured one."""
+
+    def mean(column: str, own: pd.DataFrame) -> float:
+        return _weighted(own[column], tokens[own.index] / own[column])
+
+    both = steps.dropna(subset=["tokens_per_s", rate])
+    if both.empty:
+        return mean(rate, steps)
+    return mean(rate, both) * float(ratio(mean("tokens_per_s", steps), mean("tokens_per_s", both)))
 
 
 def _weighted(values: "pd.Series[float]", weights: "pd.Series[float]") -> float:

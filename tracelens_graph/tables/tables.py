@@ -12,6 +12,7 @@ from tracelens_graph.tables.diagnostics import diagnostics_table
 from tracelens_graph.tables.events import events_table
 from tracelens_graph.tables.gaps import Gaps, find_gaps, gaps_table
 from tracelens_graph.tables.graphs import graphs_table
+from tracelens_graph.tables.host_idle import HostIdle, host_idle
 from tracelens_graph.tables.kernels import kernels_table
 from tracelens_graph.tables.layers import layers_table
 from tracelens_graph.tables.losses import Losses, find_losses
@@ -42,6 +43,11 @@ class Tables:
     @cached_property
     def all_gaps(self) -> Gaps:
         return find_gaps(self.analysis)
+
+    @cached_property
+    def host_idle(self) -> HostIdle:
+        run_us = (self.timeline.span_us - self.timeline.one_off_stall_us).sum()
+        return host_idle(self.analysis, self.all_gaps, run_us)
 
     @cached_property
     def losses(self) -> Losses:
@@ -115,8 +121,8 @@ class Tables:
 
     @cached_property
     def priorities(self) -> pd.DataFrame:
-        return priorities_table(self.analysis, self.op_rows, self.all_gaps, self.gaps, self.timeline)
+        return priorities_table(self.analysis, self.op_rows, self.all_gaps, self.host_idle, self.gaps, self.timeline)
 
     @cached_property
     def diagnostics(self) -> pd.DataFrame:
-        return diagnostics_table(self.analysis, self.op_rows, self.gaps, self.steps)
+        return diagnostics_table(self.analysis, self.op_rows, self.host_idle, self.gaps, self.steps)

@@ -1,15 +1,17 @@
 """From what a step says about its requests to the lengths that attention works on."""
 
 from perf_models import AttentionLengths
+from tracelens_graph.base.estimate import LengthGuess
 from tracelens_graph.servers.step_load import Lengths, StepLoad
 
 NO_LENGTHS = (
     "the trace gives no KV length: pass --context-length (context_length= in Python), or profile with the server's "
     "detailed step annotations"
 )
-NO_WINDOW = "no sliding window assumed"
-_EQUAL = "requests of equal length assumed"
-_DRAFT = "each draft pass assumed to have the step's KV lengths, and its tokens or one a request"
+NO_WINDOW = LengthGuess("no sliding window assumed")
+GIVEN_LENGTH = LengthGuess("KV length from context_length")
+_EQUAL = LengthGuess("requests of equal length assumed")
+_DRAFT = LengthGuess("each draft pass assumed to have the step's KV lengths, and its tokens or one a request")
 _NONE = AttentionLengths(queries=0, keys=0, pairs=0)
 
 
@@ -21,7 +23,8 @@ def step_lengths(
     A window of 0 means that there is none, and None that this is not known.
     """
     groups = groups_of(load)
-    total, assumptions = _NONE, [NO_WINDOW] if window is None else []
+    total = _NONE
+    assumptions: list[str] = [NO_WINDOW] if window is None else []
     assumptions += [_DRAFT] * (load.phase == "draft")
     for group in groups:
         found = _group_lengths(group, context_length, window or 0, causal)
@@ -60,14 +63,14 @@ def _group_lengths(
     requests, queries = group.requests, group.sq
     if not queries or (group.sk is None and context_length is None):
         return None
-    assumptions = []
+    assumptions: list[str] = []
     keys: float | None = group.sk
     if keys is None:
         keys = max(requests * (context_length or 0), queries)
-        assumptions.append("KV length from context_length")
+        assumptions.append(GIVEN_LENGTH)
     if window and keys > window:
         if requests > 1:
-            assumptions.append("sliding window applied to the mean length")
+            assumptions.append(LengthGuess("sliding window applied to the mean length"))
     elif group.sk is not None and group.sqsk is not None and group.sqsq is not None:
         pairs = group.sqsk - (group.sqsq - queries) / 2 if causal else group.sqsk
         return AttentionLengths(queries=queries, keys=keys, pairs=max(pairs, 0)), assumptions

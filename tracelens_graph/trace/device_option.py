@@ -58,6 +58,7 @@ def _read_device(path: Path) -> Device:
         peak_tflops={**base.peak_tflops, **peaks},
         cache_mib=file.cache_mib,
         attainable={**base.attainable, **_by_precision(file.attainable, _Share, f"{path}: attainable", "bandwidth")},
+        assumed_share=base.assumed_share,
         estimated=tuple(figure for figure in base.estimated if figure not in given),
         sources=(*base.sources, *map(str, sources)),
     )

@@ -7,7 +7,7 @@ import numpy as np
 from tracelens_graph.base.arrays import Bools, Ints, distinct, groups
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.text import counted, shorten
-from tracelens_graph.trace.columns import KERNEL, Trace
+from tracelens_graph.trace.columns import Trace
 
 # A kernel may start early and overlap the one before it. It does not outlast this many later ones by this long.
 _OVERRUNS = ((3, 2_000_000), (1, 100_000_000))
@@ -18,7 +18,6 @@ class Timing:
     gpus: list[tuple[int, int]]  # (rank, device), sorted
     gpu_of_event: Ints
     exclusive: Ints  # nanoseconds that overlap no earlier event of the stream
-    shortest_kernel: int  # nanoseconds; 0 if no kernel has a duration
 
 
 def measure_timing(trace: Trace, diagnostics: Diagnostics) -> Timing:
@@ -39,8 +38,7 @@ def measure_timing(trace: Trace, diagnostics: Diagnostics) -> Timing:
         exclusive[events[1:]] = np.maximum(end[1:] - np.maximum(start[1:], covered[:-1]), 0)
 
     _report(trace, len(gpu) - len(timed), np.flatnonzero(overlong), diagnostics)
-    durations = gpu.duration[(gpu.kind == KERNEL) & (gpu.duration > 0)]
-    return Timing(gpus, gpu_of_event, exclusive, int(durations.min()) if len(durations) else 0)
+    return Timing(gpus, gpu_of_event, exclusive)
 
 
 def _overruns(end: Ints) -> Bools:

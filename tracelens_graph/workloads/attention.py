@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from perf_models import Attention, AttentionLengths, DType, KvCacheWrite, Mla
-from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.base.estimate import Estimate, Guess, LengthGuess
 from tracelens_graph.classify import Category
 from tracelens_graph.workloads.attention_steps import NO_LENGTHS_YET, CallRequests, by_step
 from tracelens_graph.workloads.cues import says
@@ -31,9 +31,9 @@ def read_dense(operands: Operands) -> Estimate:
         window=_stated_window(operands),
     )
     kv_heads = 1 if k.is_broadcast(heads) else k.dims[heads]
-    assumptions = ["no causal mask assumed"] if causal is None and q.dims[sequence] > 1 else []
+    assumptions = [LengthGuess("no causal mask assumed")] if causal is None and q.dims[sequence] > 1 else []
     if operands.optional("mask"):
-        assumptions.append("keys that the mask hides are counted")
+        assumptions.append(LengthGuess("keys that the mask hides are counted"))
     return Estimate(_attention(operands, lengths, q.dims[heads], kv_heads, v.width), tuple(assumptions))
 
 
@@ -161,7 +161,7 @@ def _hidden_dtype(operands: Operands, new: Tensor, width: int) -> tuple[DType, t
     ]
     if pools:
         return _values(max(pools, key=lambda pool: pool.numel)), ()
-    return _values(new), ("the KV cache is taken to have the new keys' dtype",)
+    return _values(new), (Guess("the KV cache is taken to have the new keys' dtype"),)
 
 
 def _pool_heads(operands: Operands, q: Tensor, pool: Tensor) -> tuple[int, tuple[str, ...]]:
@@ -176,7 +176,7 @@ def _pool_heads(operands: Operands, q: Tensor, pool: Tensor) -> tuple[int, tuple
         return min(shown), ()
     found = [count for count, page in pages.items() if page == 1 or page % _PAGE_STEP == 0]
     require(len(found) == 1, "the KV pool's shape does not tell its heads from its page size")
-    return found[0], (f"the KV pool's pages are taken to hold {pages[found[0]]} tokens",) * (len(pages) > 1)
+    return found[0], (Guess(f"the KV pool's pages are taken to hold {pages[found[0]]} tokens"),) * (len(pages) > 1)
 
 
 def _stated_window(operands: Operands) -> int | None:

@@ -5,12 +5,23 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from perf_models import Attention, AttentionLengths, Indexer, Mla
-from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.base.estimate import Estimate, LengthGuess
 from tracelens_graph.servers.step_load import Lengths, StepLoad
-from tracelens_graph.trace.attention_lengths import NO_LENGTHS, NO_WINDOW, draft_pass, groups_of, step_lengths
+from tracelens_graph.trace.attention_lengths import (
+    GIVEN_LENGTH,
+    NO_LENGTHS,
+    NO_WINDOW,
+    draft_pass,
+    groups_of,
+    step_lengths,
+)
 
 NO_LENGTHS_YET = AttentionLengths(queries=0, keys=0, pairs=0)  # `by_step` fills them in
 _Found = tuple[AttentionLengths, tuple[str, ...]]
+_CAUSES = {
+    GIVEN_LENGTH: "a --context-length that is too long",
+    NO_WINDOW: "a sliding window (--model-config would supply it)",
+}
 _PART_OF_STEP = "the call attends to a part of the step's requests, and the trace does not say which"
 _NO_REQUESTS = "the trace does not say how many requests the queries are: profile with the server's step annotations"
 
@@ -43,7 +54,7 @@ def by_step(
         if found is None:
             missing = _NO_REQUESTS if batch.context_length or batch.keys else NO_LENGTHS
             return Estimate(missing=_PART_OF_STEP if own is None else missing)
-        cause = "a sliding window (--model-config would supply it)" if NO_WINDOW in found[1] else ""
+        cause = " or ".join(cause for guess, cause in _CAUSES.items() if guess in found[1])
         return Estimate(replace(model, lengths=found[0]), (*assumptions, *found[1]), above_cause=cause)
 
     return estimate
@@ -76,7 +87,7 @@ def _sparse_lengths(batch: CallRequests, load: StepLoad | None) -> _Found | None
     lengths, assumptions = dense
     if picked[0].pairs < 0.999 * lengths.pairs:  # the top-k matters, by more than rounding
         lengths = picked[0]
-        assumptions += (f"each query attends to at most {batch.top_k} keys, applied to the mean length",)
+        assumptions += (LengthGuess(f"each query attends to at most {batch.top_k} keys, applied to the mean length"),)
     lengths = replace(lengths, keys=lengths.keys / ratio, pairs=lengths.pairs / ratio)
     local = _lengths(batch, load) if batch.window else None
     return (lengths + replace(local[0], queries=0) if local else lengths), assumptions

@@ -3,6 +3,7 @@
 import re
 
 from perf_models import DType
+from tracelens_graph.base.estimate import PrecisionGuess
 from tracelens_graph.classify import name_facts
 from tracelens_graph.workloads.call import Call
 from tracelens_graph.workloads.operands import Unfit, dtype_named
@@ -46,4 +47,4 @@ def fp32_arithmetic(call: Call, dtype: DType) -> tuple[DType | None, tuple[str, 
     named = {kernel.facts.precision.fp32_arithmetic for kernel in call.kernels} if dtype == DType.FP32 else {DType.FP32}
     if DType.TF32 in named:
         return DType.TF32, ()
-    return None, () if DType.FP32 in named else ("fp32 arithmetic assumed, not TF32",)
+    return None, () if DType.FP32 in named else (PrecisionGuess("fp32 arithmetic assumed, not TF32"),)

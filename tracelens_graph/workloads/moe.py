@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from perf_models import DType, Elementwise, GroupedGemm, Moe, Reduction
-from tracelens_graph.base.estimate import Estimate, routed_estimate
+from tracelens_graph.base.estimate import Estimate, Guess, routed_estimate
 from tracelens_graph.classify import Category, Trait, categories_with
 from tracelens_graph.workloads.cues import says
 from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require, tensors_of, total_bytes
@@ -54,7 +54,7 @@ def read_moe(operands: Operands) -> Reading:
     if products > 1:
         return _in_stages(model, assumptions, x, types)
     is_known = any(kernel.category == Category.MOE_FUSED for kernel in operands.call.kernels)
-    assumptions += () if is_known else ("one kernel is taken to compute both of the experts' products",)
+    assumptions += () if is_known else (Guess("one kernel is taken to compute both of the experts' products"),)
     return Reading(routed_estimate(model, *assumptions), Category.MOE_FUSED, sides=_sides(model, x, types))
 
 
@@ -141,7 +141,7 @@ def _before_padding(operands: Operands, x: Tensor, listed: int) -> tuple[tuple[i
     if len(fitting) == 1:
         return fitting.pop(), ("the rows that pad each expert are not counted",)
     require(x.rows >= 4 * most, _CAPACITY)
-    return (x.rows, 1), (f"each expert's rows include up to {_EXPERT_PADDING - 1} of padding",)
+    return (x.rows, 1), (Guess(f"each expert's rows include up to {_EXPERT_PADDING - 1} of padding"),)
 
 
 def _sizes(up: Tensor, down: Tensor, gate: Tensor | None, width: int, stage: str) -> tuple[int, int, bool, int]:

@@ -5,13 +5,13 @@ from dataclasses import replace
 from math import prod
 
 from perf_models import CausalConv, Elementwise, Model, Recurrence
-from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.base.estimate import Estimate, Guess
 from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.trace.attention_lengths import groups_of
 from tracelens_graph.workloads.operands import Operands, Tensor, require, total_bytes
 from tracelens_graph.workloads.reading import Work
 
-_UNPADDED = "every row of the batch is taken to be a request, since no step annotation counts them"
+_UNPADDED = Guess("every row of the batch is taken to be a request, since no step annotation counts them")
 _NO_REQUESTS = "the trace does not say how many requests the tokens are: profile with the server's step annotations"
 _STAGE = "each operand is read or written once, the scan's intermediates too"
 

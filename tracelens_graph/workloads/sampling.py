@@ -1,7 +1,7 @@
 """The ends of a step: samplers, which read the logits, and the small kernels that keep the batch's index tables."""
 
 from perf_models import DType, Elementwise, Reduction
-from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.base.estimate import Estimate, Guess
 from tracelens_graph.workloads.operands import Operands, require
 
 
@@ -15,7 +15,7 @@ def read_sampler(operands: Operands) -> Estimate:
         return Estimate(Reduction(elements=elements, outputs=rows, x=logits.dtype, out=DType.INT64))
     bits = 2 * logits.dtype.bits + (counts.dtype.bits if counts else 0)
     model = Elementwise(elements=elements, operand_bytes=elements * bits / 8)
-    return Estimate(model, ("every request is taken to use this sampling option",))
+    return Estimate(model, (Guess("every request is taken to use this sampling option"),))
 
 
 def read_bookkeeping(operands: Operands) -> Estimate:

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from perf_models import DType, Indexer, Mla
+from tracelens_graph.base.estimate import LengthGuess
 from tracelens_graph.classify import Category
 from tracelens_graph.workloads.attention_steps import NO_LENGTHS_YET, CallRequests, by_step
 from tracelens_graph.workloads.operands import Operands, require
@@ -62,7 +63,7 @@ def _indexing(operands: Operands, model: Indexer, queries: int) -> Reading:
     site, stated = operands.call.site, operands.integer("compression")
     is_v4 = any(_V4.search(op.name.lower()) for op in (site.op, *site.ancestors, *site.family))
     compression = stated or (_V4_INDEXER_COMPRESSION if is_v4 else 1)
-    notes = () if stated or is_v4 else ("the indexer is taken to have a key for every token",)
+    notes = () if stated or is_v4 else (LengthGuess("the indexer is taken to have a key for every token"),)
     return Reading(by_step(model, replace(_requests(operands, queries), compression=compression), notes), Category.MLA)
 
 

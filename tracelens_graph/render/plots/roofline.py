@@ -10,12 +10,13 @@ from tracelens_graph.base.text import counted
 from tracelens_graph.classify import colour_of
 from tracelens_graph.render import views
 from tracelens_graph.render.plots.figure import GREY, Figure, Series, axis, hover, plain, rounded
-from tracelens_graph.render.summary import duration, percent
+from tracelens_graph.render.summary import duration, percent, refuted_range
 from tracelens_graph.tables.tables import Tables
 
 _MOST_POINTS = 500
 _SMALLEST_DOT, _LARGEST_DOT = 6, 30
 _LABELS = {"margin": {"r": 90}}  # room for the roofs' names
+_REFUTED = "A ring is the middle of a range: the time refutes that op's assumed work."
 _ABOVE = "Diamonds ran faster than the roofline allows: their modelled work is too high."
 
 Range = tuple[float, float]  # powers of ten
@@ -80,7 +81,7 @@ def _caption(tables: Tables, ops: pd.DataFrame, limits: str) -> str:
     shown = (
         f"{len(ops):,} of {counted(len(tables.ops), 'op')}, with {percent(ops.time_percent.sum(), 1)} of the GPU time"
     )
-    above = _ABOVE if ops.above_roofline.any() else ""
+    above = " ".join([_ABOVE] * bool(ops.above_roofline.any()) + [_REFUTED] * bool(ops.assumption_refuted.any()))
     return (
         f"{shown}; the rest are tiny or have no such work modelled. Larger dots take longer. {limits} {above}".strip()
     )
@@ -139,7 +140,10 @@ def _dots(tables: Tables, ops: pd.DataFrame, rows_in_page: int) -> list[Series]:
                 "size": [
                     round(_SMALLEST_DOT + (_LARGEST_DOT - _SMALLEST_DOT) * sqrt(t / longest)) for t in own.time_us
                 ],
-                "symbol": ["diamond" if above else "circle" for above in own.above_roofline],
+                "symbol": [
+                    "diamond" if op.above_roofline else "circle-open" if op.assumption_refuted else "circle"
+                    for op in own.itertuples()
+                ],
             },
         }
         for category, own in ops.groupby("category", sort=False)
@@ -153,6 +157,8 @@ def _describe(tables: Tables, op: Any) -> str:
         views.SHAPES.show(op.input_dims) if pd.notna(op.input_dims) else None,
         f"{duration(op.time_us)} in {counted(op.calls, 'call')}",
         f"{views.RATE.show(op.tflops)} TFLOP/s, {views.RATE.show(op.gb_per_s)} GB/s",
-        f"{views.FRACTION.show(fraction)} of the roofline, {op.bound}-bound" if pd.notna(fraction) else None,
+        f"{refuted_range(op._asdict()) or views.FRACTION.show(fraction)} of the roofline, {op.bound}-bound"
+        if pd.notna(fraction)
+        else None,
         op.assumptions,
     )

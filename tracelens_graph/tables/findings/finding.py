@@ -16,3 +16,5 @@ class Finding(NamedTuple):
     phase: str | None = None
     roofline_time_fraction: float = nan
     op_row: int | None = None
+    recoverable_us_min: float = 0.0
+    recoverable_us_max: float = nan  # NaN stands for `recoverable_us`

@@ -9,6 +9,7 @@ from tracelens_graph.base.text import first_few, shorten
 from tracelens_graph.classify import Trait, categories_with
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.findings.finding import Finding
+from tracelens_graph.tables.gains import Targets
 from tracelens_graph.tables.ops import OpRows
 from tracelens_graph.trace.columns import KERNEL
 
@@ -28,10 +29,16 @@ def fusible_runs(analysis: Analysis, rows: OpRows) -> tuple[list[Finding], Float
     run = np.repeat(np.arange(len(starts)), sizes)
 
     time_us = sums(run, analysis.timing.exclusive[events], len(starts)) / 1000
-    work_us = sums(run, rows.work.attainable_us[ledger.of_event[events]] * ledger.is_main[events], len(starts))
-    saved_us = np.maximum(time_us - np.maximum(work_us, analysis.timing.shortest_kernel / 1000), 0)
+    per_call = (rows.work.attainable_us, rows.work.cautious_us, rows.work.hopeful_us)
+    fused = Targets(*(sums(run, us[ledger.of_event[events]] * ledger.is_main[events], len(starts)) for us in per_call))
+    # With caution, the fused kernel is no faster than the longest of its parts.
+    longest_us = np.zeros(len(starts))
+    np.maximum.at(longest_us, run, analysis.timing.exclusive[events] / 1000)
+    fused = fused.with_floor(rows.floor_us)
+    fused = fused._replace(cautious_us=np.maximum(fused.cautious_us, longest_us))
     repeats = np.bincount(sequence, minlength=len(examples))
-    saved, time = sums(sequence, saved_us, len(examples)), sums(sequence, time_us, len(examples))
+    saved, least, most = (sums(sequence, np.maximum(time_us - us, 0), len(examples)) for us in fused)
+    time = sums(sequence, time_us, len(examples))
     worthwhile = np.flatnonzero((repeats >= _LEAST_REPEATS) & (sizes[examples] >= _LEAST_KERNELS) & (saved > 0))
     chosen = worthwhile[np.argsort(-saved[worthwhile], kind="stable")][:_MAX_FINDINGS]
 
@@ -43,7 +50,8 @@ def fusible_runs(analysis: Analysis, rows: OpRows) -> tuple[list[Finding], Float
             f"{time[number] / repeats[number]:,.1f} us each time: fuse them into one (torch.compile, or a fused op)."
         )
         name = _sequence_name(analysis, events[begin : begin + size])
-        findings.append(Finding("fusion", name, advice, time[number], saved[number]))
+        finding = Finding("fusion", name, advice, time[number], saved[number])
+        findings.append(finding._replace(recoverable_us_min=least[number], recoverable_us_max=most[number]))
     taken = events[np.isin(sequence, chosen)[run]]
     return findings, sums(
         rows.of_entry[ledger.of_event[taken]], analysis.timing.exclusive[taken], len(rows.table)
@@ -53,7 +61,7 @@ def fusible_runs(analysis: Analysis, rows: OpRows) -> tuple[list[Finding], Float
 def _runs(analysis: Analysis, rows: OpRows) -> tuple[Ints, Ints]:
     """Return the small fusible kernels, stream by stream, and the index at which each unbroken run begins."""
     gpu, ops = analysis.trace.gpu, rows.table
-    small_op = ((ops.bound == "latency") & ops.category.isin(_FUSIBLE) & ~ops.above_roofline).to_numpy(bool)
+    small_op = ((ops.bound == "latency") & ops.category.isin(_FUSIBLE)).to_numpy(bool) & rows.is_trusted
     small = pick(small_op, rows.of_entry, False)[analysis.ledger.of_event]
     small &= analysis.selection.shown & (gpu.kind == KERNEL) & gpu.timed
     stream = distinct(analysis.timing.gpu_of_event, gpu.stream)[0]

@@ -23,19 +23,18 @@ def padding(analysis: Analysis, rows: OpRows) -> Iterator[Finding]:
     ledger, steps = analysis.ledger, analysis.steps
     real, padded = optional(load.tokens for load in steps.loads)[steps.load], padded_tokens(analysis)
     is_padded = (real > 0) & (padded > real) & analysis.selection.steps
-    trusted = pick(~rows.table.above_roofline.to_numpy(bool), rows.of_entry, False) & (rows.work.roofline_us > 0)
+    trusted = pick(rows.is_trusted, rows.of_entry, False) & (rows.work.roofline_us > 0)
     calls = ledger.is_main & analysis.selection.shown & (analysis.replays.of_event != NONE) & trusted[ledger.of_event]
     events = np.flatnonzero(calls & pick(is_padded, steps.of_event, False))
     entry, step = ledger.of_event[events], steps.of_event[events]
     case, first = distinct(entry, real[step], padded[step])
-    launch_us = analysis.timing.shortest_kernel / 1000
 
     @cache
     def saved_us(number: int, tokens: int, size: int) -> float:
         own = ledger.entries[number]
         smaller = _without_padding(own.estimate.model, tokens, size) if own.estimate.model else None
         limit = roofline(smaller, own.device) if smaller and own.device else None
-        return max(rows.work.attainable_us[number] - max(limit.attainable_time_us, launch_us), 0) if limit else 0
+        return max(rows.work.attainable_us[number] - max(limit.attainable_time_us, rows.floor_us), 0) if limit else 0
 
     cases = zip(entry[first].tolist(), real[step[first]].tolist(), padded[step[first]].tolist(), strict=True)
     saved = np.array([saved_us(*each) for each in cases])[case]

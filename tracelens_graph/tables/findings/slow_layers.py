@@ -67,7 +67,7 @@ def _slow_layers(kernels: pd.DataFrame) -> pd.DataFrame:
 def _against_their_like(analysis: Analysis, rows: OpRows, events: Ints) -> pd.DataFrame:
     """Return a row per pass, layer and kernel, with its time above the median of the layers of that kind."""
     gpu, places = analysis.trace.gpu, analysis.places
-    instance, kind = layer_kinds(analysis, rows, events)
+    instance, kind = layer_kinds(analysis, events)
     row = rows.of_entry[analysis.ledger.of_event[events]]
     same = (kind[instance], gpu.name[events], gpu.geometry[events], places.part[events], row)
     look = distinct(places.forward_pass[events], *same)[0]

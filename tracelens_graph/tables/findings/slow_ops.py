@@ -9,6 +9,7 @@ from tracelens_graph.base.arrays import Floats
 from tracelens_graph.classify import Category
 from tracelens_graph.tables.columns import ratio
 from tracelens_graph.tables.findings.finding import Finding
+from tracelens_graph.tables.gains import GAINS
 from tracelens_graph.tables.ops import OpRows
 
 _MAX_SLOW = 100
@@ -45,7 +46,7 @@ def slow_ops(rows: OpRows, claimed_us: Floats, in_layers_us: Floats, *, is_train
     ops = ops.assign(
         call_us=ratio(ops.time_us, ops.calls),
         time_us=ops.time_us * left,
-        recoverable_us=ops.recoverable_us * left - in_layers_us,
+        **{name: (ops[name] * left - in_layers_us).clip(lower=0) for name in GAINS},
     )
     for op in ops[ops.recoverable_us > 0].nlargest(_MAX_SLOW, "recoverable_us").itertuples():
         yield _finding(op, f"{op.bound!s}_bound", _advice(op, is_training))
@@ -64,7 +65,8 @@ def unmodelled_ops(rows: OpRows) -> Iterator[Finding]:
 
 def _finding(op: Any, kind: str, advice: str) -> Finding:
     described = (op.category, op.kernel, op.input_dims, op.phase, op.roofline_time_fraction, op.Index)
-    return Finding(kind, op.op, advice, op.time_us, op.recoverable_us, *described)
+    gains = (op.recoverable_us_min, op.recoverable_us_max)
+    return Finding(kind, op.op, advice, op.time_us, op.recoverable_us, *described, *gains)
 
 
 def _advice(op: Any, is_training: bool) -> str:
