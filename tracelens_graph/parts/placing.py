@@ -35,6 +35,7 @@ class Places:
     part: Ints  # into PARTS
     forward_pass: Ints  # shared by the events of one pass through the model, and by no others
     stage: Ints  # into STAGES
+    order: Ints  # not a column: the events, GPU by GPU and in the order of their launches
 
 
 def place_events(
@@ -50,7 +51,7 @@ def place_events(
     order = _launch_order(trace, replays, gpu_of_event)
     stage = find_stages(trace, calls, order, gpu_of_event)
     layer, forward_pass = np.full((2, len(order)), NONE, np.int32)
-    places = Places(layer, np.full(len(order), NONE, np.int8), forward_pass, stage)
+    places = Places(layer, np.full(len(order), NONE, np.int8), forward_pass, stage, order)
     order, letters = order[stage[order] <= FORWARD], _letters(trace, classifier, ledger)
     _fill(places, _passes_by_model(order, letters[order], steps, replays, gpu_of_event[order]))
     if trace.gpu.duration[places.part != NONE].sum() < _LEAST_SHARE * trace.gpu.duration[order].sum():

@@ -15,6 +15,7 @@ FORMATS = {
     "md": "markdown",
     "json": "json_file",
     "html": "html",
+    "xlsx": "xlsx",
     "perfetto": "perfetto",
     "workloads": "workload_ranges",
 }
