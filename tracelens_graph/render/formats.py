@@ -18,6 +18,8 @@ FORMATS = {
     "xlsx": "xlsx",
     "perfetto": "perfetto",
     "workloads": "workload_ranges",
+    "tuning": "handover.tuning",
+    "bench": "handover.bench",
 }
 _ALIASES = {"markdown": "md", "workload_ranges": "workloads"}
 

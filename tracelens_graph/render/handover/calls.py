@@ -1,0 +1,117 @@
+"""The distinct calls of a report, each with its operands and its measured time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from perf_models import Model
+from tracelens_graph.base.arrays import NONE, groups, sums
+from tracelens_graph.servers.step_load import StepLoad
+from tracelens_graph.shapes.ledger import Entry
+from tracelens_graph.shapes.waterfall import RECORDED
+from tracelens_graph.tables.tables import Tables
+from tracelens_graph.trace.columns import Geometry
+from tracelens_graph.trace.ops import Arg, Op
+
+# The profiler's names of dtypes, and torch's.
+_DTYPES = {
+    "double": "float64",
+    "float": "float32",
+    "c10::BFloat16": "bfloat16",
+    "c10::Half": "float16",
+    "c10::Float4_e2m1fn_x2": "float4_e2m1fn_x2",
+    **{f"c10::Float8_{kind}": f"float8_{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")},
+    "bool": "bool",
+    "unsigned char": "uint8",
+    "signed char": "int8",
+    **dict.fromkeys(("short int", "short"), "int16"),
+    "int": "int32",
+    **dict.fromkeys(("long int", "long", "long long", "__int64"), "int64"),
+}
+PLAIN_FLOATS = {"fp64": "float64", "fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}  # by a model's DType
+
+
+class LeftOut(Exception):
+    """A call cannot be handed over. The message tells the user why."""
+
+
+def need(holds: object, reason: str) -> None:
+    if not holds:
+        raise LeftOut(reason)
+
+
+@dataclass(frozen=True)
+class TracedCall:
+    """Calls with the same operands and the same work."""
+
+    entry: Entry
+    row: int  # of the ops table
+    count: int
+    time_us: float  # of all of them
+    median_us: float  # of one call, with all of its op's kernels
+    load: StepLoad  # of one of their steps
+    geometry: Geometry  # of the main kernel
+
+    @property
+    def op(self) -> Op | None:
+        """The op with its recorded arguments; None where the shapes are a config's, or unknown."""
+        site = self.entry.site
+        return site.op if site and self.entry.label.shape_provenance in RECORDED and site.op.args else None
+
+    @property
+    def model(self) -> Model | None:
+        return self.entry.estimate.model
+
+    @property
+    def kernel(self) -> str:
+        return self.entry.label.kernel
+
+
+def traced_calls(tables: Tables) -> list[TracedCall]:
+    """Return the calls that the report shows, the most time first."""
+    analysis = tables.analysis
+    ledger, gpu, steps, first_event = analysis.ledger, analysis.trace.gpu, analysis.steps, analysis.calls.first_event
+    shown = analysis.selection.shown
+    of_entry = sums(ledger.of_event, gpu.duration * shown, len(ledger.entries))
+    of_call = sums(first_event, gpu.duration, len(gpu))
+    main_events = np.flatnonzero(ledger.is_main & shown)
+    calls = []
+    for entry, members in groups(ledger.of_event[main_events]):
+        events = main_events[members]
+        step = steps.of_event[first_event[events[0]]]
+        load = NONE if step == NONE else steps.load[step]
+        calls.append(
+            TracedCall(
+                ledger.entries[entry],
+                int(tables.op_rows.of_entry[entry]),
+                len(events),
+                float(of_entry[entry]) / 1000,
+                float(np.median(of_call[first_event[events]])) / 1000,
+                StepLoad() if load == NONE else steps.loads[load],
+                analysis.trace.geometries[gpu.geometry[events[0]]],
+            )
+        )
+    return sorted(calls, key=lambda call: -call.time_us)
+
+
+def dtype_of(arg: Arg) -> str:
+    """Return a tensor's dtype as an attribute of torch."""
+    need(arg.type in _DTYPES, "a tensor's dtype is not recorded, or not supported")
+    return _DTYPES[arg.type]
+
+
+def strides_of(arg: Arg) -> tuple[int, ...] | None:
+    """Return a tensor's strides, or None where the trace has none that fit it."""
+    fit = arg.strides is not None and len(arg.strides) == len(arg.dims) and min(arg.strides, default=0) >= 0
+    return arg.strides if fit else None
+
+
+def argument(op: Op, at: int) -> Arg:
+    """Return the argument at a position. One that was not passed is empty, like a None."""
+    return op.args[at] if at < len(op.args) else Arg()
+
+
+def named_arguments(op: Op) -> dict[str, Arg]:
+    """Return the arguments by name. Only the recorder's ops name them."""
+    names = (op.attribute("argument_names") or "").split(",")
+    return dict(zip(names, op.args, strict=True)) if len(names) == len(op.args) and all(names) else {}
