@@ -59,7 +59,10 @@ def _first_with_body(calls: list[TracedCall]) -> tuple[TracedCall, Body]:
 def _body(call: TracedCall) -> Body:
     op, label = call.op, call.entry.label
     is_inductors = label.op.startswith("triton_")
-    need(not is_inductors, "Inductor generated it, and its source is not in the trace: see TORCHINDUCTOR_BENCHMARK_KERNEL")
+    need(
+        not is_inductors,
+        "Inductor generated it, and its source is not in the trace: see TORCHINDUCTOR_BENCHMARK_KERNEL",
+    )
     lacks_layout = op is None or any(arg.dims and strides_of(arg) is None for arg in op.args)
     if label.category == Category.GEMM and lacks_layout:
         return _linear_body(call)

@@ -31,8 +31,8 @@ def vllm_version_3(args: Arguments) -> None:
         args.statements += [
             'args[29] = load("vllm.vllm_flash_attn").get_scheduler_metadata(',
             "    len(args[11]), args[12], args[13], args[0].shape[-2], args[1].shape[-2], args[0].shape[-1], args[11],",
-            "    qkv_dtype=args[0].dtype, headdim_v=args[2].shape[-1], cu_seqlens_q=args[7], page_size=args[1].shape[1],",
-            "    causal=args[24], window_size=args[25:27], has_softcap=args[27] > 0, num_splits=args[30],",
+            "    qkv_dtype=args[0].dtype, headdim_v=args[2].shape[-1], cu_seqlens_q=args[7], causal=args[24],",
+            "    page_size=args[1].shape[1], window_size=args[25:27], has_softcap=args[27] > 0, num_splits=args[30],",
             ")",
         ]
         need(args.has(11) and args.has(14) and 30 in args.traced, OTHER_ARGUMENTS)

@@ -80,7 +80,10 @@ def _marlin_routing(args: Arguments) -> None:
 _RECIPES: dict[str, tuple[Recipe, ...]] = {
     **dict.fromkeys(_WITH_OPTIONAL_TENSORS.split(), ()),
     "aten::embedding": (_indices(1, table=0),),
-    **{f"aten::{name}": (_along_axis,) for name in ("index_select", "gather", "scatter_add_", "index_add_", "index_copy_")},
+    **{
+        f"aten::{name}": (_along_axis,)
+        for name in ("index_select", "gather", "scatter_add_", "index_add_", "index_copy_")
+    },
     "aten::nll_loss_forward": (lambda args: args.fill("put_indices", 1, args.dims(0)[-1]),),
     "_C::rotary_embedding": (_indices(0, table=4),),
     "_C::marlin_gemm": (_packed(2, 7), _zeros(10)),

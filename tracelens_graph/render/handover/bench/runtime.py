@@ -1,4 +1,4 @@
-"""The functions that benchmark scripts are made of. This file is never imported: a script gets a copy of those it uses."""
+"""What benchmark scripts are made of. This file is never imported: a script gets a copy of the functions it uses."""
 
 import importlib
 import itertools
@@ -91,7 +91,8 @@ def operator(name: str, args: list[Any]) -> Callable[[], Any]:
         declared = overload._schema.arguments
         passed = [(each, value) for each, value in zip(declared, args, strict=False) if value is not None]
         if len(declared) == len(args) and all(takes(str(each.type), value) for each, value in passed):
-            values = [(each, each.default_value if value is None else value) for each, value in zip(declared, args)]  # noqa: B905
+            pairs = zip(declared, args, strict=True)
+            values = [(each, each.default_value if value is None else value) for each, value in pairs]
             positional = [value for each, value in values if not each.kwarg_only]
             return partial(overload, *positional, **{each.name: value for each, value in values if each.kwarg_only})
     raise SystemExit(f"The installed {name!r} takes other arguments than the traced one: use the server's release.")

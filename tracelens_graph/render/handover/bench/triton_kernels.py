@@ -23,13 +23,21 @@ def _blocks(size: int, block: int) -> int:
 
 
 def _experts(args: Arguments) -> _Launch:
-    need(not args.has("a_desc") and not args.has("b_desc"), "it takes TMA descriptors, which the trace does not describe")
+    need(
+        not args.has("a_desc") and not args.has("b_desc"), "it takes TMA descriptors, which the trace does not describe"
+    )
     need(args.has("c_ptr"), OTHER_ARGUMENTS)
     block, is_sglangs = args.size("BLOCK_SIZE_M"), "a_desc" in args.traced
-    args.route("sorted_token_ids_ptr", "expert_ids_ptr", "num_tokens_post_padded_ptr", args.size("num_valid_tokens"), block)
+    args.route(
+        "sorted_token_ids_ptr", "expert_ids_ptr", "num_tokens_post_padded_ptr", args.size("num_valid_tokens"), block
+    )
     args.replace("compute_type", f'load("triton.language").{dtype_of(args.traced["c_ptr"])}')
     args.assumptions.append("num_stages is 3, since the trace does not record it: the server's MoE config has it")
-    module = "sglang.kernels.ops.moe.fused_moe_triton_kernels" if is_sglangs else "vllm.model_executor.layers.fused_moe.fused_moe"
+    module = (
+        "sglang.kernels.ops.moe.fused_moe_triton_kernels"
+        if is_sglangs
+        else "vllm.model_executor.layers.fused_moe.fused_moe"
+    )
     return _Launch(module, (_blocks(args.size("EM"), block) * _blocks(args.size("N"), args.size("BLOCK_SIZE_N")),), 3)
 
 

@@ -52,7 +52,9 @@ def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
         columns=["tuner", "op", "input_dims", "reason", *_MEASURES],
     )
     return [
-        write_table(pd.DataFrame(index, columns=["file", "line", "op", *_MEASURES, "assumptions"]), folder / "index.csv"),
+        write_table(
+            pd.DataFrame(index, columns=["file", "line", "op", *_MEASURES, "assumptions"]), folder / "index.csv"
+        ),
         write_table(missing.sort_values("time_us", ascending=False, kind="stable"), folder / "left_out.csv"),
         *(folder / name for name in files),
     ]

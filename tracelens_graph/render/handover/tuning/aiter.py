@@ -7,7 +7,9 @@ from tracelens_graph.render.handover.tuning.experts import ExpertLayer, ExpertLa
 from tracelens_graph.render.handover.tuning.line import Line
 
 _PLAIN_COLUMNS = "M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle"
-_EXPERT_COLUMNS = "token,model_dim,inter_dim,expert,topk,act_type,dtype,q_dtype_a,q_dtype_w,q_type,use_g1u1,doweight_stage1"
+_EXPERT_COLUMNS = (
+    "token,model_dim,inter_dim,expert,topk,act_type,dtype,q_dtype_a,q_dtype_w,q_type,use_g1u1,doweight_stage1"
+)
 _FUSED_MOE_OPS = ("aiter::fused_moe_", "vllm::rocm_aiter_fused_moe")
 _ACTIVATIONS = {0: "Silu", 1: "Gelu"}  # by the value of AITER's enum
 _QUANT_TYPES = {0: "No", 1: "per_Tensor", 2: "per_Token", 3: "per_1x32", 4: "per_1x128", 5: "per_1x128"}
@@ -78,7 +80,14 @@ def experts_line(layers: ExpertLayers, call: TracedCall) -> Line:
     operands = f"torch.{_operand_dtype(call, layer)}"
     cells = (
         *(tokens, layer.hidden, layer.intermediate, layer.experts, layer.top_k, f"ActivationType.{activation}"),
-        *(f"torch.{layer.dtype}", operands, operands, f"QuantType.{quant_type}", int(layer.is_gated), int(weighs_first)),
+        *(
+            f"torch.{layer.dtype}",
+            operands,
+            operands,
+            f"QuantType.{quant_type}",
+            int(layer.is_gated),
+            int(weighs_first),
+        ),
     )
     return Line("aiter_untuned_fmoe.csv", ",".join(map(str, cells)), _EXPERT_COLUMNS, assumptions)
 
