@@ -58,7 +58,8 @@ def host_idle(analysis: Analysis, gaps: Gaps, run_us: float) -> HostIdle:
     # A gap in a replay is the host's too while the graph's launch is still being submitted.
     waits_for_host |= pick(analysis.trace.api.end, analysis.trace.launch[gaps.after], 0) > gaps.start
     real_us = excess_us * np.where(waits_for_host, _real_share(analysis, excess_us[waits_for_host].sum()), 1)
-    timed_by, real_steps = np.full(len(excess_us), NONE, np.int32), []
+    timed_by = np.full(len(excess_us), NONE, np.int32)
+    real_steps: list[RealStep] = []
     for real, chosen, share in _timed_steps(analysis, gaps, excess_us):
         real_us[chosen], timed_by[chosen] = (excess_us * share)[chosen], len(real_steps)
         real_steps.append(real)

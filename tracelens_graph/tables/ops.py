@@ -113,9 +113,10 @@ def _measures(analysis: Analysis, rows: _RowSums, work: Work, floor_us: float) -
     worst = np.where(np.isnan(fraction), np.nan, np.fmax(fraction, _highest_fraction(analysis, rows, work)))
     is_cut = np.array([entry.cut is not None for entry in analysis.ledger.entries], np.float64)
     refuted = rows.of_work(is_cut) > _LEAST_REFUTED * rows.of_work(np.ones(len(is_cut)))
+    least_us = np.asarray(launches * floor_us, np.float64)
     targets = Targets(*map(rows.of_work, (work.attainable_us, work.cautious_us, work.hopeful_us)))
     whole_exclusive_us = rows.of_events(timing.exclusive, rows.whole) / 1000
-    gains = [np.clip(whole_exclusive_us - us, 0, exclusive_us) for us in targets.with_floor(launches * floor_us)]
+    gains = [np.clip(whole_exclusive_us - us, 0, exclusive_us) for us in targets.with_floor(least_us)]
     launch_us = np.clip(floor_us, *_LAUNCH_US)
     compute_bound = rows.of_work(work.compute_us) > rows.of_work(work.memory_us)
     bound = np.where(roofline_us < launches * launch_us, "latency", np.where(compute_bound, "compute", "memory"))

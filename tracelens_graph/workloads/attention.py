@@ -1,40 +1,55 @@
 """Attention and MLA: over dense tensors, packed requests, a paged pool, or a cache that is no operand."""
 
 from dataclasses import replace
+from math import prod
 
 from perf_models import Attention, AttentionLengths, DType, KvCacheWrite, Mla
 from tracelens_graph.base.estimate import Estimate, Guess, LengthGuess
 from tracelens_graph.classify import Category
+from tracelens_graph.trace.attention_lengths import NO_WINDOW
 from tracelens_graph.workloads.attention_steps import NO_LENGTHS_YET, CallRequests, by_step
 from tracelens_graph.workloads.cues import says
+from tracelens_graph.workloads.masks import Mask, stated_band, stated_causal
 from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require, tensors_of
 from tracelens_graph.workloads.reading import Reading, Slot
 
 _PAGE_STEP = 16  # vLLM's pages hold a multiple of this many tokens, and SGLang's those or one
+_HIDDEN_KEYS = LengthGuess("keys that the mask hides are counted")
 _SPARSE = r"sparse|(^|_)(nsa|dsa)(_|$| )|mqa_logits|indexer"
 _DECODE = r"decode|paged_attention|fwd_grouped_kernel|(^|_)(pa|xqa|mmha)_"
 
 
+def read_any_layout(operands: Operands) -> Reading | Estimate:
+    """Attention of an op that takes dense, packed or paged operands."""
+    require("descale" not in operands.roles or operands.optional("descale"))  # it tells an op's overloads apart
+    q = operands.tensor("q")
+    if operands.optional("table"):
+        return read_paged(operands)
+    if not operands.optional("indptr"):
+        return read_dense(operands)
+    if q.rank == 4 and q.dims[0] == 1 and operands.roles["axes"] == "bshd":  # all requests as one row of a batch
+        given = {role: tensor for role in ("q", "k", "v", "out") if (tensor := operands.optional(role))}
+        operands = operands.bound({**operands.roles, **{role: Tensor(t.type, t.dims[1:]) for role, t in given.items()}})
+    return read_packed(operands)
+
+
 def read_dense(operands: Operands) -> Estimate:
-    """Attention over Q, K and V of four axes, in the order that `axes` gives."""
-    q, k, v = (operands.tensor(role, 4) for role in "qkv")
+    """Attention over Q, K and V in the order that `axes` gives. A fifth axis, before the heads, groups them."""
+    q = operands.tensor("q", 4, 5)
+    k, v = (operands.tensor(role, q.rank) for role in "kv")
     _check_not_sparse(operands)
-    heads, sequence = operands.roles["axes"].index("h"), operands.roles["axes"].index("s")
-    require(q.dims[0] == k.dims[0] and k.dims[:3] == v.dims[:3] and q.width == k.width)
-    require(q.dims[heads] % k.dims[heads] == 0 and not operands.optional("table"))
-    causal = operands.integer("causal")
-    lengths = AttentionLengths.uniform(
-        batch=q.dims[0],
-        query_length=q.dims[sequence],
-        kv_length=k.dims[sequence],
-        causal=bool(causal),
-        window=_stated_window(operands),
-    )
-    kv_heads = 1 if k.is_broadcast(heads) else k.dims[heads]
-    assumptions = [LengthGuess("no causal mask assumed")] if causal is None and q.dims[sequence] > 1 else []
-    if operands.optional("mask"):
-        assumptions.append(LengthGuess("keys that the mask hides are counted"))
-    return Estimate(_attention(operands, lengths, q.dims[heads], kv_heads, v.width), tuple(assumptions))
+    axes = operands.roles["axes"].replace("h", "h" * (q.rank - 3))
+    batch, sequence, heads = axes.index("b"), axes.index("s"), [at for at, axis in enumerate(axes) if axis == "h"]
+    require(q.dims[batch] == k.dims[batch] and k.dims[:-1] == v.dims[:-1] and q.width == k.width)
+    require(all(q.dims[at] % k.dims[at] == 0 for at in heads) and not operands.optional("table"))
+    lengths = Mask.of(operands).lengths(q.dims[batch], q.dims[sequence], k.dims[sequence])
+    kv_heads = prod(k.dims[at] for at in heads if not k.is_broadcast(at))
+    is_open = stated_causal(operands) is None and q.dims[sequence] > 1
+    assumptions = [LengthGuess("no causal mask assumed")] * is_open
+    if operands.optional("mask") or operands.optional("used"):
+        assumptions.append(_HIDDEN_KEYS)
+    model = _attention(operands, lengths, prod(q.dims[at] for at in heads), kv_heads, v.width)
+    return Estimate(model, tuple(assumptions))
 
 
 def read_packed(operands: Operands) -> Reading:
@@ -43,8 +58,19 @@ def read_packed(operands: Operands) -> Reading:
     require(k.dims[:2] == v.dims[:2] and q.width == k.width and not operands.optional("table"))
     require(operands.tensor("indptr", 1).is_index)
     batch, assumptions = _batch(operands, q)
+    assumptions += (_HIDDEN_KEYS,) * bool(operands.optional("mask") or operands.optional("used"))
     model = _attention(operands, NO_LENGTHS_YET, q.dims[1], k.dims[1], v.width)
-    return Reading(by_step(model, replace(batch, keys=k.dims[0], holds_keys=True), assumptions))
+    batch = replace(batch, keys=k.dims[0], holds_keys=True)
+    mask, states_window = Mask.of(operands, causal_if_unknown=True), _stated_window(operands) is not None
+    if batch.requests and (states_window or not batch.window):
+        # A capture's longest lengths are those of its dummy batch.
+        stated = operands.integer("longest_q"), operands.integer("longest_k")
+        longest = stated if operands.hints.eager else (None, None)
+        lengths, of_lengths = mask.ragged_lengths(batch.requests, (q.dims[0], k.dims[0]), longest)
+        if not mask.is_a_decoders:
+            return Reading(Estimate(replace(model, lengths=lengths), assumptions + of_lengths))
+        batch = replace(batch, by_shapes=(lengths, (NO_WINDOW,) * (batch.window is None) + of_lengths))
+    return Reading(by_step(model, batch, assumptions))
 
 
 def read_paged(operands: Operands) -> Reading:
@@ -181,8 +207,9 @@ def _pool_heads(operands: Operands, q: Tensor, pool: Tensor) -> tuple[int, tuple
 
 def _stated_window(operands: Operands) -> int | None:
     """The window in keys, 0 for none. Kernels take the keys to the left of the query, and -1 for all."""
-    left = operands.integer("window")
-    return None if left is None else max(left + 1, 0)
+    left, _ = stated_band(operands)
+    is_unset = "right" in operands.roles and stated_causal(operands) is not None  # torch passes None for no window
+    return (0 if is_unset else None) if left is None else max(left + 1, 0)
 
 
 def _check_not_sparse(operands: Operands) -> None:
@@ -195,11 +222,11 @@ def _check_not_sparse(operands: Operands) -> None:
 def _batch(operands: Operands, q: Tensor) -> tuple[CallRequests, tuple[str, ...]]:
     _check_not_sparse(operands)
     hints, queries = operands.hints, q.rows // q.dims[-2]
-    causal, window = operands.integer("causal"), _stated_window(operands)
+    causal, window = stated_causal(operands), _stated_window(operands)
     indptr, table, indices = (operands.optional(role) for role in ("indptr", "table", "indices"))
     requests = indptr.numel - 1 if indptr else table.dims[0] if table and table.rank else None
     requests = operands.integer("requests") or requests
-    if requests is None and (q.rank == 4 or (indices and causal == 0) or says(operands.call, _DECODE)):
+    if requests is None and (q.rank == 4 or (indices and causal is False) or says(operands.call, _DECODE)):
         requests = q.dims[0]
     requests = min(requests, queries) if requests else None  # a graph's buffers serve its largest batch
     batch = CallRequests(
@@ -207,7 +234,7 @@ def _batch(operands: Operands, q: Tensor) -> tuple[CallRequests, tuple[str, ...]
         requests=requests,
         # A graph's indices are a buffer for the longest context.
         keys=indices.numel if indices and hints.eager and operands.tensor("k").dims[1] == 1 else None,
-        causal=causal != 0,
+        causal=causal is not False or stated_band(operands)[1] == 0,
         window=hints.sliding_window if window is None else window,
         context_length=hints.context_length,
         group=operands.roles.get("group"),

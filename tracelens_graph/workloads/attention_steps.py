@@ -34,6 +34,7 @@ class CallRequests:
     requests: int | None = None
     keys: int | None = None  # the real total, never a pool's capacity
     holds_keys: bool = False  # K and V are operands, so an annotation with other totals is about another call
+    by_shapes: _Found | None = None  # the lengths, should the annotation not give them
     causal: bool = True
     window: int | None = None
     top_k: int | None = None  # the most keys that sparse attention picks for a query, besides those of a window
@@ -100,6 +101,7 @@ def _lengths(batch: CallRequests, load: StepLoad | None) -> _Found | None:
     groups = groups_of(load) if load else []
     agrees = not batch.holds_keys or sum(group.sk or 0 for group in groups) == batch.keys
     found = of(load) if load and agrees else None
+    found = found or batch.by_shapes
     if not found and batch.keys and batch.requests:
         found = of(StepLoad(prefill=Lengths(batch.requests, batch.queries, batch.keys)))
     if not found and load:

@@ -10,6 +10,9 @@ from tracelens_graph.workloads.weights import FINEST_SCALES, Matrix, arithmetic,
 
 def read_gemm(operands: Operands) -> Reading:
     x, weight = operands.tensor("x"), operands.tensor("w", 1, 2, 3)
+    if operands.roles.get("turn_x"):
+        x = Tensor(x.type, (x.width, x.rows))
+        weight = Tensor(weight.type, (weight.rows, weight.width))
     matrix = _matrix(operands, x, weight)
     batch = weight.dims[0] if weight.rank == 3 else 1
     require(weight.rank < 3 or (x.rank == 3 and x.dims[0] == batch))
@@ -35,6 +38,17 @@ def read_gemm(operands: Operands) -> Reading:
     )
     sides = {(Category.QUANT, Slot.BEFORE): quantising(x.rows, k, x.dtype, types)}
     return Reading(Estimate(model, types.assumptions), sides=sides)
+
+
+def read_blas_gemm(operands: Operands) -> Gemm:
+    """A product in BLAS's column-major terms, with a flag that transposes each operand. Bytes hold FP8."""
+    x, weight, out = (operands.tensor(role, 2) for role in ("x", "w", "out"))
+    turn_x, turn_w = operands.integer("turn_x"), operands.integer("turn_w")
+    require(turn_x is not None and turn_w is not None)
+    (m, k), (n, shared) = x.dims[:: -1 if turn_x else 1], weight.dims[:: 1 if turn_w else -1]
+    require(k == shared and out.dims == (m, n))
+    a, b, result = (DType.FP8 if tensor.dtype == DType.UINT8 else tensor.dtype for tensor in (x, weight, out))
+    return Gemm(m=m, n=n, k=k, a=a, b=b, out=result)
 
 
 def _matrix(operands: Operands, x: Tensor, weight: Tensor) -> Matrix:

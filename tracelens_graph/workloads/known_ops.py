@@ -9,9 +9,9 @@ the op's next row is tried, and then `inference`.
 from tracelens_graph.classify import Category
 from tracelens_graph.workloads import aten, attention, recurrent, sampling, sparse
 from tracelens_graph.workloads.conv import read_conv, read_old_conv_gradient, read_pooling
-from tracelens_graph.workloads.gemm import read_gemm
+from tracelens_graph.workloads.gemm import read_blas_gemm, read_gemm
 from tracelens_graph.workloads.inductor import read_inductor
-from tracelens_graph.workloads.moe import read_grouped_gemm, read_moe, read_ragged_matmul
+from tracelens_graph.workloads.moe import read_grouped_gemm, read_moe, read_ragged_matmul, read_split_product
 from tracelens_graph.workloads.norm import read_norm, read_quantize
 from tracelens_graph.workloads.operands import Roles
 from tracelens_graph.workloads.per_token import read_cache_write, read_rope, read_rope_in_qkv
@@ -30,9 +30,12 @@ _BINARY = """
 _COMPARISONS = "eq ne lt le gt ge isnan isinf logical_not logical_and logical_or"
 _REDUCTIONS = "sum nansum mean prod amax amin max min all any var std var_mean logsumexp count_nonzero"
 _FILLS = "fill_ zero_ arange linspace normal_ uniform_ random_ bernoulli_ exponential_"
-_FLASH = "q k v indptr causal@8 window@11 table@15"
-_BACKWARD, _CUDNN = "backward=1 _ q k v", "mask@8 causal@14 axes=bhsd"
-_FLASH_BACKWARD = f"{_BACKWARD} out _ indptr causal@11 window@15"
+_BAND, _LONGEST = "window right", "longest_q longest_k"
+_VARLEN = f"q k v indptr _ {_LONGEST}"
+_FLASH = f"{_VARLEN} _ causal axes=bshd"
+_BACKWARD, _SDPA = "backward=1 _ q k v", "axes=bhsd top_left=1"
+_CUDNN_BACKWARD = f"{_BACKWARD} out mask@8 indptr _ {_LONGEST} _ causal {_SDPA}"
+_any = attention.read_any_layout
 
 ATEN: Table = {
     Category.GEMM: [
@@ -42,24 +45,38 @@ ATEN: Table = {
         (read_gemm, "_scaled_mm", "x w out_dtype@6 form=kn"),
         (read_gemm, "_weight_int8pack_mm", "x w form=nk"),
     ],
-    Category.MOE_UNFUSED: [(read_grouped_gemm, "_grouped_mm _scaled_grouped_mm", "x w form=kn")],
+    Category.MOE_UNFUSED: [
+        (read_grouped_gemm, "_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2", "x w form=kn"),
+        (read_split_product, "_grouped_mm", "x w offsets _ out_dtype"),
+        (read_split_product, "_scaled_grouped_mm", "x w offsets@4 out_dtype@7"),
+        (read_split_product, "_scaled_grouped_mm_v2", "x w offsets@8 _ out_dtype"),
+    ],
     Category.SDPA_FWD: [
-        (attention.read_dense, "_flash_attention_forward", f"{_FLASH} axes=bshd"),
-        (attention.read_packed, "_flash_attention_forward", _FLASH),
-        (attention.read_dense, "_efficient_attention_forward", "q k v mask table causal@9 axes=bshd"),
-        (attention.read_dense, "_cudnn_attention_forward", "q k v mask causal@10 axes=bhsd"),
-        (attention.read_dense, "_scaled_dot_product_flash_attention", "q k v _ causal axes=bhsd"),
-        (attention.read_dense, "_scaled_dot_product_efficient_attention", "q k v mask causal@6 axes=bhsd"),
-        (attention.read_dense, "_scaled_dot_product_cudnn_attention", "q k v mask causal@6 axes=bhsd"),
-        (attention.read_dense, "scaled_dot_product_attention", "q k v mask _ causal axes=bhsd"),
+        (_any, "_flash_attention_forward", f"{_FLASH} descale@10 window@14 right used"),
+        (_any, "_flash_attention_forward", f"{_FLASH} _ _ {_BAND} used _ table"),
+        (_any, "_flash_attention_forward_no_dropout_inplace", f"out {_FLASH} _ _ {_BAND} used _ table"),
+        (_any, "_efficient_attention_forward", f"q k v mask indptr _ {_LONGEST} _ mask_type used@12 span axes=bshd"),
+        (_any, "_cudnn_attention_forward", f"q k v mask indptr _ {_LONGEST} causal@10 {_SDPA}"),
+        (_any, "_scaled_dot_product_flash_attention", "q k v descale causal@7 axes=bhsd"),
+        (_any, "_scaled_dot_product_flash_attention", "q k v _ causal axes=bhsd"),
+        (_any, "_scaled_dot_product_efficient_attention", f"q k v mask causal@6 {_SDPA}"),
+        (_any, "_scaled_dot_product_cudnn_attention", f"q k v mask causal@6 {_SDPA}"),
+        (_any, "scaled_dot_product_attention", f"q k v mask _ causal {_SDPA}"),
     ],
     Category.SDPA_BWD: [
-        (attention.read_dense, "_flash_attention_backward", f"{_FLASH_BACKWARD} axes=bshd"),
-        (attention.read_packed, "_flash_attention_backward", _FLASH_BACKWARD),
-        (attention.read_dense, "_efficient_attention_backward", f"{_BACKWARD} mask out table causal@14 axes=bshd"),
-        (attention.read_dense, "_cudnn_attention_backward", f"{_BACKWARD} out {_CUDNN}"),
-        (attention.read_dense, "_scaled_dot_product_cudnn_attention_backward", f"{_BACKWARD} {_CUDNN}"),
-        (attention.read_dense, "_scaled_dot_product_flash_attention_backward", f"{_BACKWARD} causal@11 axes=bhsd"),
+        (
+            _any,
+            "_flash_attention_backward",
+            f"{_BACKWARD} out _ indptr _ {_LONGEST} _ causal window@15 right axes=bshd",
+        ),
+        (
+            _any,
+            "_efficient_attention_backward",
+            f"{_BACKWARD} mask out indptr _ {_LONGEST} mask_type@14 span@18 axes=bshd",
+        ),
+        (_any, "_cudnn_attention_backward _scaled_dot_product_cudnn_attention_backward", _CUDNN_BACKWARD),
+        (_any, "_scaled_dot_product_flash_attention_backward", f"{_BACKWARD} causal@11 axes=bhsd"),
+        (_any, "_scaled_dot_product_efficient_attention_backward", f"{_BACKWARD} mask out causal@11 {_SDPA}"),
     ],
     Category.RMS_NORM: [
         (read_norm, "_fused_rms_norm", "x shape"),
@@ -120,9 +137,11 @@ ATEN: Table = {
     ],
 }
 
-_AITER_VARLEN = "q k v indptr causal@12 window"
-_FA2 = "q k v out indptr table@8 causal@15 window axes=bshd"
-_FA3 = "q k v out@6 indptr table@14 causal@24 window axes=bshd"
+_AITER_VARLEN = f"{_VARLEN} causal@12 {_BAND}"
+_FA2 = f"q k v out indptr table@8 _ {_LONGEST} causal@15 {_BAND} axes=bshd"
+_FA3 = f"q k v out@6 indptr used@11 {_LONGEST} table causal@24 {_BAND} axes=bshd"
+_MASKED = f"causal {_BAND} axes=bshd"
+_FLASH_BACKWARD = f"{_BACKWARD} out _"
 _EXTEND = """q:Q_Extend new_k:K_Extend new_v:V_Extend k:K_Buffer v:V_Buffer out:O_Extend indptr:qo_indptr
     causal:IS_CAUSAL window:SLIDING_WINDOW_SIZE"""
 _RAGGED = """x:XPtr w:WPtr out:YPtr n:N k:K bias:B scales:WMxScale gather:GatherIndx top_k:N_EXPTS_ACT
@@ -155,6 +174,7 @@ SERVING: Table = {
         (read_gemm, "wvSplitK wvSplitKQ LLMM1", "w x form=nk"),
         (read_gemm, "fp8_gemm_nt_op deep_gemm_fp8_fp8_bf16_nt", "x _ w form=nk"),
         (read_gemm, "dsv3_router_gemm fp32_router_gemm", "out x w form=nk"),
+        (read_blas_gemm, "tex_ts::te_gemm_ts", "w turn_w@4 x turn_x@9 out"),
         (read_gemm, "awq_gemm", "x w form=awq"),
         (read_gemm, "gptq_gemm", "x w form=kn"),
         (read_gemm, "marlin_gemm gptq_marlin_gemm", "x _ w form=marlin"),
@@ -187,6 +207,23 @@ SERVING: Table = {
         (attention.read_paged, "_rocm_C::paged_attention", "out q@4 k v table@9"),
         (attention.read_extend, "_fwd_kernel", _EXTEND),
         (attention.read_packed, "ragged_run", "q@3 k v indptr _ out _ causal _ window"),
+        (_any, "flash_attn::_flash_attn_forward aiter::mha_fwd aiter::fmha_v3_fwd", f"q k v _ _ {_MASKED}"),
+        (_any, "flash_attn::_flash_attn_varlen_forward", f"{_VARLEN} _ _ {_MASKED} table@15"),
+        (_any, "flash_attn_3::_flash_attn_forward flash_attn_3::fwd", _FA3),
+        (_any, "FlashAttnFunc", "q k v _ _ causal window axes=bshd"),
+        (_any, "FlashAttnVarlenFunc", f"{_VARLEN} _ _ causal window axes=bshd"),
+        (
+            _any,
+            "xformers::efficient_attention_forward_ck",
+            "q k v mask indptr _ longest_q mask_type@9 _ used span table axes=bshd",
+        ),
+    ],
+    Category.SDPA_BWD: [
+        (_any, "flash_attn::_flash_attn_backward", f"{_FLASH_BACKWARD} _@10 {_MASKED}"),
+        (_any, "flash_attn::_flash_attn_varlen_backward", f"{_FLASH_BACKWARD} indptr@9 _ {_LONGEST} _ _ {_MASKED}"),
+        (_any, "flash_attn_3::_flash_attn_backward", f"{_FLASH_BACKWARD} indptr _ _ used {_LONGEST} _@15 {_MASKED}"),
+        (_any, "aiter::mha_bwd aiter::fmha_v3_bwd", f"{_FLASH_BACKWARD} _ _ {_MASKED}"),
+        (_any, "aiter::mha_varlen_bwd", f"{_FLASH_BACKWARD} indptr _ {_LONGEST} _ _ _ {_MASKED}"),
     ],
     Category.MLA: [
         (sparse.read_sparse_mla, "sparse_decode_fwd", "q k chosen compressed@7 latent@10"),

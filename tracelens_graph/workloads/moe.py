@@ -1,6 +1,7 @@
 """Experts: 3-D weights, activations, and a table of tokens x top-k."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from perf_models import DType, Elementwise, GroupedGemm, Moe, Reduction
@@ -89,6 +90,21 @@ def read_grouped_gemm(operands: Operands) -> Estimate:
         compute=types.compute,
     )
     return routed_estimate(model, *types.assumptions, *of_routing, *of_padding)
+
+
+def read_split_product(operands: Operands) -> Estimate:
+    """A grouped GEMM whose second operand is one matrix. The offsets split its K (a weight gradient) or its N."""
+    x, other, groups = operands.tensor("x", 2, 3), operands.tensor("w", 2), operands.tensor("offsets", 1).numel
+    require(x.width == other.dims[0] and (x.rank == 2 or x.dims[0] == groups))
+    m, k, n = x.dims[-2], x.width, other.width
+    out = operands.dtype("out_dtype") or (x.dtype if x.is_float else DType.BF16)
+    grouped = partial(GroupedGemm, experts=groups, top_k=1)
+    if x.rank == 3:
+        return routed_estimate(grouped(tokens=n, n=m, k=k, a=other.dtype, b=x.dtype, out=out))
+    # The forward product's traffic, with each group's matrix written and both operands read.
+    compute = max(x.dtype, other.dtype, key=lambda dtype: dtype.bits)
+    model = grouped(tokens=k, n=n, k=m, a=x.dtype, b=out, out=other.dtype, compute=compute, counted_experts=groups)
+    return Estimate(model)
 
 
 def read_ragged_matmul(operands: Operands) -> Estimate:

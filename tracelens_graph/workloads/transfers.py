@@ -10,6 +10,7 @@ from tracelens_graph.workloads.operands import Operands, Unfit, dtype_named, req
 
 # The names in a collective's `dtype` attribute that are not C++ types with `c10::` or in lower case.
 _ATTRIBUTE_DTYPES = {"Byte": DType.UINT8, "Char": DType.INT8}
+_MOST_TOP_K = 32
 _OFF_DEVICE = re.compile(r"Memcpy.*(HtoD|DtoH|HtoH|PtoP|HtoA|AtoH|Host)|Copy(HostToDevice|DeviceToHost)")
 
 
@@ -50,11 +51,24 @@ def read_collective(operands: Operands) -> Estimate:
     stated = _stated_bytes(operands)
     if stated:
         return Estimate(Collective(kind=kind, message_bytes=stated, ranks=ranks))
+    if kind == "all_to_all" and (routed := _routed_tokens(operands, ranks)):
+        return routed
     data = [tensor for tensor in operands.tensors if tensor.dtype != DType.UINT8 or len(operands.tensors) == 1]
     sides = 2 if kind in ("all_gather", "reduce_scatter", "gather", "scatter") else 1
     require(len(data) >= sides, "the trace does not record the message's size")
     model = Collective(kind=kind, message_bytes=max(tensor.bytes for tensor in data[:sides]), ranks=ranks)
     return Estimate(model, ("the message's size is that of the op's leading tensor",))
+
+
+def _routed_tokens(operands: Operands, ranks: int | None) -> Estimate | None:
+    """The message of an experts' dispatch, which sends a token once for each of its experts, as DeepEP's does."""
+    ids = next((t for t in operands.tensors if t.rank == 2 and t.is_index and t.width <= _MOST_TOP_K), None)
+    x = next((t for t in operands.tensors if t.rank > 1 and not t.is_index and t.width > _MOST_TOP_K), None)
+    if not ids or not x or (x.rows != ids.rows and x.rank != 3):  # a low-latency combine lists a buffer per expert
+        return None
+    model = Collective(kind="all_to_all", message_bytes=ids.numel * x.bytes / x.rows, ranks=ranks)
+    note = "a token is taken to travel once for each of its experts, which is too much where they share a rank"
+    return Estimate(model, (note,))
 
 
 def _stated_bytes(operands: Operands) -> float:

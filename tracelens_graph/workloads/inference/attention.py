@@ -34,10 +34,13 @@ def read_by_structure(operands: Operands) -> Reading | Estimate:
     roles["backward"] = any(kernel.category == Category.SDPA_BWD for kernel in operands.call.kernels)
     if q.width >= _LEAST_LATENT and keys is not queries and _is_latent(keys):
         return attention.read_mla(operands.bound({**roles, **_latent(operands, queries, q, v)}))
-    if q.rank == k.rank == 4 and q.dims[0] == k.dims[0]:
+    if q.rank == k.rank > 3 and q.dims[0] == k.dims[0]:
         return attention.read_dense(operands.bound({**roles, **_dense(operands, q, k)}))
     reader: Callable[[Operands], Reading] = attention.read_paged
     if q.rank == k.rank == 3 and q.dims[0] == k.dims[0]:
+        flags = [value for value in operands.inputs if type(value) is bool]
+        if "indptr" in roles and roles["causal"] is None and flags and not any(flags):
+            roles["causal"] = False  # whichever flag that is
         reader = attention.read_packed if "indptr" in roles else attention.read_hidden_cache
     return reader(operands.bound(roles))
 
@@ -63,10 +66,17 @@ def _queries_and_keys(operands: Operands) -> tuple[list[Tensor], list[Tensor]]:
     if len(groups) == 1:
         require(len(tensors) >= 3)
         return groups[0], groups[0]
-    keys = _keys(groups)
+    is_turned = len(groups) == 2 and _is_sequence_first(operands, groups[0][0], groups[1][0])
+    keys = min(groups, key=lambda group: group[0].dims[2]) if is_turned else _keys(groups)
     # Beside the queries there may be the new keys, with fewer heads, and partial outputs, with an axis more.
     others = [group for group in groups if group is not keys]
     return max(others, key=lambda group: (-group[0].rank, group[0].dims[-2])), keys
+
+
+def _is_sequence_first(operands: Operands, q: Tensor, k: Tensor) -> bool:
+    """Whether the requests' offsets count the second axis, as in Transformer Engine's `sbhd` layout."""
+    batches = {tensor.numel - 1 for tensor in operands.tensors if tensor.rank == 1 and tensor.dtype == DType.INT32}
+    return q.rank == k.rank == 4 and q.dims[:2] == k.dims[:2] and q.dims[0] != q.dims[1] and batches == {q.dims[1]}
 
 
 def _keys(groups: list[list[Tensor]]) -> list[Tensor]:
@@ -76,7 +86,7 @@ def _keys(groups: list[list[Tensor]]) -> list[Tensor]:
     require(len(groups) == 2)
     if groups[0][0].rank == 3:
         return min(groups, key=lambda group: group[0].dims[1])
-    longest = [max(group[0].dims[1:3]) for group in groups]
+    longest = [max(group[0].dims[1:-1]) for group in groups]
     if longest[0] != longest[1]:
         require(max(longest) > _MOST_HEADS, "the shapes do not tell the heads from the sequence")
         # A long Q over short keys (cross attention) looks the same, unless a lone Q shows which is which.
@@ -118,22 +128,32 @@ def _mask(operands: Operands) -> Roles:
     """The mask's roles, from the arguments' names. `window` counts the keys to the left of the query."""
     keys, left = operands.named("sliding_window"), operands.named("sliding_window_size", "window_left")
     window = (keys - 1 if keys > 0 else -1) if type(keys) is int else left
-    return {"window": window, "causal": operands.named("causal", "is_causal")}
+    causal = operands.named("causal", "is_causal")
+    # Transformer Engine's mask type is a string, which no trace records, but its window ends at the query's own key.
+    bands = [value for value in operands.inputs if isinstance(value, list) and len(value) == 2 and value[1] == 0]
+    if causal is None and window is None and len(bands) == 1 and bands[0][0]:
+        return {"window": bands[0], "causal": True}
+    return {"window": window, "causal": causal}
 
 
 def _dense(operands: Operands, q: Tensor, k: Tensor) -> Roles:
-    def fits(heads: int, sequence: int) -> bool:
-        grouped = q.dims[heads] <= _MOST_HEADS and q.dims[heads] % k.dims[heads] == 0
+    sequence_of = {"bhsd": q.rank - 2, "bshd": 1, "sbhd": 0}
+
+    def fits(sequence: int) -> bool:
+        heads = [at for at in range(1, q.rank - 1) if at != sequence]
+        grouped = all(q.dims[at] <= _MOST_HEADS and q.dims[at] % k.dims[at] == 0 for at in heads)
         return grouped and (q.dims[sequence] <= k.dims[sequence] or q.dims[sequence] > _MOST_HEADS)
 
-    orders = [axes for axes, heads, sequence in (("bhsd", 1, 2), ("bshd", 2, 1)) if fits(heads, sequence)]
-    if len(orders) != 1 and not (orders and q.dims[1] == q.dims[2] and k.dims[1] == k.dims[2]):
+    orders = [axes for axes in ("bhsd", "bshd") if fits(sequence_of[axes])]
+    if _is_sequence_first(operands, q, k):
+        orders = ["sbhd"]
+    if len(orders) != 1 and not (orders and len(set(q.dims[1:-1])) == len(set(k.dims[1:-1])) == 1):
         raise Unfit("the shapes do not tell the heads from the sequence")
     if _mask(operands)["causal"] is not None:
         return {"axes": orders[0]}
     if says(operands.call, "(?<!non)(?<!no)(?<!non_)(?<!no_)causal"):
         return {"axes": orders[0], "causal": True}
-    is_decode = q.dims[orders[0].index("s")] == 1
+    is_decode = q.dims[sequence_of[orders[0]]] == 1
     may_be_causal = any(value is True for value in operands.inputs) or kernels_say(operands.call, "causal")
     require(is_decode or not may_be_causal, "the op's arguments do not show whether the mask is causal")
     return {"axes": orders[0]}

@@ -16,7 +16,8 @@ _RESIDUAL = r"(^|_|fused|with)add|residual|(^|_)res_"
 # AITER's add_rmsnorm_quant_kernel also serves plain norms; its first bool template argument turns the addition on.
 _ADDITION_OFF = r"add\w*quant\w*<(?:(?!true|false).)*false"
 _LOGITS = ("logits", "target_logits", "probs", "target_probs")
-_GATED = r"(and|act|silu|gelu)_mul|glu"
+_AUTOGRAD_FUNCTION = re.compile(r"[A-Z]\w*(Function|Func|Fn)")
+_GATED = r"(and|act|silu|gelu)_?mul|glu(?!on)"
 
 
 def find_norm(operands: Operands) -> Iterator[Roles]:
@@ -110,8 +111,16 @@ def read_stream(operands: Operands) -> Estimate:
     size = total_bytes(tensors)
     categories = {kernel.category for kernel in operands.call.kernels}
     has_partner = any(tensor is not largest and tensor.numel * 4 >= largest.numel for tensor in tensors)
-    if not has_partner and not assumptions and not categories & {Category.REDUCE, Category.SAMPLING, Category.QUANT}:
-        size += largest.bytes / (2 if says(operands.call, _GATED) else 1)
+    is_gated = says(operands.call, _GATED)
+    # Two tensors of one shape are no gated input and its output, and autograd's functions return their results.
+    is_pair = len(tensors) == 2 and tensors[0].dims == tensors[1].dims
+    returns = (is_gated and is_pair) or _AUTOGRAD_FUNCTION.fullmatch(operands.call.site.op.name)
+    keeps_size = not categories & {Category.REDUCE, Category.SAMPLING, Category.QUANT}
+    if is_gated and len(tensors) == 1 and operands.call.site.op.name.endswith("Backward"):
+        size *= 5
+        assumptions = ("the saved gate and up, and their gradients, are sized after the output's gradient",)
+    elif (returns or not has_partner) and not assumptions and keeps_size:
+        size += largest.bytes / (2 if is_gated and not has_partner else 1)
         assumptions = ("the output is not recorded, and is sized after the input",)
     return Estimate(Elementwise(elements=largest.numel, operand_bytes=size), (ONCE, *assumptions))
 
