@@ -42,6 +42,18 @@ def prefill():
     return step("prefill", PROMPTS, PROMPT, PROMPT), integers(0, TOKENS + 1, PROMPT)
 
 
+def tune_only_tiles(*modules):
+    """Keep the tile sizes that Triton tries, but one number of warps and stages. All would take minutes to compile."""
+    from triton.runtime import Autotuner, Heuristics
+
+    for module in modules:
+        for kernel in vars(import_module(module)).values():
+            tuner = kernel.fn if isinstance(kernel, Heuristics) else kernel
+            if isinstance(tuner, Autotuner):
+                usual = [config for config in tuner.configs if (config.num_warps, config.num_stages) == (4, 3)]
+                tuner.configs = usual or tuner.configs
+
+
 @case
 def delta_decode():
     run, n = import_module(f"{FLA}.fused_recurrent").fused_recurrent_gated_delta_rule_packed_decode, 256
@@ -54,6 +66,8 @@ def delta_decode():
 @case
 def delta_prefill():
     run, (mark, bounds) = import_module(f"{FLA}.chunk").chunk_gated_delta_rule, prefill()
+    stages = "cumsum", "chunk_scaled_dot_kkt", "solve_tril", "wy_fast", "chunk_delta_h", "chunk_o"
+    tune_only_tiles(*(f"{FLA}.{stage}" for stage in stages))
     qkv = values(1, TOKENS, 16, 128), values(1, TOKENS, 16, 128), values(1, TOKENS, 32, 128)
     gates = -values(1, TOKENS, 32, dtype=FP32).abs(), values(1, TOKENS, 32, dtype=FP32).sigmoid()
     state = values(PROMPTS, 32, 128, 128, dtype=FP32)

@@ -16,7 +16,7 @@ from byte_cases import CASES
 
 READ, WRITTEN = "dram__bytes_read.sum", "dram__bytes_write.sum"
 SEPARATOR = "spin_kernel"  # of `torch.cuda._sleep`, between two cases
-TRACE_LIMIT_S, COUNT_LIMIT_S = 100, 80
+TRACE_LIMIT_S, COUNT_LIMIT_S = 150, 80
 THIS = [sys.executable, str(Path(__file__).resolve())]
 
 
