@@ -103,7 +103,7 @@ class Pipeline:
         with stage("tables"):
             sources = SourceIndex(self.source_folders)
             snapshot = read_snapshot(trace, diagnostics)
-            found = (roles, calls, ledger, selection, sources, diagnostics, snapshot)
-            analysis = Analysis(*stages, *found, self.options.get("step_time_us"))
+            step_us = self.options.get("step_time_us")
+            analysis = Analysis(*stages, roles, calls, ledger, selection, sources, diagnostics, snapshot, step_us)
             report_option_conflicts(analysis, self.options)
             return Report(Tables(analysis))

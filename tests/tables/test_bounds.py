@@ -10,7 +10,7 @@ from tests.reports import GEMM, decode, mm, relu, report_of
 from tests.tables.test_priorities import of_kind, steps_with_gaps
 from tracelens_graph import TraceError
 from tracelens_graph.base.estimate import Estimate, Guess
-from tracelens_graph.render.summary import category_grid
+from tracelens_graph.render.summary import category_grid, findings_in_order
 from tracelens_graph.shapes.cuts import cut_to_time
 
 EXPERT_BYTES, TOKEN_BYTES = 2 * 3 * 1000 * 500, 2 * 2 * 32 * 1000
@@ -100,6 +100,14 @@ def test_a_gains_range_and_a_floor_that_one_outlier_does_not_set(tmp_path):
     ops = report_of(tmp_path, [*mm(1000, 1000, 1000, 1, 10, 50), *small]).ops.set_index("kernel")
     assert ops.recoverable_us.sum() == 30
     assert (ops.recoverable_us_min[GEMM], ops.recoverable_us_max[GEMM]) == (50 - 20 / 0.8 - 4, 30)
+
+
+def test_the_summary_puts_a_sure_gain_before_a_larger_one_that_may_be_nothing(tmp_path):
+    report = report_of(
+        tmp_path, [*mm(10_000, 1000, 1000, 1, 10, 240), *mm(1000, 1000, 1000, 2, 250, 50), *relu(8, 3, 300, 1)]
+    )
+    assert report.priorities.recoverable_us.tolist() == [40, 30]
+    assert findings_in_order(report._tables).recoverable_us.tolist() == [30, 40]
 
 
 def test_no_gain_counts_on_a_whole_peak():

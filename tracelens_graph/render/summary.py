@@ -155,11 +155,13 @@ def category_grid(tables: Tables, most: int) -> Grid:
 def findings_in_order(tables: Tables) -> pd.DataFrame:
     """Return the priorities, with those of unknown gain before those that would win under 1%.
 
-    Idle time that the profiler may have caused stays last.
+    An op whose gain may be nothing moves back too, and idle time that the profiler may have caused stays last.
     """
     table = tables.priorities
-    is_minor = (table.recoverable_percent < _MINOR_PERCENT) | ((table.kind == "idle") & table.recoverable_us.isna())
-    return table.iloc[is_minor.to_numpy().argsort(kind="stable")]
+    is_minor = table.recoverable_percent < _MINOR_PERCENT
+    is_unsure = table.op_row.notna() & (table.recoverable_us_min == 0)
+    is_doubtful = (table.kind == "idle") & table.recoverable_us.isna()
+    return table.iloc[(1 * is_minor + 1 * is_unsure + 3 * is_doubtful).to_numpy().argsort(kind="stable")]
 
 
 def top_findings(tables: Tables, most: int) -> list[tuple[str, str]]:

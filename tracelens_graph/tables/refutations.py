@@ -21,7 +21,7 @@ def refutation(entries: list[tuple[Entry, int]]) -> str:
     where = f" in {refuted:,} of {total:,} calls" * (refuted < total)
     shows = commonest.shows.format(f"{max(alike)[0]:,.0f}")
     mean = f"{ceil(sum(at_most * calls for at_most, calls in alike) / refuted):,}"
-    shows += f" (the mean bound is {mean})" * (shows != commonest.shows.format(mean))
+    shows += f" (at most {mean} in the average call)" * (shows != commonest.shows.format(mean))
     return f"{REFUTED}{where}: {shows}" + (f", likely from {cause}" if cause else "")
 
 

@@ -28,6 +28,7 @@ _REMEDIES = {
     },
     "compute": {
         Category.GEMM: "tune the tile size for this shape, and check that M, N and K are multiples of it",
+        **dict.fromkeys((Category.SDPA_FWD, Category.SDPA_BWD, Category.MLA), "try another attention back end"),
         Category.CONV: "try channels-last tensors and the library's autotuning",
         **dict.fromkeys((Category.MOE_FUSED, Category.MOE_UNFUSED), _EXPERTS),
     },
