@@ -35,6 +35,7 @@ VARIABLES = {
 # What each variant of a case changes. `plain` (no recorder), `sizes` (the server's default graph sizes) and
 # `flashinfer` (SGLang's attention) are read where the command is built.
 RECORD_OPTIONS = {"experts": ["--count-experts"], "auto": ["--profile-replays", "200"]}
+SERVER_FLAGS = {"fp8": ["--quantization", "fp8"], "fp8kv": ["--kv-cache-dtype", "fp8_e4m3"]}
 VARIANT_VARIABLES = {
     "breakable": {"VLLM_USE_BREAKABLE_CUDAGRAPH": "1"},
     "v1": {"VLLM_USE_V2_MODEL_RUNNER": "0"},
@@ -82,6 +83,7 @@ class Server:
                 self.environment[name] = os.pathsep.join(filter(None, [first, os.environ.get(name)]))
         self.command = self._vllm_command() if self.kind == "vllm" else self._sglang_command()
         self.command += ["--load-format", "dummy", "--host", "127.0.0.1", "--port", str(self.port)]
+        self.command += [flag for variant in self.variants for flag in SERVER_FLAGS.get(variant, [])]
         if "plain" not in self.variants:
             options = [option for variant in self.variants for option in RECORD_OPTIONS.get(variant, [])]
             self.command = ["tracelens-graph", "record", "-o", "run", *options, "--", *self.command]
