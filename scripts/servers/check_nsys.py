@@ -51,7 +51,7 @@ def gemm_flops(server, name, *arguments):
         raise RuntimeError(f"report failed: {said}")
     steps, ops = (pd.read_csv(server.folder / name / f"{table}.csv") for table in ("steps", "ops"))
     gemms = ops[(ops.phase == "decode") & (ops.category == "GEMM")]
-    return (gemms.flops * gemms["count"]).sum() / len(decoding(steps)), decoding(steps).modelled_percent.median()
+    return gemms.flops.sum() / len(decoding(steps)), decoding(steps).modelled_percent.median()
 
 
 def compare(recorded, profiled):

@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-_SUFFIXES = re.compile(r"(?<=.)(?:\.pt)?(?:\.trace)?(?:\.json)?(?:\.gz|\.zip)*$", re.IGNORECASE)
+from tracelens_graph.trace.formats import trace_suffixes
+
 _UNSAFE = re.compile(r"[^\w.+=,@-]+|^[.-]|\.$|\.(?=csv$)", re.IGNORECASE)  # the batch's own files end in .csv
 _LONGEST_BYTES = 200
 
@@ -15,7 +16,9 @@ _LONGEST_BYTES = 200
 def folder_names(traces: Sequence[Path]) -> list[str]:
     """Return a unique folder name per trace: its file name without suffixes, with parent folders if needed."""
     paths = [Path(os.path.abspath(trace)) for trace in traces]
-    stems = [_SUFFIXES.sub("", path.name, count=1) for path in paths]
+    of_formats = "|".join(map(re.escape, trace_suffixes()))
+    suffixes = re.compile(rf"(?<=.)(?:\.pt)?(?:\.trace)?(?:{of_formats})?(?:\.gz|\.zip)*$", re.IGNORECASE)
+    stems = [suffixes.sub("", path.name, count=1) for path in paths]
     namesakes: dict[str, list[Path]] = {}
     for path, stem in zip(paths, stems, strict=True):
         namesakes.setdefault(stem.casefold(), []).append(path)

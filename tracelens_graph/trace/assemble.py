@@ -62,7 +62,7 @@ class _Builder:
         self._name, self._launched_kernel = np.split(numbers, [len(keys)])
         rows, self._thread = _sorted_pool([(str(key.pid), str(key.tid)) for key in keys])
         ranks = _ranks_of_labels({_label(pid) for pid, _ in rows} - {""})
-        self.threads = [Thread(pid, tid, ranks.get(_label(pid), rank)) for pid, tid in rows]
+        self.threads = [Thread(pid, tid, collected.ranks.get(pid, ranks.get(_label(pid), rank))) for pid, tid in rows]
         self.geometries, self._geometry = _sorted_pool([Geometry(*pair) for pair in collected.pools["geometry"].listed])
         self._gpu_kind = np.array([key.kind for key in keys], np.int8)
 

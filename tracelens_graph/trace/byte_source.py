@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
@@ -22,6 +23,9 @@ _BLOCK_BYTES = 4 << 20
 _GZIP = b"\x1f\x8b"
 _GZIP_WINDOW = 31
 _MAX_GZIP_LAYERS = 3  # a download can add a layer to a file that had one
+_LIKELY_TRACE = re.compile(
+    r"(?:(?<!\bconfig)\.json|\.gz|\.sqlite3?|\.rpd|results\.db|kernel_trace\.csv)$", re.IGNORECASE
+)
 
 
 def size_of(path: Path) -> int:
@@ -112,7 +116,7 @@ class ByteSource:
     def _trace_in(self, archive: zipfile.ZipFile) -> str:
         files = [name for name in archive.namelist() if not name.endswith("/")]
         visible = [name for name in files if not PurePosixPath(name).name.startswith(".")]  # macOS adds ._ files
-        traces = [name for name in visible if name.lower().endswith((".json", ".gz"))] or visible
+        traces = [name for name in visible if _LIKELY_TRACE.search(name)] or visible
         if len(traces) != 1:
             raise TraceError(f"{self.path}: the zip archive holds {len(traces)} possible traces, not one; unpack it")
         return traces[0]

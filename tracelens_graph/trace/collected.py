@@ -48,6 +48,7 @@ class Collected:
 
     def __init__(self) -> None:
         self.metadata: dict[str, Any] = {}
+        self.ranks: dict[str, int] = {}  # by `Key.pid` as text, where the file holds several processes
         self.pools: dict[str, Pool[Any]] = {column: Pool() for column in _EMPTY_VALUES}
         self._data = {table: {name: bytearray() for name in columns} for table, columns in _COLUMNS.items()}
         for column, value in _EMPTY_VALUES.items():

@@ -8,16 +8,16 @@ from pathlib import Path
 from tracelens_graph.base.errors import TraceError, describe_os_error
 from tracelens_graph.base.snapshots import recording_of, snapshots_in
 from tracelens_graph.trace.byte_source import ByteSource
-from tracelens_graph.trace.formats import all_formats, format_of
+from tracelens_graph.trace.formats import format_of, trace_suffixes
 
 VIEW_FORMAT = "tracelens-graph view for Perfetto"  # opens our own export, which is no profile
 _STATED_RANK = re.compile(rb'"distributedInfo"\s*:\s*\{[^{]*?"rank"\s*:\s*(\d{1,9})')
-_NAMED_AS_TRACE = re.compile(r"\.trace\.json|\.json\.gz$", re.IGNORECASE)
+_NAMED_AS_TRACE = re.compile(r"\.trace\.json|\.json\.gz$|\.rpd(\.gz)?$", re.IGNORECASE)
 
 
 def traces_in(folder: Path) -> list[Path]:
-    """The folder's own traces, in natural order. Capture folders and other JSON are left out."""
-    suffixes = (".gz", ".zip", *(suffix for known in all_formats() for suffix in known.suffixes))
+    """The folder's own traces, in natural order. Capture folders and files of other kinds are left out."""
+    suffixes = (".gz", ".zip", *trace_suffixes())
     try:
         files = [path for path in folder.iterdir() if path.name.lower().endswith(suffixes) and path.is_file()]
     except OSError as error:
@@ -31,7 +31,7 @@ def expand(paths: Iterable[Path]) -> list[Path]:
     for path in paths:
         inside = traces_in([path, *snapshots_in(path)][-1]) if path.is_dir() else [path]
         if not inside:
-            raise TraceError(f"{path}: this folder holds no trace (.json, .json.gz or .zip)")
+            raise TraceError(f"{path}: this folder holds no trace of torch.profiler, Nsight Systems, rocprofv3 or rpd")
         found += inside
     return found
 
@@ -66,5 +66,7 @@ def _may_be_trace(path: Path) -> bool:
     head = _head(path)
     if VIEW_FORMAT.encode() in head[:100]:
         return False
+    if known := format_of(head):
+        return known.is_listed(path)
     is_other_json = head.lstrip().startswith((b"{", b"["))
-    return bool(format_of(head) or (_NAMED_AS_TRACE.search(path.name) and not is_other_json))
+    return bool(_NAMED_AS_TRACE.search(path.name)) and not is_other_json

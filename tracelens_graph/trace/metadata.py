@@ -2,6 +2,8 @@
 
 from typing import Any
 
+PROFILER_KEY = "tracelens_graph_profiler"  # the profiler's name; absent in Kineto's traces
+
 
 def distributed(metadata: dict[str, Any], key: str) -> int | None:
     """Return a number from `distributedInfo`, such as `rank` or `world_size`."""

@@ -9,7 +9,7 @@ from tracelens_graph.base.text import printable
 from tracelens_graph.trace.assemble import assemble
 from tracelens_graph.trace.byte_source import ByteSource, size_of
 from tracelens_graph.trace.columns import Trace
-from tracelens_graph.trace.formats import format_of, kineto
+from tracelens_graph.trace.formats import format_of, kineto, nsys_report
 
 
 def read_trace(path: Path, diagnostics: Diagnostics, *, progress: bool | None = False) -> Trace:
@@ -22,5 +22,7 @@ def read_trace(path: Path, diagnostics: Diagnostics, *, progress: bool | None = 
         try:
             collected = file_format.read(source, diagnostics)
         except TraceError as error:
+            if path.suffix.lower() in nsys_report.SUFFIXES:  # whatever a release writes at its start
+                raise TraceError(nsys_report.how_to_export(path)) from None
             raise TraceError(f"{error} ({source.damage})") if source.damage else error from None
     return assemble(path, collected, diagnostics)

@@ -15,7 +15,6 @@ _FOREIGN = {
     b"\x28\xb5\x2f\xfd": "it is packed with zstd; unpack it first",
     b"\xfd7zXZ": "it is packed with xz; unpack it first",
     b"BZh": "it is packed with bzip2; unpack it first",
-    b"SQLite format": "it is an SQLite database, not the JSON of torch.profiler",
     b"{": "its JSON has no 'traceEvents' list",
 }
 
@@ -26,7 +25,10 @@ def explain_foreign(head: bytes) -> str:
         return "it is empty"
     if head[257:262] == b"ustar":
         return "it is a tar archive; unpack it first"
-    return next((cause for start, cause in _FOREIGN.items() if head.startswith(start)), "it is not JSON")
+    return next(
+        (cause for start, cause in _FOREIGN.items() if head.startswith(start)),
+        "it is not JSON, nor a file of Nsight Systems, rocprofv3 or rpd",
+    )
 
 
 def is_top_level(before: bytes) -> bool:
