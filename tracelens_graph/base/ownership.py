@@ -43,6 +43,7 @@ def writing(
     *,
     subject: str = "",
     supersedes: tuple[str, ...] = (),
+    subfolders: tuple[str, ...] = (),
     sweep: bool = True,
     keep: Collection[Path] = (),
 ) -> Iterator[Path]:
@@ -52,6 +53,7 @@ def writing(
 
     subject: A fingerprint of what the files show.
     supersedes: Earlier files whose names end like this are stale.
+    subfolders: Earlier files in these are stale. Each name ends with a slash.
     sweep: Whether all earlier files are stale, unless they have the same subject.
     keep: This run's inputs, which stay even if an earlier run wrote them.
     """
@@ -64,7 +66,11 @@ def writing(
         earlier = _read_listing(folder)
         _refuse_users_files(folder, written, earlier)
         swept = sweep and not (subject and subject == earlier.subject)
-        lasting = {name: value for name, value in earlier.files.items() if not (swept or name.endswith(supersedes))}
+        lasting = {
+            name: value
+            for name, value in earlier.files.items()
+            if not (swept or name.endswith(supersedes) or name.startswith(subfolders))
+        }
         superseded = {path.name for path in folder.iterdir() if path.name.endswith(supersedes)}
         inputs = {os.path.realpath(path) for path in keep}
         gone = (earlier.files.keys() | earlier.outgoing.keys() | superseded) - lasting.keys() - written.keys()

@@ -14,12 +14,15 @@ from tracelens_graph.tables.ranks import JobTables
 from tracelens_graph.tables.tables import TABLE_NAMES, Tables
 
 _OPTIONAL_CSV_FILES = ("_ops.csv", "events.csv")  # one report may have them and the next not
+_SUBFOLDERS = {"tuning": "tuning/", "bench": "bench/"}  # of the formats whose files differ from report to report
 
 
 def check_folder(folder: Path, formats: Formats) -> None:
     """Raise an error before the analysis if the folder is not writable, or a file of the user's is in the way."""
     tables = [f"{name}.csv" for name in TABLE_NAMES if "csv" in formats.names]
-    ownership.check_writable(folder, [*tables, *(f"report.{name}" for name in formats.names if name != "csv")])
+    indexes = [f"{subfolder}index.csv" for subfolder in _subfolders(formats)]
+    reports = [f"report.{name}" for name in formats.names if name not in ("csv", *_SUBFOLDERS)]
+    ownership.check_writable(folder, [*tables, *indexes, *reports])
 
 
 def write_report(
@@ -30,7 +33,12 @@ def write_report(
     with (
         stage("writing"),
         ownership.writing(
-            folder, subject=_fingerprint(tables), supersedes=supersedes, sweep=sweep, keep=[trace]
+            folder,
+            subject=_fingerprint(tables),
+            supersedes=supersedes,
+            subfolders=_subfolders(formats),
+            sweep=sweep,
+            keep=[trace],
         ) as staging,
     ):
         written = formats.write(tables, staging) + write_ranks(jobs, {}, staging)
@@ -46,6 +54,10 @@ def write_ranks(jobs: Sequence[JobTables], as_given: Mapping[str, str], folder: 
         write_table(ranks.assign(trace=[as_given.get(path, path) for path in ranks.trace]), folder / "ranks.csv"),
         write_table(_numbered([job.collectives for job in jobs]), folder / "collectives.csv"),
     ]
+
+
+def _subfolders(formats: Formats) -> tuple[str, ...]:
+    return tuple(_SUBFOLDERS[name] for name in formats.names if name in _SUBFOLDERS)
 
 
 def _numbered(tables: list[pd.DataFrame]) -> pd.DataFrame:

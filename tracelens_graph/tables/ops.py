@@ -1,13 +1,16 @@
-"""The ops table: a row per op, category, main kernel, shapes, dtypes, provenance and phase."""
+"""The ops table: a row per op, category, main kernel, shapes, dtypes, provenance and phase, and per GEMM layout."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, Pool, distinct, groups, run_starts, sums
+from tracelens_graph.classify import Category
 from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.shapes.ledger import Entry, Label
+from tracelens_graph.shapes.waterfall import RECORDED
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import largest_first, list_by_weight, ratio, texts
 from tracelens_graph.tables.gains import GAINS, Targets, kernel_floor_us
@@ -44,9 +47,10 @@ class OpRows:
 def op_rows(analysis: Analysis) -> OpRows:
     ledger, entries = analysis.ledger, analysis.ledger.entries
     # A call that could not be modelled gets a row apart, so that it does not dilute the others' fraction.
-    keys: Pool[tuple[Label, str, bool, bool]] = Pool()
+    keys: Pool[tuple[Label, str, bool, bool, str | None]] = Pool()
     row_of_entry = np.array(
-        [keys[e.label, e.phase, e.estimate.model is None, e.roofline is None] for e in entries], np.int32
+        [keys[e.label, e.phase, e.estimate.model is None, e.roofline is None, _gemm_layout(e)] for e in entries],
+        np.int32,
     )
     work = Work.of(entries)
     calls = np.bincount(ledger.of_event[ledger.is_main & analysis.selection.in_steps], minlength=len(entries))
@@ -56,12 +60,13 @@ def op_rows(analysis: Analysis) -> OpRows:
         {
             **{name: texts(key[0][at] for key in keys.listed) for at, name in enumerate(Label._fields)},
             "phase": texts(key[1] for key in keys.listed),
+            "input_strides": _main_strides(analysis, totals),
             **_context(analysis, totals),
             **_measures(analysis, totals, work, floor_us),
         }
     )
     _add_notes(table, analysis, totals)
-    table = largest_first(table[table.launches > 0], "time_us", *Label._fields, "phase", "flops")
+    table = largest_first(table[table.launches > 0], "time_us", *Label._fields, "phase", "flops", "input_strides")
     place = np.full(len(keys), NONE, np.int32)
     place[table.index] = np.arange(len(table))
     modelled_us = np.where(table.roofline_time_us.isna(), 0, totals.whole_us[table.index])
@@ -87,6 +92,23 @@ class _RowSums:
     def of_work(self, per_call: Floats) -> Floats:
         """Return each row's total of a figure per call; NaN if the row's main kernel is not shown."""
         return np.where(self.calls > 0, sums(self.row_of_entry, per_call * self.entry_calls, self.rows), np.nan)
+
+
+def _strides(entry: Entry) -> str | None:
+    return entry.site.op.input_strides if entry.site and entry.label.shape_provenance in RECORDED else None
+
+
+def _gemm_layout(entry: Entry) -> str | None:
+    """Return a GEMM's strides, since each layout is a problem of its own to a library and its tuner."""
+    return _strides(entry) if entry.label.category == Category.GEMM else None
+
+
+def _main_strides(analysis: Analysis, rows: _RowSums) -> object:
+    """Return, for each row, the strides that most of its calls have."""
+    counts: list[Counter[str | None]] = [Counter() for _ in range(rows.rows)]
+    for entry, row, calls in zip(analysis.ledger.entries, rows.row_of_entry.tolist(), rows.entry_calls, strict=True):
+        counts[row][_strides(entry)] += calls
+    return texts(own.most_common(1)[0][0] for own in counts)
 
 
 def _context(analysis: Analysis, rows: _RowSums) -> dict[str, object]:

@@ -60,6 +60,11 @@ class Op:
         return json.dumps([arg.items or arg.dims for arg in self.args])
 
     @cached_property
+    def input_strides(self) -> str | None:
+        """The strides as JSON text, as in the trace; None if it has none. Those of a list of tensors are empty."""
+        return json.dumps([arg.strides or () for arg in self.args]) if any(arg.strides for arg in self.args) else None
+
+    @cached_property
     def dtypes(self) -> str:
         return json.dumps([arg.type for arg in self.args])
 

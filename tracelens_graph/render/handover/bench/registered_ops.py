@@ -8,8 +8,9 @@ from tracelens_graph.classify import Category
 from tracelens_graph.render.handover.bench import flash_attention
 from tracelens_graph.render.handover.bench.arguments import OTHER_ARGUMENTS, Arguments, Key
 from tracelens_graph.render.handover.bench.source import Body, literal
-from tracelens_graph.render.handover.calls import TracedCall, dtype_of, need
+from tracelens_graph.render.handover.calls import LeftOut, TracedCall, dtype_of, need
 from tracelens_graph.trace.ops import Op
+from tracelens_graph.workloads.known_ops import ATEN
 
 Recipe = Callable[[Arguments], None]
 _SGLANG_ROPE = ("sglang.jit_kernel.rope", "sglang.kernels.ops.attention.rope")
@@ -35,7 +36,13 @@ _WITH_OPTIONAL_TENSORS = """
     _C::static_scaled_fp8_quant _C::dynamic_scaled_int8_quant _moe_C::moe_sum _rocm_C::wvSplitK _rocm_C::wvSplitKQ
     vllm::rocm_unquantized_gemm sgl_kernel::fp8_scaled_mm sgl_kernel::int8_scaled_mm aiter::gemm_a8w8
     aiter::gemm_a8w8_bpreshuffle aiter::gemm_a4w4"""
-_ON_PLAIN_NUMBERS = (Category.ELEMENTWISE, Category.REDUCE, Category.MEMORY)
+# torch's ops whose integers are numbers like any other, and no indices.
+_ON_PLAIN_NUMBERS = {
+    name.rstrip("_")
+    for category in (Category.ELEMENTWISE, Category.REDUCE, Category.MEMORY)
+    for _, names, _ in ATEN[category]
+    for name in names.split()
+}
 
 
 def _indices(at: int, table: int, axes: int = 1) -> Recipe:
@@ -45,8 +52,9 @@ def _indices(at: int, table: int, axes: int = 1) -> Recipe:
 
 def _along_axis(args: Arguments) -> None:
     dims, axis = args.dims(0), args.value(1)
-    need(type(axis) is int and -len(dims) <= axis < len(dims), OTHER_ARGUMENTS)
-    args.fill("put_indices", 2, dims[int(str(axis))])
+    if type(axis) is not int or not -len(dims) <= axis < len(dims):
+        raise LeftOut(OTHER_ARGUMENTS)
+    args.fill("put_indices", 2, dims[axis])
 
 
 def _zeros(*keys: Key) -> Recipe:
@@ -115,7 +123,7 @@ def body(call: TracedCall, op: Op) -> Body:
     else:
         need(call.model, "the op is not known, and so neither is what its inputs must hold")
         if namespace == "aten":
-            _prepare_torch_op(args)
+            _prepare_torch_op(args, name)
         else:
             need(all(arg.type for arg in op.args), "the profiler left out an argument, which may be a string or None")
     before = [f"load({', '.join(map(literal, modules))})"] if modules else []
@@ -124,14 +132,14 @@ def body(call: TracedCall, op: Op) -> Body:
     return args.body(before, 'operator(TRACED["op"], args)')
 
 
-def _prepare_torch_op(args: Arguments) -> None:
+def _prepare_torch_op(args: Arguments, name: str) -> None:
     category, kernel = args.call.entry.label.category, args.call.kernel
     need(category != Category.INDEX, "valid contents are not known for its indices")
     is_transfer = kernel.startswith("Memcpy") and "DtoD" not in kernel
     need(not is_transfer, "it copies to or from the host, and the trace does not say which tensor is where")
     if not all(arg.type for arg in args.traced.values()):
         args.assumptions.append("arguments that the profiler left out have their defaults")
-    if category not in _ON_PLAIN_NUMBERS:
+    if name.rstrip("_") not in _ON_PLAIN_NUMBERS:
         return
     args.accept(*args.traced)
     for key, arg in args.traced.items():

@@ -14,7 +14,7 @@ from tracelens_graph.trace.ops import Arg
 
 _HEAD = '''"""Times one op of a trace in a graph, with a cold cache. Written by tracelens-graph.
 
-Run it with the server's Python, on an idle GPU. To try another kernel, edit `build`.
+Run it with the server's Python, on an idle GPU. To try another kernel, edit `build` in a copy.
 """
 '''
 _LARGEST_TENSOR = 2**40  # elements
@@ -73,8 +73,8 @@ def script(call: TracedCall, body: Body) -> str:
     main = 'if __name__ == "__main__":\n    report(build(), TRACED)'
     used = _with_dependencies(_names_in(ast.parse(f"{build}\n{main}")))
     pieces = [text for name, (text, _) in _runtime().items() if name in used]
-    imports = [text for text in pieces if text.startswith(("import ", "from "))]
-    top = "\n".join([_HEAD, *imports, "", _runtime()["DEVICE"][0], traced])
+    imports = [text for text in pieces if text.startswith(("import ", "from ")) and text != "import torch"]
+    top = "\n".join([_HEAD, *imports, "", "import torch", "", _runtime()["DEVICE"][0], traced])
     return "\n\n\n".join([top, build, *(text for text in pieces if text.startswith("def ")), main]) + "\n"
 
 

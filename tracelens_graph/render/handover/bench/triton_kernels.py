@@ -97,5 +97,5 @@ def body(call: TracedCall, op: Op) -> Body:
     options = f"num_stages={launch.stages}"
     if threads := call.geometry.block[:1]:
         options += f", num_warps={threads[0]:d} // (64 if torch.version.hip else 32)"
-    kernel = f"kernel = getattr(load({literal(launch.module)}), {literal(op.name)})"
-    return args.body([kernel], f"partial(kernel[tuple({literal(launch.grid)})], **args, {options})")
+    kernel = f'kernel = getattr(load({literal(launch.module)}), TRACED["op"])'
+    return args.body([kernel], f"partial(kernel[{launch.grid}], **args, {options})")
