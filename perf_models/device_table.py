@@ -27,6 +27,9 @@ class Device:
     estimated: tuple[str, ...] = ()  # figures that no source confirms: a precision, "bandwidth" or "cache"
     sources: tuple[str, ...] = ()
     assumed_share: float = 1.0  # of a peak for which `attainable` has none
+    memory_gib: float | None = None  # nominal; the smallest, where the GPU is sold in several sizes
+    link_gb_per_s: float | None = None  # to all other GPUs of its node together, in one direction
+    peer_gb_per_s: float | None = None  # to one of them, where that is less
 
 
 def device(name: str) -> Device:
@@ -49,6 +52,9 @@ def devices() -> Mapping[str, Device]:
             peak_tflops=entry["peak_tflops"],
             cache_mib=entry["cache_mib"],
             attainable=entry.get("attainable", {}),
+            memory_gib=min(entry["reports"]["memory_gib"]),
+            link_gb_per_s=entry.get("link_gb_per_s"),
+            peer_gb_per_s=entry.get("peer_gb_per_s"),
             assumed_share=_USUAL_SHARE,
             estimated=tuple(entry.get("estimated", ())),
             sources=tuple(sources.get(source, source) for source in entry["sources"]),

@@ -9,9 +9,10 @@ if TYPE_CHECKING:
     from tracelens_graph.classify import classify_kernel
     from tracelens_graph.comparison import compare
     from tracelens_graph.pipeline import analyze
+    from tracelens_graph.projection import project
     from tracelens_graph.report import Report
 
-__all__ = ["Report", "TraceError", "analyze", "analyze_many", "classify_kernel", "compare"]
+__all__ = ["Report", "TraceError", "analyze", "analyze_many", "classify_kernel", "compare", "project"]
 
 # Imported on first use, so that `record` and `--help` do not wait for NumPy and pandas.
 _HOMES = {
@@ -21,6 +22,7 @@ _HOMES = {
     "analyze_many": "batch.many",
     "classify_kernel": "classify",
     "compare": "comparison",
+    "project": "projection",
 }
 
 

@@ -103,7 +103,7 @@ class Pipeline:
         with stage("tables"):
             sources = SourceIndex(self.source_folders)
             snapshot = read_snapshot(trace, diagnostics)
-            step_us = self.options.get("step_time_us")
-            analysis = Analysis(*stages, roles, calls, ledger, selection, sources, diagnostics, snapshot, step_us)
+            given = (self.options.get("step_time_us"), model, context_length)
+            analysis = Analysis(*stages, roles, calls, ledger, selection, sources, diagnostics, snapshot, *given)
             report_option_conflicts(analysis, self.options)
             return Report(Tables(analysis))

@@ -11,7 +11,15 @@ from tracelens_graph.base.text import printable
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-_COMMANDS = ("report", "compare", "record", "snapshot", "targets", "demo")  # each is the function NAME of cli/NAME.py
+_COMMANDS = (
+    "report",
+    "compare",
+    "project",
+    "record",
+    "snapshot",
+    "targets",
+    "demo",
+)  # each is the function NAME of cli/NAME.py
 
 
 def _fail(message: str, status: int) -> NoReturn:

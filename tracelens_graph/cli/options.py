@@ -11,6 +11,7 @@ from tracelens_graph.options import FLAGS, SIDES, Options
 from tracelens_graph.render.formats import FORMATS
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+CHANGEABLE = ("context_length", "device", "kv_dtype", "tensor_parallel")  # options that `project` can change
 
 
 def report_options(command: _Command) -> _Command:
@@ -38,6 +39,15 @@ def side_options(command: _Command) -> _Command:
     return command
 
 
+def measured_options(command: _Command) -> _Command:
+    """Add `project`'s flags that describe the trace. Those that it can also change begin with --measured."""
+    for field in reversed(("capture", "model_config", "expert_parallel", "tokens", "steps", "rules", "plugins")):
+        command = _flag_for(field)(command)
+    for field in reversed(CHANGEABLE):
+        command = _flag_for(field, "measured", f"Of the trace. {FLAGS[field].help}")(command)
+    return command
+
+
 def analysis_options(flags: Mapping[str, Any], side: str = "") -> Options:
     """Return the options that the flags set. With `side`, that side's own flags come first."""
     options = {field: flags[field] for field in FLAGS}
@@ -59,9 +69,9 @@ def executor_for(flags: Mapping[str, Any]) -> AbstractContextManager[Any]:
     return connected(flags["scheduler"])
 
 
-def _flag_for(field: str, side: str = "") -> Callable[[_Command], _Command]:
+def _flag_for(field: str, side: str = "", own_help: str = "") -> Callable[[_Command], _Command]:
     flag = FLAGS[field]
     name = flag.name or field.replace("_", "-")
     text = f"As --{name}, for {side.upper()} alone." if side else flag.help + " Repeatable." * flag.repeatable
     names = (f"--{side}-{name}", f"{side}_{field}") if side else (f"--{name}", field)
-    return click.option(*names, type=flag.parse, metavar=flag.metavar, multiple=flag.repeatable, help=text)
+    return click.option(*names, type=flag.parse, metavar=flag.metavar, multiple=flag.repeatable, help=own_help or text)

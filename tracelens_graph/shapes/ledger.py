@@ -19,7 +19,7 @@ from tracelens_graph.trace.ops import OpSite
 from tracelens_graph.trace.steps import Steps
 from tracelens_graph.workloads import Hints, Part, plan
 from tracelens_graph.workloads.call import Call
-from tracelens_graph.workloads.reading import assuming, at_step
+from tracelens_graph.workloads.reading import Work, assuming, at_step
 from tracelens_graph.workloads.schemas import BUILT_IN, Schemas
 
 _INCOMPLETE = Estimate(missing="some of the call's kernels are lost or unlinked, so its time is not the whole op's")
@@ -60,6 +60,7 @@ class Entry:
     roofline: Roofline | None  # of `work`
     cut: Cut | None = None  # where the calls' time refutes the estimate
     most_bytes: float = inf  # where their time rules out the top of its range
+    by_step: Work | None = None  # the estimate for any step, where it depends on the step
 
     @property
     def work(self) -> Model | None:
@@ -108,7 +109,10 @@ def build_ledger(
         (kind, part), device = parts[number], devices[gpu]
         estimate = at_step(part.estimate, loads[own_load])
         limit = roofline(estimate.model, device) if estimate.model and device else None
-        entries.append(Entry(labels[number], loads[own_load].phase, kind.site, estimate, device, limit))
+        by_step = part.estimate if varies[number] else None
+        entries.append(
+            Entry(labels[number], loads[own_load].phase, kind.site, estimate, device, limit, by_step=by_step)
+        )
     return Ledger(entries, of_event, is_main)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,6 +22,9 @@ from tracelens_graph.trace.snapshot import Snapshot
 from tracelens_graph.trace.steps import Steps
 from tracelens_graph.trace.timing import Timing
 
+if TYPE_CHECKING:
+    from tracelens_graph.architectures.served import Served
+
 
 @dataclass(frozen=True)
 class Analysis:
@@ -38,6 +42,8 @@ class Analysis:
     diagnostics: Diagnostics
     snapshot: Snapshot
     step_time_us: float | None = None  # the user's figure for a step without the profiler
+    served: "Served | None" = None  # the model, where there is a config
+    context_length: float | None = None  # the user's figure, for steps that give none
 
     @cached_property
     def total_ns(self) -> int:

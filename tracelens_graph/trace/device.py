@@ -174,6 +174,7 @@ def _checked(gpu: _Reported, known: _Known) -> Detection:
         bandwidth_gb_per_s=whole.bandwidth_gb_per_s * memory,
         peak_tflops={precision: peak * compute for precision, peak in whole.peak_tflops.items()},
         cache_mib=whole.cache_mib and whole.cache_mib * memory,
+        memory_gib=gpu.memory_gib or None,
     )
     shares = f"{compute:.0%} of its compute and {memory:.0%} of its bandwidth"
     return Detection(

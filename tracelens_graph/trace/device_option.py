@@ -14,6 +14,7 @@ from tracelens_graph.base.user_files import check_version, fold_keys, read_mappi
 # The upper limits catch a figure in the wrong unit, such as bytes per second or percent.
 _Rate = Annotated[float, Meta(ge=1e-6, le=1e6)]
 _Share = Annotated[float, Meta(ge=1e-6, le=1)]
+_INHERITED = ("bandwidth_gb_per_s", "cache_mib", "memory_gib", "link_gb_per_s", "peer_gb_per_s")
 
 
 class _DeviceFile(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -21,6 +22,9 @@ class _DeviceFile(Struct, forbid_unknown_fields=True, kw_only=True):
     bandwidth_gb_per_s: _Rate
     peak_tflops: dict[str, Any]
     cache_mib: Annotated[float, Meta(ge=1e-6, le=1e5)] | None = None
+    memory_gib: Annotated[float, Meta(ge=1e-6, le=1e4)] | None = None
+    link_gb_per_s: _Rate | None = None
+    peer_gb_per_s: _Rate | None = None
     attainable: dict[str, Any] = {}
     sources: Any = ()
     base: Any = None
@@ -47,7 +51,7 @@ def _read_device(path: Path) -> Device:
             base = device(str(content["base"]))
         except ValueError as error:
             raise TraceError(f"{path}: 'base': {error}") from None
-        inherited = {"bandwidth_gb_per_s": base.bandwidth_gb_per_s, "cache_mib": base.cache_mib, "peak_tflops": {}}
+        inherited = {name: getattr(base, name) for name in _INHERITED} | {"peak_tflops": {}}
     file: _DeviceFile = validated(inherited | content, _DeviceFile, path)
     peaks = _by_precision(file.peak_tflops, _Rate, f"{path}: peak_tflops")
     given = {*peaks, *(["bandwidth"] if "bandwidth_gb_per_s" in content else [])}
@@ -57,6 +61,9 @@ def _read_device(path: Path) -> Device:
         bandwidth_gb_per_s=file.bandwidth_gb_per_s,
         peak_tflops={**base.peak_tflops, **peaks},
         cache_mib=file.cache_mib,
+        memory_gib=file.memory_gib,
+        link_gb_per_s=file.link_gb_per_s,
+        peer_gb_per_s=file.peer_gb_per_s,
         attainable={**base.attainable, **_by_precision(file.attainable, _Share, f"{path}: attainable", "bandwidth")},
         assumed_share=base.assumed_share,
         estimated=tuple(figure for figure in base.estimated if figure not in given),

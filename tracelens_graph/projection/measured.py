@@ -1,0 +1,263 @@
+"""The measured step that a projection starts from: its ops, with their time and work."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from perf_models import Attention, Collective, Device, DType, Gemm, Indexer, Mla, Model
+from perf_models.moe import Routed
+from tracelens_graph.architectures.roles import PARTS
+from tracelens_graph.base.arrays import NONE, Ints, distinct, sums
+from tracelens_graph.base.errors import TraceError
+from tracelens_graph.classify import Category, Trait, categories_with, name_facts
+from tracelens_graph.servers.step_load import Lengths, StepLoad
+from tracelens_graph.shapes.ledger import Entry
+from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.tables.tables import Tables
+from tracelens_graph.trace.metadata import distributed
+from tracelens_graph.workloads.reading import at_step
+
+Attending = Attention | Mla | Indexer
+BLOCKS = ("attention", "linear_attention", "mlp", "experts")  # the parts that make up the layers
+
+_LEAST_SHAPED = 0.8  # of the matrix products' time
+_GET_SHAPES = (
+    "Pass the model's config.json with --model-config (model_config= in analyze), pass the graphs' capture with "
+    "--capture, or run the server under `tracelens-graph record`"
+)
+_Model = TypeVar("_Model", bound=Model)
+
+
+@dataclass(frozen=True, eq=False)
+class MeasuredOp:
+    """Calls that do the same work in the same part of the model."""
+
+    entry: Entry
+    part: str | None
+    load: StepLoad
+    in_graph: bool
+    calls: float  # in one step
+    kernels: float  # of one call
+    call_us: float
+
+    @property
+    def model(self) -> Model | None:
+        return self.entry.estimate.model
+
+    @property
+    def is_draft(self) -> bool:
+        return self.load.phase == "draft"
+
+    @property
+    def time_us(self) -> float:
+        return self.calls * self.call_us
+
+    @property
+    def collective(self) -> str | None:
+        """Return the kind of collective, such as "all_reduce"; None for any other op."""
+        if isinstance(self.model, Collective):
+            return self.model.kind
+        label = self.entry.label
+        return (name_facts(label.kernel).collective or "unknown") if label.category == Category.COMMUNICATION else None
+
+    def at_context(self, length: float) -> Attending | None:
+        """Return the attention's work if its requests were this long, with its window or top-k applied."""
+        if not self.entry.by_step:
+            return None
+        requests = self.load.requests or (round(self.model.lengths.queries) if isinstance(self.model, Attending) else 1)
+        queries = self.load.queries or requests
+        lengths = Lengths(requests, queries, max(round(requests * length), queries))
+        phase = "decode" if self.load.phase == "unknown" else self.load.phase
+        model = at_step(self.entry.by_step, replace(self.load, phase=phase, decode=lengths)).model
+        return model if isinstance(model, Attending) else None
+
+
+@dataclass(frozen=True, eq=False)
+class MeasuredStep:
+    """The median decode step of the largest batch. A verify step includes the draft model's steps after it."""
+
+    analysis: Analysis
+    ops: list[MeasuredOp]
+    device: Device
+    phase: str
+    requests: int
+    tokens: int
+    padded_tokens: int | None
+    paddings: frozenset[tuple[int, int]]  # the tokens and padded tokens of each step like this one, of any batch
+    step_times: tuple[float, ...]  # of all steps with this batch
+    blocks: float  # in the layers of all its passes; each ends in an all-reduce under tensor parallelism
+    accepted: float | None  # tokens that a request gains in a step; None where speculation hides it
+
+    @property
+    def gpu_us(self) -> float:
+        return sum(op.time_us for op in self.ops)
+
+    def models(self, kind: type[_Model]) -> list[_Model]:
+        """Return the target model's work of one kind, the longest-running first."""
+        ops = sorted(self.ops, key=lambda op: -op.time_us)
+        return [op.model for op in ops if isinstance(op.model, kind) and not op.is_draft]
+
+    @cached_property
+    def attention(self) -> list[Attending]:
+        """Return the target model's attention. Where the trace has no KV length, only the heads and dtypes hold."""
+        found = (op.model or op.at_context(1) for op in self.ops if not op.is_draft)
+        return [model for model in found if isinstance(model, Attending)]
+
+    @cached_property
+    def context_length(self) -> float | None:
+        """Return the mean KV length, from the steps' annotations or else from the attention's work."""
+        timed = [(op.load.decode, op.time_us) for op in self.ops if not op.is_draft]
+        if stated := [(group.sk / group.requests, time) for group, time in timed if group and group.sk]:
+            return float(np.average([length for length, _ in stated], weights=[time for _, time in stated]))
+        keys = [op.model.lengths.keys for op in self.ops if isinstance(op.model, Attending)]
+        return self.analysis.context_length or (max(keys) / self.requests if keys else None)
+
+    @cached_property
+    def head(self) -> Gemm | None:
+        """Return the LM head's product, which gives the hidden size and this rank's share of the vocabulary."""
+        heads = [op.model for op in self.ops if op.part == "lm_head" and isinstance(op.model, Gemm)]
+        return max(heads, key=lambda model: model.n * model.k, default=None)
+
+    @cached_property
+    def hidden(self) -> int:
+        inputs = Counter(model.k for model in self.models(Gemm))
+        return self.head.k if self.head else max(inputs, key=inputs.__getitem__, default=0)
+
+    @cached_property
+    def activations(self) -> DType:
+        found = (DType(model.out) for model in self.models(Gemm))
+        return next((dtype for dtype in found if dtype.bits == 16), DType.BF16)
+
+    @cached_property
+    def expert_counts(self) -> set[int]:
+        return {op.model.experts for op in self.ops if isinstance(op.model, Routed)}
+
+    @cached_property
+    def tensor_parallel(self) -> int | None:
+        """Return the measured size; None where the layers hold all-reduces over an unknown number of ranks."""
+        served, facts = self.analysis.served, self.analysis.snapshot.facts
+        if stated := (served and served.tensor_parallel) or facts.tensor_parallel:
+            return stated
+        sums_over_ranks = [op for op in self.ops if op.collective == "all_reduce"]
+        if not sums_over_ranks:
+            return 1
+        named = [name_facts(op.entry.label.kernel).ranks for op in sums_over_ranks]
+        named += [model.ranks for model in self.models(Collective) if model.kind == "all_reduce"]
+        return next(filter(None, named), None) or distributed(self.analysis.trace.metadata, "world_size")
+
+
+def measure_step(tables: Tables) -> MeasuredStep:
+    """Return the step to project. Raises TraceError if the trace has no decode step, shapes or known GPU."""
+    analysis = tables.analysis
+    like = _decode_steps(tables)
+    batch = like[like.requests == like.requests.max()]
+    batch = batch[batch.tokens == batch.tokens.max()]
+    cycles = _with_drafts(analysis, batch.index.tolist())
+    gpu_us = dict(zip(np.flatnonzero(analysis.selection.steps).tolist(), tables.steps.gpu_us, strict=True))
+    times = [sum(gpu_us[step] for step in cycle) for cycle in cycles]
+    # The mean of the middle one or two is the median, and their ops add up to it exactly.
+    middle = [cycles[at] for at in np.argsort(times)[(len(times) - 1) // 2 : len(times) // 2 + 1]]
+    events = np.flatnonzero(np.isin(analysis.steps.of_event, np.concatenate(middle)))
+    ops = list(_ops_of(analysis, events, len(middle)))
+    _require_shapes(analysis, ops)
+    if not (device := ops[0].entry.device):
+        raise TraceError(
+            f"{analysis.trace.path}: the GPU that it ran on is unknown. Name it, or give a file of its peaks, with "
+            "--measured-device (device= in analyze)"
+        )
+    first, padded = batch.loc[middle[0][0]], like.dropna(subset="padded_tokens")
+    return MeasuredStep(
+        analysis=analysis,
+        ops=ops,
+        device=device,
+        phase=str(first.phase),
+        requests=int(first.requests),
+        tokens=int(first.tokens),
+        padded_tokens=None if pd.isna(first.padded_tokens) else int(first.padded_tokens),
+        paddings=frozenset(zip(map(int, padded.tokens), map(int, padded.padded_tokens), strict=True)),
+        step_times=tuple(times),
+        blocks=_count_blocks(analysis, events) / len(middle),
+        accepted=_accepted(analysis, batch.index.tolist()) if first.tokens > first.requests else 1,
+    )
+
+
+def _decode_steps(tables: Tables) -> pd.DataFrame:
+    """Return the first rank's whole decode or verify steps, indexed like `Steps`."""
+    steps = tables.steps.set_axis(np.flatnonzero(tables.analysis.selection.steps))
+    steps = steps[(steps.gpu_us > 0) & ~steps.cut_off]
+    steps = steps[steps["rank"] == steps["rank"].min()]
+    found = steps[steps.phase.isin(("decode", "verify")) & steps.requests.notna()]
+    if found.empty:  # without annotations, a graph's batch is taken to be full
+        found = steps[steps.phase == "unknown"].assign(requests=lambda own: own.padded_tokens).dropna(subset="requests")
+    if found.empty:
+        path, phases = tables.analysis.trace.path, ", ".join(sorted(set(steps.phase))) or "none"
+        cause = (
+            f"Their batch is unknown. {_GET_SHAPES}" if "unknown" in phases else "Profile the server while it decodes"
+        )
+        raise TraceError(f"{path}: has no whole decode step to project (phases of its steps: {phases}). {cause}")
+    found = found[found.phase == found.groupby("phase").gpu_us.sum().idxmax()]
+    return found.assign(tokens=found.tokens.fillna(found.padded_tokens).fillna(found.requests))
+
+
+def _with_drafts(analysis: Analysis, chosen: list[int]) -> list[list[int]]:
+    """Return each step with the draft steps after it. Those that lack some, as at the profile's end, are left out."""
+    steps, cycles = analysis.steps, []
+    for first in chosen:
+        end = first + 1
+        while end < len(steps) and analysis.selection.steps[end] and steps.load_of(end).phase == "draft":
+            end += 1
+        cycles.append(list(range(first, end)))
+    lengths = Counter(map(len, cycles))
+    usual = max(lengths, key=lambda length: (lengths[length], length))
+    return [cycle for cycle in cycles if len(cycle) == usual]
+
+
+def _ops_of(analysis: Analysis, events: Ints, steps: int) -> Iterator[MeasuredOp]:
+    ledger = analysis.ledger
+    call_part = analysis.places.part[analysis.calls.first_event[events]]
+    in_graph = analysis.replays.of_event[events] != NONE
+    group, first = distinct(ledger.of_event[events], call_part, in_graph)
+    time_ns = sums(group, analysis.trace.gpu.duration[events], len(first))
+    calls = np.maximum(np.bincount(group, ledger.is_main[events]), 1)
+    for at, own_ns, own_calls, kernels in zip(first, time_ns.tolist(), calls.tolist(), np.bincount(group), strict=True):
+        yield MeasuredOp(
+            entry=ledger.entries[ledger.of_event[events[at]]],
+            part=None if call_part[at] == NONE else PARTS[call_part[at]],
+            load=analysis.steps.load_of(analysis.steps.of_event[events[at]]),
+            in_graph=bool(in_graph[at]),
+            calls=own_calls / steps,
+            kernels=float(kernels / own_calls),
+            call_us=own_ns / 1000 / own_calls,
+        )
+
+
+def _require_shapes(analysis: Analysis, ops: list[MeasuredOp]) -> None:
+    products = [op for op in ops if op.entry.label.category in categories_with(Trait.PRODUCT) and not op.is_draft]
+    share = sum(op.time_us for op in products if op.model) / (sum(op.time_us for op in products) or 1)
+    if share < _LEAST_SHAPED:
+        raise TraceError(
+            f"{analysis.trace.path}: a projection needs shapes, and {1 - share:.0%} of the time of the decode step's "
+            f"matrix products has none. {_GET_SHAPES}"
+        )
+
+
+def _count_blocks(analysis: Analysis, events: Ints) -> int:
+    places = analysis.places
+    events = events[(places.layer[events] != NONE) & np.isin(places.part[events], [*map(PARTS.index, BLOCKS)])]
+    return len(distinct(places.forward_pass[events], places.layer[events], places.part[events])[1])
+
+
+def _accepted(analysis: Analysis, chosen: list[int]) -> float | None:
+    """Return the tokens that a request gains in a verify step: how fast the KV lengths grow."""
+    groups = [analysis.steps.load_of(step).decode for step in chosen]
+    lengths = [group.sk / group.requests for group in groups if group and group.sk]
+    if len(lengths) < 3 or not groups[0]:
+        return None
+    most = (groups[0].sq or 0) / groups[0].requests
+    growth = [each for each in np.diff(lengths).tolist() if 0 < each <= most]  # any other has a new request
+    return max(float(np.median(growth)), 1) if growth else None
