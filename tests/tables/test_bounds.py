@@ -1,12 +1,14 @@
 """Assumptions that the time refutes, the range of a gain, and the profiler's idle time. See docs/bounds.md."""
 
 import math
+import re
 
 import pytest
 
 from perf_models import Device, Gemm, device, roofline
 from tests.builders import BF16, annotation, eager
-from tests.reports import GEMM, decode, mm, relu, report_of
+from tests.cases import case_folder
+from tests.reports import GEMM, decode, mm, quietly, relu, report_of
 from tests.tables.test_priorities import of_kind, steps_with_gaps
 from tracelens_graph import TraceError
 from tracelens_graph.base.estimate import Estimate, Guess
@@ -42,6 +44,14 @@ def test_refuted_routing_becomes_a_range_with_no_gain(tmp_path):
     assert "at most 11 of 64 experts were read" in messages(report)["assumption_refuted"]
     assert report.steps.bandwidth_percent[0] == pytest.approx(100 * row.bytes / 36e6, rel=1e-4)
     assert "35-95%" in category_grid(report._tables, 5).rows[0]
+
+
+def test_every_page_of_a_replay_with_refuted_layers_shows_the_range(tmp_path):
+    report = quietly(case_folder("moe_mla_ops"), device="A100 40GB")
+    assert report.layers.roofline_time_fraction[report.layers.assumption_refuted].isna().tolist()[:1] == [True]
+    report.write(tmp_path, formats=["markdown", "html"])
+    for page in ("report.md", "report.html"):
+        assert re.search(r"\b\d+-\d+%", (tmp_path / page).read_text(encoding="utf-8"))
 
 
 def test_routing_that_fits_stays_but_its_range_is_cut(tmp_path):

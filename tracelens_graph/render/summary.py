@@ -41,7 +41,7 @@ def percent_range(low: float, high: float, digits: int = 0) -> str:
 
 def refuted_range(row: Mapping[Any, Any]) -> str:
     """Return the range of a row's roofline fraction if the time refuted its assumed work, else nothing."""
-    if not row.get("assumption_refuted"):
+    if not row.get("assumption_refuted") or "roofline_time_fraction_min" not in row:  # `layers` has no range
         return ""
     return percent_range(*(100 * row[f"roofline_time_fraction_{end}"] for end in ("min", "max")))
 
