@@ -39,6 +39,13 @@ def test_gemma4_with_experts_and_an_input_for_each_layer(tmp_path):
     assert s.total(report, "experts_down", "flops") == 4 * 2 * 32 * 96 * 512
 
 
+@pytest.mark.parametrize(("listed", "last"), [(None, 512), ({}, 64), ({"3": {"head_dim": 96}}, 96)])
+def test_gemma4_may_list_what_differs_for_each_layer(tmp_path, listed, last):
+    config = {**LLAMA, "model_type": "gemma4_text", "head_dim": 64, "per_layer_config": listed}
+    report = served(tmp_path, config, forward(s.QK_NORMED))
+    assert s.total(report, "o_proj", "flops") == 2 * 8 * 512 * 8 * (3 * 64 + last)
+
+
 def test_llama4(tmp_path):
     config = {**LLAMA, "model_type": "llama4_text", "num_local_experts": 16, "num_experts_per_tok": 1}
     config |= {"intermediate_size_mlp": 2048, "interleave_moe_layer_step": 2, "attention_chunk_size": 100}

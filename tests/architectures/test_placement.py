@@ -50,6 +50,24 @@ def test_the_cache_kernels_grid_gives_the_padded_batch(tmp_path):
     assert "grids" in s.assumptions(report, "down_proj")
 
 
+@pytest.mark.parametrize(("written", "padded"), [(32, 32), (20, 24)], ids=["padded", "not padded"])
+def test_a_cache_write_between_a_graphs_pieces_shows_the_batch_only_if_it_is_padded(tmp_path, written, padded):
+    launches = [[]]
+    for name in forward():
+        if name in (s.CACHE, s.ATTENTION):
+            launches += [Eager((name, 100, {"grid": [written, 1, 1]})), []]
+        else:
+            launches[-1].append(name)
+    report = s.serve(tmp_path, LLAMA, ("execute_context_0(0)_generation_20(20)", *filter(None, launches)))
+    assert gemms(report)["down_proj"] == (padded, 512, 1408)
+
+
+def test_a_router_on_a_tf32_kernel_has_fp32_operands(tmp_path):
+    router = "void cutlass::Kernel2<cutlass_80_tensorop_s1688gemm_64x64_16x6_tn_align4>()"
+    report = decode(tmp_path, s.MIXTRAL, forward(blocks=[[router, *ROUTED[1:]]] * 4))
+    assert report.ops["dtypes"][report.ops.role == "router"].item() == '["float", "float"]'
+
+
 def deep_gemm(n, k):
     return f"void deep_gemm::sm90_fp8_gemm_1d2d_impl<(cute::UMMA::Major)0, 0u, {n}u, {k}u, 1u, 64u, 16u, 128u>()"
 

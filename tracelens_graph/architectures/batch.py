@@ -47,6 +47,7 @@ class Grids(NamedTuple):
     rows: int | None  # of a kernel with one block for each token, or on which two kinds of row-wise kernel agree
     least: int  # no norm or cache write has more blocks than rows
     sampled: int | None  # the rows of the argmax after the LM head
+    between: int  # the tokens of cache writes between a graph's pieces, which only some releases pad
 
 
 class Shown(NamedTuple):
@@ -102,12 +103,13 @@ def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall], in_graph: boo
             sampled = argmax.grid[0]
             blocks["sampling"].add(sampled * argmax.in_graph)
     least = max(blocks["norm"] | blocks.pop("least", set()), default=0)
+    between = marks.tokens_by_grid(kernels, in_graph=False) or 0
     if exact := marks.tokens_by_grid(kernels, in_graph):
-        return Grids(exact, least, sampled)
+        return Grids(exact, least, sampled, between)
     rows = max([least, *blocks["sampling"]])
     if rows not in blocks["sampling"]:
         blocks.pop("attention", None)  # any of its axes may be the heads, so it only backs the sampler
-    return Grids(rows if rows and sum(rows in own for own in blocks.values()) > 1 else None, least, sampled)
+    return Grids(rows if rows and sum(rows in own for own in blocks.values()) > 1 else None, least, sampled, between)
 
 
 def _argmax(after_head: Sequence[Kernel]) -> Kernel | None:
@@ -126,6 +128,8 @@ def find_batch(demand: Demand, shown: Shown, server: Server, option: int | None 
         padded = annotated
     elif grids.rows and grids.rows >= (demand.tokens or demand.requests or 1):
         padded = Count(grids.rows, (_BY_GRIDS,), True)
+    elif demand.tokens and grids.between > demand.tokens:
+        padded = Count(grids.between, (_BY_GRIDS,), True)
     elif option:
         padded = Count(option, (_BY_OPTION,), True)
     elif demand.tokens:

@@ -13,7 +13,8 @@ _NVJET, _TENSILE = r"nvjet_(sm\d+_)?", r"cijk_\w{4}_\w{4}_"  # the letter after 
 _FLOATS = {
     rf"bf16|bfloat16|df16b|{_NVJET}t|{_TENSILE}b": DType.BF16,
     rf"(?<![a-z])(fp?16|half|float16)|{_NVJET}h|{_TENSILE}h": DType.FP16,
-    rf"sgemm|tf32|f32f32_f32f32|{_NVJET}s(?!m)|{_TENSILE}s|gem[mv]\w*(::kernel)?<(int, )*float": DType.FP32,
+    rf"sgemm|tf32|tensorop_s1688gemm_\d|f32f32_f32f32|"
+    rf"{_NVJET}s(?!m)|{_TENSILE}s|gem[mv]\w*(::kernel)?<(int, )*float": DType.FP32,
 }
 _FP32_ARITHMETIC = {
     r"tf32|xf32|tensorop|s1688|s16816|nvjet|_s_mx_": DType.TF32,

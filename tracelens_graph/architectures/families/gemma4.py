@@ -6,7 +6,7 @@ MODEL_TYPES = ("gemma4", "gemma4_unified")
 
 
 def read(config: Config) -> Model:
-    config = config.with_defaults(vocab_size=262144, head_dim=256, global_head_dim=512, sliding_window=512)
+    config = config.with_defaults(vocab_size=262144, head_dim=256, sliding_window=512)
     last, sharing = config.layers[-1], config.count("num_kv_shared_layers")
     layers = []
     for layer, window in enumerate(config.windows(lambda layer: (layer + 1) % 6 > 0 and layer != last)):
@@ -24,7 +24,9 @@ def read(config: Config) -> Model:
 
 
 def _attention(config: Config, layer: int, window: int) -> Attention:
-    head_dim, kv_heads = config.size("head_dim" if window else "global_head_dim"), config.size("num_key_value_heads")
+    head_dim, kv_heads = config.size("head_dim"), config.size("num_key_value_heads")
+    if not window:
+        head_dim = config.size("global_head_dim", head_dim if config.has("per_layer_config") else 512)
     if not window and config.flag("attention_k_eq_v"):
         kv_heads = config.size("num_global_key_value_heads", kv_heads)
     # Newer files list what differs for each layer.
