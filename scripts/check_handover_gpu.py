@@ -1,6 +1,7 @@
 """Checks the formats `tuning` and `bench` on a GPU: python scripts/check_handover_gpu.py RECORDING... [-o FOLDER]
 
-A recording is a recorder's folder or a trace, taken on this kind of GPU. The checks:
+A recording is a recorder's folder, a trace, or a folder with a trace and its config.json, taken on this kind of GPU.
+The checks:
 
 - Products of many layouts run under TunableOp and the profiler. The lines made from that trace must be torch's own.
 - TunableOp tunes each recording's file, and must give a result for each line.
@@ -43,6 +44,8 @@ def start_report(recording, out):
     """Write both formats, of a recording's first snapshot if it has any."""
     trace = next(iter(sorted(recording.glob("snapshots/*/*.json.gz"))), recording)
     arguments = ["-m", "tracelens_graph", "report", trace, "-o", out, "--format", "tuning,bench"]
+    if trace.is_dir() and (trace / "config.json").exists():
+        arguments += ["--model-config", trace]
     return start(out.with_name(f"{out.name}.log"), *arguments)
 
 
@@ -183,17 +186,16 @@ def main():
     def stage(name):
         return start(folder / f"{name}.log", __file__, "--stage", name, "-o", folder)
 
-    names = [f"{at}_{path.resolve().parent.name}" for at, path in enumerate(options.recordings)]
+    names = [f"{at}_{path.resolve().parent.name}_{path.name}" for at, path in enumerate(options.recordings)]
     reports = [start_report(path, folder / name) for path, name in zip(options.recordings, names, strict=True)]
     finish(stage("trace_layouts"), began + 25)
     for process in (*reports, start_report(folder / "layouts_trace.json", folder / "layouts")):
         finish(process, began + 35)
     finish(stage("tune_files"), time.monotonic() + 20)
     for _ in range(6):
-        if time.monotonic() < began + options.seconds and (process := stage("run_scripts")):
-            finish(process, began + options.seconds)
-            if process.returncode == 0:
-                break
+        finish(process := stage("run_scripts"), began + options.seconds)
+        if process.returncode == 0 or time.monotonic() > began + options.seconds:
+            break
     unreported = [name for name in (*names, "layouts") if not (folder / name / "bench/index.csv").exists()]
     for name in unreported:
         print(f"{name}: FAILED, see {name}.log")

@@ -4,8 +4,9 @@ import ast
 
 import pytest
 
+from tests.cases import case_folder
 from tests.render.handover.samples import call, experts_product, rows_of, tensor, turned, written
-from tests.reports import RELU, case_report
+from tests.reports import RELU, case_report, quietly
 
 X, W = tensor([32, 256]), turned(256, 384)
 HOSTILE = [
@@ -28,6 +29,17 @@ def names_in(folder):
 def facts_of(script):
     assigned = (node for node in ast.parse(script.read_text()).body if isinstance(node, ast.Assign))
     return next(ast.literal_eval(node.value) for node in assigned if node.targets[0].id == "TRACED")
+
+
+def test_experts_from_a_config_are_timed_product_by_product(tmp_path):
+    case = case_folder("vllm_qwen3_moe_own")
+    report = quietly(case, model_config=case, capture=False, phase="decode")
+    report.write(tmp_path, formats="bench")
+    up, down = (next((tmp_path / "bench").glob(f"*experts_{name}.py")).read_text() for name in ("gate_up", "down"))
+    assert "tensor([128, 1536, 2048], [3145728, 2048, 1], torch.bfloat16)" in up
+    assert "tensor([128, 2048, 768], [1572864, 768, 1], torch.bfloat16)" in down
+    assert "mul_routed_weight=False, top_k=8," in up
+    assert "mul_routed_weight=True, top_k=1," in down
 
 
 def test_a_script_has_the_median_time_and_the_roofline(tmp_path):

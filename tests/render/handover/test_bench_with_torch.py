@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.builders import annotation, api, kernel, op
+from tests.cases import case_folder
 from tests.render.handover.samples import call, expert_layer, tensor, written
-from tests.reports import GEMM, RELU
+from tests.reports import GEMM, RELU, quietly
 
 pytestmark = pytest.mark.torch
 INPUTS = ("Input Dims", "Input Strides", "Input type", "Concrete Inputs")
@@ -60,6 +61,17 @@ def test_the_profiler_sees_the_same_inputs_in_the_script(torch, tmp_path, capsys
     assert profiled_inputs(torch, built(folder), name, tmp_path / "script.json") == traced
     runpy.run_path(str(next(folder.glob("*.py"))), run_name="__main__")
     assert "traced       50.00 us" in capsys.readouterr().out
+
+
+def test_a_linear_layer_from_a_config(torch, tmp_path):
+    case = case_folder("vllm_gpt_oss_stock")
+    quietly(case, model_config=case, phase="decode").write(tmp_path, formats="bench")
+    linear = built(tmp_path / "bench", "*qkv_proj")
+    assert [(arg.shape, arg.stride()) for arg in linear.args[:2]] == [
+        ((32, 2880), (2880, 1)),
+        ((5120, 2880), (2880, 1)),
+    ]
+    assert (linear.args[2].shape, linear().shape) == ((5120,), (32, 5120))
 
 
 def stand_in(monkeypatch, module, **contents):

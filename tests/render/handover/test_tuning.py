@@ -5,9 +5,11 @@ import subprocess
 
 import pytest
 
+from tests.builders import write_trace
 from tests.cases import case_folder
 from tests.render.handover.samples import FP8, call, expert_layer, rows_of, tensor, turned, written
 from tests.reports import mm, quietly, report_of
+from tracelens_graph.cli.main import main
 
 X, W, ONE = tensor([32, 256]), turned(256, 384), tensor([], dtype="float")
 X8, W8 = tensor([32, 256], dtype=FP8), turned(256, 384, FP8)
@@ -160,6 +162,14 @@ def test_gemms_have_a_row_of_ops_for_each_layout(tmp_path):
     ops = report_of(tmp_path, call("aten::mm", X, W, dur=60) + call("aten::mm", X, tensor([256, 384]), at=1)).ops
     assert ops.input_strides.tolist() == ["[[256, 1], [1, 256]]", "[[256, 1], [384, 1]]"]
     assert report_of(tmp_path, mm(32, 384, 256, 1, 10, 50)).ops.input_strides.isna().all()
+
+
+def test_each_trace_of_a_batch_gets_its_own_files(tmp_path):
+    traces = [write_trace(tmp_path / f"{n}.json", call("aten::mm", X, turned(256, n))) for n in (384, 512)]
+    assert main(["report", *map(str, traces), "-o", str(tmp_path / "out"), "--format", "tuning,bench"]) == 0
+    for n in (384, 512):
+        assert f"tn_{n}_32_256" in lines(tmp_path / f"out/{n}/tuning", "tunableop_untuned.csv")[0]
+        assert (tmp_path / f"out/{n}/bench/01_aten_mm.py").exists()
 
 
 def test_a_second_report_replaces_only_its_own_files(tmp_path):

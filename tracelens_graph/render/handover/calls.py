@@ -29,6 +29,7 @@ _DTYPES = {
     **dict.fromkeys(("long int", "long", "long long", "__int64"), "int64"),
 }
 PLAIN_FLOATS = {"fp64": "float64", "fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}  # by a model's DType
+_FNUZ_GPUS = ("MI300", "MI308", "MI325")  # their FP8 is not the OCP's
 
 
 class LeftOut(Exception):
@@ -48,9 +49,11 @@ class TracedCall:
     row: int  # of the ops table
     count: int
     time_us: float  # of all of them
-    median_us: float  # of one call, with all of its op's kernels
+    op_us: float  # the median call, with all of its op's kernels
+    part_us: float  # the same, with only the kernels that do this entry's work
     load: StepLoad  # of one of their steps
     geometry: Geometry  # of the main kernel
+    server: str  # its name; empty if the trace is not a server's
 
     @property
     def op(self) -> Op | None:
@@ -73,7 +76,7 @@ def traced_calls(tables: Tables) -> list[TracedCall]:
     ledger, gpu, steps, first_event = analysis.ledger, analysis.trace.gpu, analysis.steps, analysis.calls.first_event
     shown = analysis.selection.shown
     of_entry = sums(ledger.of_event, gpu.duration * shown, len(ledger.entries))
-    of_call = sums(first_event, gpu.duration, len(gpu))
+    of_call, of_part = sums(first_event, gpu.duration, len(gpu)), analysis.time_of_part()
     main_events = np.flatnonzero(ledger.is_main & shown)
     calls = []
     for entry, members in groups(ledger.of_event[main_events]):
@@ -87,8 +90,10 @@ def traced_calls(tables: Tables) -> list[TracedCall]:
                 len(events),
                 float(of_entry[entry]) / 1000,
                 float(np.median(of_call[first_event[events]])) / 1000,
+                float(np.median(of_part[events])) / 1000,
                 StepLoad() if load == NONE else steps.loads[load],
                 analysis.trace.geometries[gpu.geometry[events[0]]],
+                steps.server.name if steps.server else "",
             )
         )
     return sorted(calls, key=lambda call: -call.time_us)
@@ -98,6 +103,13 @@ def dtype_of(arg: Arg) -> str:
     """Return a tensor's dtype as an attribute of torch."""
     need(arg.type in _DTYPES, "a tensor's dtype is not recorded, or not supported")
     return _DTYPES[arg.type]
+
+
+def fp8_of(call: TracedCall) -> str:
+    """Return the FP8 dtype of the call's operands, or else that of its GPU."""
+    traced = [arg for arg in (call.op.args if call.op else ()) if arg.type.startswith("c10::Float8_e4m3")]
+    gpu = call.entry.device.name if call.entry.device else ""
+    return dtype_of(traced[0]) if traced else "float8_e4m3fn" + "uz" * any(name in gpu for name in _FNUZ_GPUS)
 
 
 def strides_of(arg: Arg) -> tuple[int, ...] | None:

@@ -68,11 +68,32 @@ def gemm_of(call: TracedCall) -> Gemm:
     return call.model
 
 
+def has_block_scales(call: TracedCall) -> bool:
+    """Return whether the weights have a scale for each block of 128 by 128, and not one a tensor or a channel."""
+    gemm = gemm_of(call)
+    if call.op is None:
+        is_by_block = gemm.scale_bytes * 128 * 128 == 4 * gemm.n * gemm.k
+        need(is_by_block or gemm.scale_bytes <= 4 * gemm.n, "its scales cover blocks other than 128 by 128")
+        return is_by_block
+    scales = [arg for arg in call.op.args if arg.type == "float" and arg.dims != (gemm.m, gemm.n)]
+    blocks = sorted(-(-size // 128) for size in (gemm.n, gemm.k))
+    if blocks != [1, 1] and any(sorted(arg.dims) == blocks for arg in scales):
+        return True
+    is_by_row = scales and all(arg.numel in (1, gemm.m, gemm.n) for arg in scales)
+    need(is_by_row, "its scales cover blocks other than 128 by 128")
+    return False
+
+
+def goes_to_blas(call: TracedCall) -> bool:
+    """Return whether torch gave this GEMM to cuBLAS or hipBLASLt. Without an op, the kernel's name tells."""
+    site = call.entry.site
+    return site.op.name in _POSITIONS if site else bool(_BLAS_KERNEL.search(call.kernel))
+
+
 def blas_product(call: TracedCall) -> Product:
     """Return the product that torch gave to cuBLAS or hipBLASLt. Raises LeftOut for any other GEMM."""
     gemm, site = gemm_of(call), call.entry.site
-    is_torchs = site.op.name in _POSITIONS if site else _BLAS_KERNEL.search(call.kernel)
-    need(is_torchs, "it is not one of torch's matrix products, which go to cuBLAS or hipBLASLt")
+    need(goes_to_blas(call), "it is not one of torch's matrix products, which go to cuBLAS or hipBLASLt")
     if site is None or call.op is None:
         return linear_product(call)
     first = _POSITIONS[site.op.name][0]
@@ -86,7 +107,7 @@ def blas_product(call: TracedCall) -> Product:
 def linear_product(call: TracedCall) -> Product:
     """Return the product of a linear layer, whose weight is stored as [n, k]."""
     gemm, site = gemm_of(call), call.entry.site
-    is_plain = gemm.a == gemm.b == gemm.out and gemm.a in PLAIN_FLOATS
+    is_plain = gemm.a == gemm.b and gemm.a in PLAIN_FLOATS
     need(is_plain, "it is quantised, and only recorded arguments show its op and scales: use `tracelens-graph record`")
     need(gemm.batch == 1, "only recorded arguments show a batched product's strides: use `tracelens-graph record`")
     if site and site.op.name in _POSITIONS:

@@ -87,4 +87,4 @@ class Arguments:
             listed = ["args = [", *(f"    {text}," for text in values.values()), "]"]
         else:
             listed = ["args = {", *(f"    {literal(key)}: {text}," for key, text in values.items()), "}"]
-        return Body([*before, *listed, *self.statements, f"return {result}"], self.assumptions)
+        return Body([*before, *listed, *self.statements, f"return {result}"], self.assumptions, self.call.op_us)

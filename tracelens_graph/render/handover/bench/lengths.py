@@ -8,6 +8,7 @@ from tracelens_graph.render.handover.calls import LeftOut, TracedCall, need
 from tracelens_graph.servers.step_load import Lengths
 
 EVEN_LENGTHS = "the requests have the mean lengths of the traced step"
+_MOST_REQUESTS = 1 << 20
 _TOLERANCE = 0.15  # of the pairs of a query and a key
 
 
@@ -21,6 +22,7 @@ class Requests(NamedTuple):
 
 def requests_of(call: TracedCall, slots: int) -> Requests:
     """Return the lengths of the requests that the call served, which are at most `slots`."""
+    slots = min(slots, _MOST_REQUESTS)
     total, prefill, decode = _totals(call), call.load.prefill, call.load.decode
     for chosen in ((decode, prefill), (decode,), (prefill,)):  # a mixed step may be split between kernels
         groups = [group for group in chosen if group]
@@ -35,7 +37,7 @@ def decoding_requests(call: TracedCall, slots: int) -> Requests:
     """Return requests of one query each, with the keys that the call's model counts: in a window, only those."""
     total = _totals(call)
     need(total.pairs == total.keys >= total.queries >= 1, "the trace does not give the lengths of its requests")
-    need(total.queries <= slots, "the step has more requests than its tensors")
+    need(total.queries <= min(slots, _MOST_REQUESTS), "the step has more requests than its tensors")
     count = round(total.queries)
     return Requests([1] * count, _shares(round(total.keys), count))
 

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from itertools import accumulate
@@ -24,8 +24,9 @@ _LARGEST_TENSOR = 2**40  # elements
 class Body:
     """The statements of a script's `build`, the last of which returns the call."""
 
-    lines: list[str] = field(default_factory=list)
-    assumptions: list[str] = field(default_factory=list)
+    lines: list[str]
+    assumptions: list[str]
+    traced_us: float  # of the kernels that the call launches
 
 
 def literal(value: object) -> str:
@@ -43,8 +44,7 @@ def expression(arg: Arg) -> str:
     need(not arg.items and arg.type != "TensorList", "the profiler does not record the dtypes of a list of tensors")
     if arg.is_tensor:
         need(min(arg.dims, default=0) >= 0 and prod(arg.dims) < _LARGEST_TENSOR, "a tensor's shape is impossible")
-        contiguous = list(accumulate(reversed(arg.dims), mul, initial=1))[-2::-1]
-        return tensor(arg.dims, strides_of(arg) or tuple(contiguous), dtype_of(arg))
+        return tensor(arg.dims, dtype_of(arg), strides_of(arg))
     if not arg.text:
         need(not arg.type.startswith("Scalar"), "the trace lacks the values of its scalars")
         return "None"
@@ -54,8 +54,10 @@ def expression(arg: Arg) -> str:
     raise LeftOut("a scalar in the trace is not a number")
 
 
-def tensor(dims: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> str:
-    return f"tensor({literal(dims)}, {literal(strides)}, torch.{dtype})"
+def tensor(dims: tuple[int, ...], dtype: str, strides: tuple[int, ...] | None = None) -> str:
+    """Return the expression that makes a tensor, which is contiguous unless strides are given."""
+    contiguous = list(accumulate(reversed(dims), mul, initial=1))[-2::-1]
+    return f"tensor({literal(dims)}, {literal(strides or contiguous)}, torch.{dtype})"
 
 
 def script(call: TracedCall, body: Body) -> str:
@@ -64,7 +66,7 @@ def script(call: TracedCall, body: Body) -> str:
         "op": entry.label.op,
         "kernel": call.kernel,
         "gpu": entry.device.name if entry.device else "an unknown GPU",
-        "us": round(call.median_us, 3),
+        "us": round(body.traced_us, 3),
         "roofline_us": round(float(entry.roofline.time_us), 3) if entry.roofline else None,
         "assumptions": list(dict.fromkeys(body.assumptions)),
     }

@@ -1,9 +1,9 @@
 """AITER's untuned CSVs, with the names and columns of those in its folder aiter/configs."""
 
 from perf_models import DType, Gemm
-from tracelens_graph.render.handover.calls import PLAIN_FLOATS, TracedCall, argument, dtype_of, need
-from tracelens_graph.render.handover.products import blas_product, gemm_of, linear_product
-from tracelens_graph.render.handover.tuning.experts import ExpertLayer, ExpertLayers
+from tracelens_graph.render.handover.calls import PLAIN_FLOATS, TracedCall, argument, fp8_of, need
+from tracelens_graph.render.handover.experts import ExpertLayer, ExpertLayers
+from tracelens_graph.render.handover.products import blas_product, gemm_of, has_block_scales, linear_product
 from tracelens_graph.render.handover.tuning.line import Line
 
 _PLAIN_COLUMNS = "M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle"
@@ -14,7 +14,6 @@ _FUSED_MOE_OPS = ("aiter::fused_moe_", "vllm::rocm_aiter_fused_moe")
 _ACTIVATIONS = {0: "Silu", 1: "Gelu"}  # by the value of AITER's enum
 _QUANT_TYPES = {0: "No", 1: "per_Tensor", 2: "per_Token", 3: "per_1x32", 4: "per_1x128", 5: "per_1x128"}
 _BY_SCALES = {"tensor": "per_Tensor", "channel": "per_Token", "block": "per_1x128"}
-_FNUZ_GPUS = ("MI300", "MI308", "MI325")  # their FP8 is not the OCP's
 
 
 def gemm_line(call: TracedCall) -> Line:
@@ -29,7 +28,8 @@ def _plain_line(call: TracedCall, gemm: Gemm) -> Line:
         has_bias, assumptions = gemm.bias_elements > 0, call.entry.estimate.assumptions
     else:
         product = blas_product(call) if call.op else linear_product(call)
-        need(product.transposes == "TN" and not product.beta, "it takes only a linear layer, whose weight is [N, K]")
+        is_linear = not product.x.is_transposed and (product.w.is_transposed or product.n == 1)
+        need(is_linear and not product.beta, "it takes only a linear layer, whose weight is [N, K]")
         has_bias, assumptions = bool(product.bias), product.assumptions
     need(gemm.out in PLAIN_FLOATS, "its result is quantised")
     dtypes = f"torch.{PLAIN_FLOATS[gemm.a]},torch.{PLAIN_FLOATS[gemm.out]}"
@@ -43,25 +43,10 @@ def _quantised_line(call: TracedCall, gemm: Gemm) -> Line:
         return Line("aiter_a4w4_blockscale_untuned_gemm.csv", sizes, "M,N,K", assumptions)
     need(gemm.a == gemm.b in (DType.FP8, DType.INT8), "it has no tuner for this weight format")
     shuffled = "_bpreshuffle" * ("preshuffle" in f"{call.entry.label.op} {call.kernel}".lower())
-    if _has_block_scales(call, gemm):
+    if has_block_scales(call):
         return Line(f"aiter_a8w8_blockscale{shuffled}_untuned_gemm.csv", sizes, "M,N,K", assumptions)
-    dtype = "int8" if gemm.b == DType.INT8 else _fp8_of(call)
+    dtype = "int8" if gemm.b == DType.INT8 else fp8_of(call)
     return Line(f"aiter_a8w8{shuffled}_untuned_gemm.csv", f"{sizes},torch.{dtype}", "M,N,K,q_dtype_w", assumptions)
-
-
-def _has_block_scales(call: TracedCall, gemm: Gemm) -> bool:
-    """Return whether the weights have a scale for each block of 128 by 128, and not one a tensor or a channel."""
-    if call.op is None:
-        is_by_block = gemm.scale_bytes * 128 * 128 == 4 * gemm.n * gemm.k
-        need(is_by_block or gemm.scale_bytes <= 4 * gemm.n, "it has no tuner for scales of this block size")
-        return is_by_block
-    scales = [arg for arg in call.op.args if arg.type == "float" and arg.dims != (gemm.m, gemm.n)]
-    blocks = sorted(-(-size // 128) for size in (gemm.n, gemm.k))
-    if blocks != [1, 1] and any(sorted(arg.dims) == blocks for arg in scales):
-        return True
-    is_by_row = scales and all(arg.numel in (1, gemm.m, gemm.n) for arg in scales)
-    need(is_by_row, "it has no tuner for scales of this block size")
-    return False
 
 
 def experts_line(layers: ExpertLayers, call: TracedCall) -> Line:
@@ -94,13 +79,6 @@ def experts_line(layers: ExpertLayers, call: TracedCall) -> Line:
 
 def _operand_dtype(call: TracedCall, layer: ExpertLayer) -> str:
     """Return the weights' dtype, to which AITER also quantises the activations."""
-    dtypes = {**PLAIN_FLOATS, DType.FP8: _fp8_of(call), DType.INT8: "int8", DType.MXFP4: "float4_e2m1fn_x2"}
+    dtypes = {**PLAIN_FLOATS, DType.FP8: fp8_of(call), DType.INT8: "int8", DType.MXFP4: "float4_e2m1fn_x2"}
     need(layer.weights in dtypes, "it has no tuner for this weight format")
     return dtypes[layer.weights]
-
-
-def _fp8_of(call: TracedCall) -> str:
-    """Return the FP8 dtype of the call's operands, or else that of its GPU."""
-    traced = [arg for arg in (call.op.args if call.op else ()) if arg.type.startswith("c10::Float8_e4m3")]
-    gpu = call.entry.device.name if call.entry.device else ""
-    return dtype_of(traced[0]) if traced else "float8_e4m3fn" + "uz" * any(name in gpu for name in _FNUZ_GPUS)

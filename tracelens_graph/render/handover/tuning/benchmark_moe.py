@@ -8,7 +8,7 @@ import json
 
 from perf_models import DType
 from tracelens_graph.render.handover.calls import PLAIN_FLOATS, TracedCall, need
-from tracelens_graph.render.handover.tuning.experts import ExpertLayers
+from tracelens_graph.render.handover.experts import ExpertLayers
 from tracelens_graph.render.handover.tuning.line import Line
 
 _HEADER = """#!/bin/sh
