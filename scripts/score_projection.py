@@ -3,8 +3,9 @@
     python scripts/score_projection.py FOLDER... [--each]
 
 A FOLDER is searched for profiles that have a config.json in or above their folder: replay.json.gz, or a recording's
-snapshots. Profiles of one model under one server, with the same sampler and attention kernels, predict each other.
-Each profile also predicts its own smaller batches, where requests were finishing.
+snapshots. Profiles of one model under one server, with the same sampler and draft passes, predict each other; of
+those with the same load, only the first counts. Each profile also predicts its own smaller batches, where requests
+were finishing. `project` is told the graph size that the other profile ran.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from typing import Any
 import pandas as pd
 
 from tracelens_graph import Report, TraceError, analyze, project
+from tracelens_graph.projection.measured import BLOCKS
 from tracelens_graph.projection.result import Projection
 
 DIMENSIONS = ("model_type", "hidden_size", "num_hidden_layers", "vocab_size")
@@ -78,6 +80,11 @@ def changes(start: Projection, end: Projection) -> str:
     return "context" if abs((end.context_length or 1) / (start.context_length or 1) - 1) > ALIKE else ""
 
 
+def layers_us(projection: Projection) -> float:
+    """The layers' time. The models are a few layers deep, so the LM head hides some of a real model's error."""
+    return float(projection.ops.after_us[projection.ops.part.isin(BLOCKS)].sum())
+
+
 def score(start: Profile, end: Profile, change: str) -> dict[str, Any]:
     truth = end.measured
     settings = ("requests", "context_length", "device", "weights", "kv_dtype")
@@ -91,6 +98,7 @@ def score(start: Profile, end: Profile, change: str) -> dict[str, Any]:
         "requests": f"{start.measured.requests} to {truth.requests}",
         "measured": truth.gpu_us,
         "error": 100 * (found.gpu_us / truth.gpu_us - 1),
+        "layers_error": 100 * (layers_us(found) / layers_us(truth) - 1),
         "in_range": found.gpu_us_min <= truth.gpu_us <= found.gpu_us_max,
         "width": 100 * (found.gpu_us_max - found.gpu_us_min) / found.gpu_us,
     }
@@ -101,6 +109,8 @@ def scores(folders: list[Path]) -> Iterator[dict[str, Any]]:
     for name, trace, config in (found for folder in folders for found in find_profiles(folder)):
         if not (profile := read_profile(name, trace, config)):
             continue
+        if not all(changes(each.measured, profile.measured) for each in alike[profile.setup]):
+            continue
         alike[profile.setup].append(profile)
         steps = profile.report.steps
         fewer = steps[(steps.phase == "decode") & ~steps.cut_off & (steps.requests <= profile.measured.requests / 3)]
@@ -109,17 +119,21 @@ def scores(folders: list[Path]) -> Iterator[dict[str, Any]]:
             yield score(small, profile, "requests, in one run")
     for profiles in alike.values():
         for start, end in permutations(profiles, 2):
-            if change := changes(start.measured, end.measured):
-                yield score(start, end, change)
+            yield score(start, end, changes(start.measured, end.measured))
 
 
 def print_summary(table: pd.DataFrame) -> None:
-    print("| Change | Models | Pairs | Median error | Largest error | Within 15% | In the range | Median width |")
-    print("| --- " * 8 + "|")
-    for (change, models), own in [*table.groupby(["change", "models"]), (("all", "all"), table)]:
-        size = own.error.abs()
-        figures = f"{size.median():.1f}% | {own.error[size.idxmax()]:+.1f}% | {(size <= 15).sum()}"
-        print(f"| {change} | {models} | {len(own)} | {figures} | {own.in_range.sum()} | {own.width.median():.0f}% |")
+    def row(*cells: object) -> None:
+        print("|", " | ".join(map(str, cells)), "|")
+
+    def sizes(errors: "pd.Series[float]") -> str:
+        return f"{errors.abs().median():.1f}%, {errors[errors.abs().idxmax()]:+.1f}%"
+
+    row("Change", "Models", "Pairs", "Error", "Of the layers alone", "Within 15%", "In the range", "Range's width")
+    row(*["---"] * 8)
+    for labels, own in [*table.groupby(["change", "models"]), (("all", "all"), table)]:
+        counts = (own.error.abs() <= 15).sum(), own.in_range.sum()
+        row(*labels, len(own), sizes(own.error), sizes(own.layers_error), *counts, f"{own.width.median():.0f}%")
 
 
 def main() -> None:

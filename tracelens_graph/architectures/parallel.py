@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.alignment import Pass
@@ -14,7 +14,7 @@ from tracelens_graph.architectures.served import Served
 from tracelens_graph.classify import NameFacts
 from tracelens_graph.servers import Server
 from tracelens_graph.trace.columns import Trace
-from tracelens_graph.trace.metadata import distributed
+from tracelens_graph.trace.metadata import compute_units, distributed, group_sizes
 
 
 class World(NamedTuple):
@@ -40,15 +40,8 @@ class Split(NamedTuple):
 
 def world_of(trace: Trace, server: Server, gpus: int) -> World:
     size = distributed(trace.metadata, "world_size") or (gpus if gpus > 1 else None)
-    info = trace.metadata.get("distributedInfo")
-    sizes = _numbers(info.get("pg_config") if isinstance(info, dict) else None, "pg_size")
-    sms = next(iter(_numbers(trace.metadata.get("deviceProperties"), "numSms")), None)
-    return World(server, size, any(1 < own < (size or 0) for own in sizes), sms)
-
-
-def _numbers(listed: Any, key: str) -> list[int]:
-    tables = listed if isinstance(listed, list) else []
-    return [table[key] for table in tables if isinstance(table, dict) and isinstance(table.get(key), int)]
+    has_subgroups = any(1 < own < (size or 0) for own in group_sizes(trace.metadata))
+    return World(server, size, has_subgroups, compute_units(trace.metadata))
 
 
 def find_split(kernels: Sequence[Kernel], found: Pass, served: Served, world: World) -> Split:

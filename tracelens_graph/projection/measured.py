@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import TypeVar
 
 import numpy as np
@@ -12,14 +13,15 @@ import pandas as pd
 from perf_models import Attention, Collective, Device, DType, Gemm, Indexer, Mla, Model
 from perf_models.moe import Routed
 from tracelens_graph.architectures.roles import PARTS
-from tracelens_graph.base.arrays import NONE, Ints, distinct, sums
+from tracelens_graph.base.arrays import NONE, Ints, distinct, groups
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.classify import Category, Trait, categories_with, name_facts
 from tracelens_graph.servers.step_load import Lengths, StepLoad
 from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.tables import Tables
-from tracelens_graph.trace.metadata import distributed
+from tracelens_graph.trace.columns import Trace
+from tracelens_graph.trace.metadata import compute_units, distributed, group_sizes
 from tracelens_graph.workloads.reading import at_step
 
 Attending = Attention | Mla | Indexer
@@ -44,6 +46,7 @@ class MeasuredOp:
     calls: float  # in one step
     kernels: float  # of one call
     call_us: float
+    waves: float | None  # the blocks of its longest kernel, over the GPU's compute units
 
     @property
     def model(self) -> Model | None:
@@ -148,7 +151,10 @@ class MeasuredStep:
             return 1
         named = [name_facts(op.entry.label.kernel).ranks for op in sums_over_ranks]
         named += [model.ranks for model in self.models(Collective) if model.kind == "all_reduce"]
-        return next(filter(None, named), None) or distributed(self.analysis.trace.metadata, "world_size")
+        metadata = self.analysis.trace.metadata
+        world = distributed(metadata, "world_size")
+        has_subgroups = any(1 < size < (world or 0) for size in group_sizes(metadata))
+        return next(filter(None, named), None if has_subgroups else world)
 
 
 def measure_step(tables: Tables) -> MeasuredStep:
@@ -221,19 +227,26 @@ def _ops_of(analysis: Analysis, events: Ints, steps: int) -> Iterator[MeasuredOp
     ledger = analysis.ledger
     call_part = analysis.places.part[analysis.calls.first_event[events]]
     in_graph = analysis.replays.of_event[events] != NONE
-    group, first = distinct(ledger.of_event[events], call_part, in_graph)
-    time_ns = sums(group, analysis.trace.gpu.duration[events], len(first))
+    group = distinct(ledger.of_event[events], call_part, in_graph)[0]
     calls = np.maximum(np.bincount(group, ledger.is_main[events]), 1)
-    for at, own_ns, own_calls, kernels in zip(first, time_ns.tolist(), calls.tolist(), np.bincount(group), strict=True):
+    for number, members in groups(group):
+        at, own_calls = members[0], float(calls[number])
+        durations = analysis.trace.gpu.duration[events[members]]
         yield MeasuredOp(
             entry=ledger.entries[ledger.of_event[events[at]]],
             part=None if call_part[at] == NONE else PARTS[call_part[at]],
             load=analysis.steps.load_of(analysis.steps.of_event[events[at]]),
             in_graph=bool(in_graph[at]),
             calls=own_calls / steps,
-            kernels=float(kernels / own_calls),
-            call_us=own_ns / 1000 / own_calls,
+            kernels=len(members) / own_calls,
+            call_us=int(durations.sum()) / 1000 / own_calls,
+            waves=_waves(analysis.trace, events[members[durations.argmax()]]),
         )
+
+
+def _waves(trace: Trace, event: int) -> float | None:
+    grid, units = trace.geometries[trace.gpu.geometry[event]].grid, compute_units(trace.metadata)
+    return prod(grid) / units if grid and units else None
 
 
 def _require_shapes(analysis: Analysis, ops: list[MeasuredOp]) -> None:
@@ -254,10 +267,10 @@ def _count_blocks(analysis: Analysis, events: Ints) -> int:
 
 def _accepted(analysis: Analysis, chosen: list[int]) -> float | None:
     """Return the tokens that a request gains in a verify step: how fast the KV lengths grow."""
-    groups = [analysis.steps.load_of(step).decode for step in chosen]
-    lengths = [group.sk / group.requests for group in groups if group and group.sk]
-    if len(lengths) < 3 or not groups[0]:
+    decodes = [analysis.steps.load_of(step).decode for step in chosen]
+    lengths = [each.sk / each.requests for each in decodes if each and each.sk]
+    if len(lengths) < 3 or not decodes[0]:
         return None
-    most = (groups[0].sq or 0) / groups[0].requests
+    most = (decodes[0].sq or 0) / decodes[0].requests
     growth = [each for each in np.diff(lengths).tolist() if 0 < each <= most]  # any other has a new request
     return max(float(np.median(growth)), 1) if growth else None

@@ -17,12 +17,13 @@ from tracelens_graph.projection.measured import MeasuredOp
 
 SHORTEST_KERNEL_US = 1.5
 _LATENCY_US = 5.0  # the most that a kernel takes to start, fill its pipeline and drain
-_ATTENTION_LATENCY_US = 10.0  # it also looks up pages, and waits for its longest request
+_ATTENTION_LATENCY_US = 7.0  # it also looks up its pages
+_ATTENTION_TAIL_US = 10.0  # units idle while the last blocks of a full GPU finish
 _FILLS_GPU_US = 10.0  # much less work than this leaves units idle, so more of it is partly free
 _UNPACK_FLOPS = 4  # two instructions widen one element, on the ordinary arithmetic units
 _UNPACK_LATENCY_US = 5.0  # the longer pipeline of a product that widens its weights
 _USUAL_BANDWIDTH_SHARE, _USUAL_COMPUTE_SHARE = 0.9, 0.75  # where neither GPU's attainable share is known
-_OTHER_GPU_LATENCY = (0.8, 1.3)
+_OTHER_LATENCY = (0.8, 1.25)  # of the kernel that runs on other sizes, or on another GPU
 
 
 class Span(NamedTuple):
@@ -65,6 +66,8 @@ def work_us(model: Model, device: Device, unpacking: float = 1) -> float:
     compute_us = model.flops / _peak(device, model.precision) / 1e6 / shares.get(model.precision, _USUAL_COMPUTE_SHARE)
     # Where the two limits meet, no kernel hides all of one behind the other.
     both_us = float((memory_us**3 + compute_us**3) ** (1 / 3))
+    if isinstance(model, Attention | Mla):
+        both_us += _ATTENTION_TAIL_US * _filled(both_us)
     if not (packed := packed_elements(model)):
         return both_us
     scalar_tflops = device.peak_tflops.get("fp32", _peak(device, "bf16") / 16)
@@ -114,25 +117,22 @@ def call_time(op: MeasuredOp, work: Rework, measured: Device, target: Device) ->
         return Span.around(*(uncached + scaled if is_cached else scaled + uncached))
 
     fixed_us = min(op.call_us - before_us, latency_us(op))
-    growth = resized_us / before_us / work.per_query
-    filled = before_us / (before_us + _FILLS_GPU_US)
-    by_size = Span.around(growth ** ((1 + filled) / 2), growth ** (filled / 2), growth)
+    growth, filled = resized_us / before_us / work.per_query, _filled(before_us)
+    by_size = _within_waves(op, Span.around(growth ** ((1 + filled) / 2), growth ** (filled / 2), growth), growth)
     by_length = Span.around(work.per_query, work.per_query**0.5)
     by_format = Span.around(1, work_us(work.after, measured) / resized_us if resized_us else 1)
     excess = _product(by_size, by_length, by_format, _by_device(measured, target))
-    parts = (
-        new_us,
-        _latency_by_device(measured, target).times(fixed_us),
-        excess.times(op.call_us - before_us - fixed_us),
-    )
-    return total(*parts)
+    latency = _latency_change(work.after != work.before or measured != target)
+    return total(new_us, latency.times(fixed_us), excess.times(op.call_us - before_us - fixed_us))
 
 
 def unmodelled_time(op: MeasuredOp, growth: float, measured: Device, target: Device) -> Span:
     """Return the time of a call with no model. Beyond its latency, it may follow the batch and the GPU, or not."""
     fixed_us = min(op.call_us, latency_us(op))
-    excess = _product(Span.around(growth**0.5, 1, growth), _by_device(measured, target))
-    return total(_latency_by_device(measured, target).times(fixed_us), excess.times(op.call_us - fixed_us))
+    excess = _product(_within_waves(op, Span.around(growth**0.5, 1, growth), growth), _by_device(measured, target))
+    return total(
+        _latency_change(growth != 1 or measured != target).times(fixed_us), excess.times(op.call_us - fixed_us)
+    )
 
 
 def total(*spans: Span) -> Span:
@@ -155,8 +155,22 @@ def _by_device(measured: Device, target: Device) -> Span:
     return Span.around(median((1, memory, compute)), 1, memory, compute)
 
 
-def _latency_by_device(measured: Device, target: Device) -> Span:
-    return Span.around(1) if measured == target else Span.around(1, *_OTHER_GPU_LATENCY)
+def _latency_change(is_changed: bool) -> Span:
+    return Span.around(1, *_OTHER_LATENCY) if is_changed else Span.around(1)
+
+
+def _filled(time_us: float) -> float:
+    """Return how far this much work fills the GPU, from 0 to 1."""
+    return time_us / (time_us + _FILLS_GPU_US)
+
+
+def _within_waves(op: MeasuredOp, factor: Span, growth: float) -> Span:
+    """Limit the excess's change to that of the kernel's waves of blocks. Less than a wave takes as long as one."""
+    is_product = op.entry.label.category in categories_with(Trait.PRODUCT)
+    if op.waves is None or is_product or op.waves == 1:  # these choose their grid to fill the GPU at any size
+        return factor
+    low, high = sorted((1, max(op.waves * growth, 1) / max(op.waves, 1)))
+    return Span.around(*(min(max(each, low), high) for each in factor), factor.likely**0.5)
 
 
 def _peak(device: Device, precision: str) -> float:

@@ -18,3 +18,10 @@ def group_sizes(metadata: dict[str, Any]) -> list[int]:
     listed = info.get("pg_config") if isinstance(info, dict) else None
     sizes = [group.get("pg_size") for group in listed if isinstance(group, dict)] if isinstance(listed, list) else []
     return [size for size in sizes if isinstance(size, int)]
+
+
+def compute_units(metadata: dict[str, Any]) -> int | None:
+    """Return the SMs or compute units of the first GPU that the trace lists."""
+    listed = metadata.get("deviceProperties")
+    counts = [gpu.get("numSms") for gpu in listed if isinstance(gpu, dict)] if isinstance(listed, list) else []
+    return next((count for count in counts if isinstance(count, int) and count > 0), None)
