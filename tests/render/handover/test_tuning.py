@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+from click.testing import CliRunner
 
 from tests.builders import write_trace
 from tests.cases import case_folder
@@ -166,7 +167,8 @@ def test_gemms_have_a_row_of_ops_for_each_layout(tmp_path):
 
 def test_each_trace_of_a_batch_gets_its_own_files(tmp_path):
     traces = [write_trace(tmp_path / f"{n}.json", call("aten::mm", X, turned(256, n))) for n in (384, 512)]
-    assert main(["report", *map(str, traces), "-o", str(tmp_path / "out"), "--format", "tuning,bench"]) == 0
+    arguments = ["report", *map(str, traces), "-o", str(tmp_path / "out"), "--format", "tuning,bench"]
+    assert CliRunner().invoke(main, arguments).exit_code == 0
     for n in (384, 512):
         assert f"tn_{n}_32_256" in lines(tmp_path / f"out/{n}/tuning", "tunableop_untuned.csv")[0]
         assert (tmp_path / f"out/{n}/bench/01_aten_mm.py").exists()
