@@ -14,7 +14,7 @@ from tracelens_graph.workloads.known_ops import ATEN
 
 Recipe = Callable[[Arguments], None]
 _SGLANG_ROPE = ("sglang.jit_kernel.rope", "sglang.kernels.ops.attention.rope")
-# The module that registers an op or a whole namespace. Where releases differ, the older one's comes first.
+# The module that registers an op or a whole namespace. Where releases differ, a script takes the first that exists.
 _MODULES = {
     "aten": (),
     **dict.fromkeys(("_C", "_moe_C", "_C_cache_ops", "_rocm_C"), ("vllm._custom_ops",)),
@@ -26,7 +26,7 @@ _MODULES = {
     "sglang::apply_rope_inplace": _SGLANG_ROPE,
     "sglang::apply_rope_inplace_with_kvcache": _SGLANG_ROPE,
     "sglang::store_cache": ("sglang.jit_kernel.kvcache", "sglang.kernels.ops.kvcache.kvcache"),
-    "sglang::fused_inplace_qknorm": ("sglang.jit_kernel.norm", "sglang.kernels.ops.layernorm.norm"),
+    "sglang::fused_inplace_qknorm": ("sglang.srt.layers.qk_norm", "sglang.srt.models.utils"),
     "sglang::_run_activation_inplace": ("sglang.jit_kernel.activation", "sglang.kernels.ops.activation.activation"),
 }
 # Ops whose arguments without a recorded value are all optional tensors, and so were None.
