@@ -24,7 +24,7 @@ from tracelens_graph.workloads.schemas import BUILT_IN, Schemas
 
 _INCOMPLETE = Estimate(missing="some of the call's kernels are lost or unlinked, so its time is not the whole op's")
 _NO_OP = Estimate(missing="no op owns this launch: `tracelens-graph record` gives Python and Triton launchers one")
-_NO_LAUNCH = Estimate(missing="launched before the profile began: start the profiler on an idle GPU")
+_NO_LAUNCH = Estimate(missing="its launch is not in the trace: trace API calls, and start on an idle GPU")
 _NO_LINK = Estimate(
     missing="replayed with no known op: pass --capture or --model-config, or use `tracelens-graph record`"
 )

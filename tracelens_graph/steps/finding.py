@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Pool, pick
+from tracelens_graph.base.arrays import NONE, Ints, Pool, pick
 from tracelens_graph.classify import Category, Classifier
 from tracelens_graph.servers import Server, server_of
 from tracelens_graph.servers.step_load import StepLoad
@@ -22,18 +22,28 @@ def find_steps(trace: Trace, classifier: Classifier) -> Steps:
     steps: list[Mark] = []
     ranks: list[int] = []
     numbers: list[int] = []
+    unlaunched: list[tuple[Ints, Ints]] = []  # events and their steps
     is_training, mark_rank = _is_training(trace, classifier), trace.rank_of(trace.annotations.thread)
     for rank in sorted({thread.rank for thread in trace.threads}):
         launches = Launches(trace, rank)
-        found = marked_steps(trace, np.flatnonzero(mark_rank == rank), server, launches.gpu_time, is_training)
-        found = with_draft_loads(with_unmarked_drafts(with_tokens(found, launches, server), launches, classifier))
-        found = found or inferred_steps(launches, classifier, is_training=is_training)
+        # A mark is on the host's clock, so without launches no GPU event can be placed in it.
+        found = [] if len(trace.api) else inferred_steps(launches, classifier, is_training=is_training)
+        if found:
+            events = np.flatnonzero(trace.gpu.rank == rank)
+            unlaunched.append((events, _step_at(trace.gpu.start[events], found, len(steps))))
+        else:
+            found = marked_steps(trace, np.flatnonzero(mark_rank == rank), server, launches.gpu_time, is_training)
+            if len(trace.api):
+                found = with_unmarked_drafts(with_tokens(found, launches, server), launches, classifier)
+            found = with_draft_loads(found) or inferred_steps(launches, classifier, is_training=is_training)
         calls = np.flatnonzero(api_rank == rank)
-        begun = np.searchsorted(np.array([step.start for step in found], np.int64), trace.api.start[calls], "right")
-        of_api[calls] = np.where(begun > 0, len(steps) + begun - 1, NONE)
+        of_api[calls] = _step_at(trace.api.start[calls], found, len(steps))
         steps += found
         ranks += [rank] * len(found)
         numbers += range(len(found))
+    of_event = pick(of_api, trace.launch)
+    for events, step in unlaunched:
+        of_event[events] = step
     loads: Pool[StepLoad] = Pool()
     return Steps(
         server=server,
@@ -45,9 +55,15 @@ def find_steps(trace: Trace, classifier: Classifier) -> Steps:
         annotation=[step.name for step in steps],
         loads=loads.listed,
         of_api=of_api,
-        of_event=pick(of_api, trace.launch),
+        of_event=of_event,
         is_training=is_training,
     )
+
+
+def _step_at(times: Ints, steps: list[Mark], first: int) -> Ints:
+    """The step that had last begun at each time, numbered from `first`."""
+    begun = np.searchsorted(np.array([step.start for step in steps], np.int64), times, "right")
+    return np.where(begun > 0, first + begun - 1, NONE)
 
 
 def _is_training(trace: Trace, classifier: Classifier) -> bool:

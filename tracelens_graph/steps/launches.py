@@ -5,13 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct
+from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, pick
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.owners import find_owners
 
 
 class Launches:
-    """Sorts on first use: most traces' annotations say all, and nothing is asked."""
+    """Sorts on first use: most traces' annotations say all, and nothing is asked.
+
+    In a trace without any API calls, an event's own start stands in for the time of its launch.
+    """
 
     def __init__(self, trace: Trace, rank: int) -> None:
         self._trace, self._rank = trace, rank
@@ -19,12 +22,15 @@ class Launches:
     @cached_property
     def _events(self) -> Ints:
         trace = self._trace
+        if not len(trace.api):
+            return np.flatnonzero((trace.gpu.rank == self._rank) & trace.gpu.timed)
         events = np.flatnonzero((trace.gpu.rank == self._rank) & (trace.launch != NONE))
         return events[np.argsort(trace.api.start[trace.launch[events]], kind="stable")]
 
     @cached_property
     def _times(self) -> Ints:
-        return self._trace.api.start[self._trace.launch[self._events]]
+        trace = self._trace
+        return trace.api.start[trace.launch[self._events]] if len(trace.api) else trace.gpu.start[self._events]
 
     @property
     def first_time(self) -> int:
@@ -55,7 +61,7 @@ class Launches:
     def are_replayed(self, events: Ints) -> Bools:
         """Whether a graph launched each event."""
         trace = self._trace
-        return np.isin(trace.api.name[trace.launch[events]], trace.name_numbers("GraphLaunch"))
+        return np.isin(pick(trace.api.name, trace.launch[events]), trace.name_numbers("GraphLaunch"))
 
     def rows_of(self, events: Ints) -> list[int]:
         """The rows of kernels that run one block per row: from the grid, else from the op's first input, else 0."""

@@ -53,7 +53,8 @@ def steps_table(analysis: Analysis, work: Work, gaps: Gaps, losses: Losses) -> p
             "padded_tokens": integers(padded),
             "padding_percent": np.where((padded >= tokens) & (tokens > 0), 100 - ratio(100.0 * tokens, padded), np.nan),
             "wall_us": wall_us,
-            "host_us": (steps.end - steps.start) / 1000,
+            "host_us": (steps.end - steps.start)
+            / (1000 if len(analysis.trace.api) or not steps.are_inferred else np.nan),
             "gpu_us": gpu_us,
             "idle_us": np.where(np.isnan(wall_us), np.nan, per_step(gaps.length, slot[gaps.before]) / 1000),
             "one_off_stall_us": stall_us,

@@ -11,9 +11,10 @@ from tracelens_graph.workloads.call import Call, Hints, Kernel
 from tracelens_graph.workloads.inference import HELPERS, STRUCTURES
 from tracelens_graph.workloads.inference.attention import merges_latents
 from tracelens_graph.workloads.operands import Operands, Unfit
-from tracelens_graph.workloads.reading import Reading, Slot, Work, read_with
+from tracelens_graph.workloads.reading import Reading, Slot, Work, assuming, read_with
 from tracelens_graph.workloads.schemas import BUILT_IN, Schemas
 from tracelens_graph.workloads.transfers import by_own_size, is_driver_call, is_memset, leaves_device
+from tracelens_graph.workloads.untyped import BY_KERNEL, with_dtype_of_kernels
 
 _NO_SHAPES = "the op has no recorded shapes: profile with record_shapes=True"
 _SIDE_KERNEL = "the op's shapes do not show what this kernel works on"
@@ -59,6 +60,8 @@ _Attempt = tuple[_Claim, Callable[[], Reading]]
 
 def plan(call: Call, hints: Hints, schemas: Schemas = BUILT_IN) -> tuple[Part, ...]:
     """The call's rows. Each kernel is in exactly one, and no work is counted twice."""
+    if typed := with_dtype_of_kernels(call):
+        return tuple(replace(part, estimate=assuming(part.estimate, BY_KERNEL)) for part in plan(typed, hints, schemas))
     call = _named_by_op(call, schemas)
     is_merge = all(kernel.helper and kernel.category == Category.SDPA_FWD for kernel in call.kernels)
     if is_merge and merges_latents(Operands.of(call, hints)):

@@ -5,12 +5,13 @@ from functools import cache, partial
 from math import inf
 from typing import NamedTuple
 
-from tracelens_graph.classify import Classifier, Trait, categories_with
+from tracelens_graph.classify import Classifier, Trait, categories_with, name_facts
 from tracelens_graph.graphs.aligning.grid_laws import Verdict, has_block_per_row, judge_grid
 from tracelens_graph.graphs.aligning.kinship import Kinship, aten_name, kinship
 from tracelens_graph.graphs.captures.captured import Launch
 from tracelens_graph.graphs.replays.patterns import Token
 from tracelens_graph.trace.columns import KERNEL, MEMCPY, MEMSET, Geometry, Trace
+from tracelens_graph.trace.metadata import PROFILER_KEY
 
 # The runtimes carry out some copies and fills with kernels of their own.
 _STAND_INS = {
@@ -59,7 +60,7 @@ class Evidence:
             return _REFUTED
         if launch.kernel:
             return _by_kernel_name(launch, name, geometry)
-        if (name, geometry) in launch.warm_up:
+        if self._is_as_in_warm_up(launch, name, geometry):
             return Pairing(0, proves_size=bool(geometry.grid), suggests_size=bool(geometry.grid))
         pairing = self._by_op(launch, name, geometry.grid)
         if launch.call_size == 1 and launch.op and aten_name(launch.op.name) and self._classifier.classify(name).helper:
@@ -67,6 +68,14 @@ class Evidence:
         if launch.warm_up:
             return pairing._replace(cost=pairing.cost + _UNLIKE_WARM_UP, unlike_warm_up=True)
         return pairing
+
+    def _is_as_in_warm_up(self, launch: Launch, name: str, geometry: Geometry) -> bool:
+        """Kineto recorded the capture. Another profiler spells template parameters its own way, or has no grids."""
+        if PROFILER_KEY not in self._trace.metadata:
+            return (name, geometry) in launch.warm_up
+        short_name = name_facts(name).short_name
+        grids = {ran.grid for its_name, ran in launch.warm_up if name_facts(its_name).short_name == short_name}
+        return bool(grids & {geometry.grid, _in_threads(geometry)} if geometry.grid else grids)
 
     def _by_op(self, launch: Launch, name: str, grid: tuple[int, ...]) -> Pairing:
         op = launch.op

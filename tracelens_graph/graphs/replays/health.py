@@ -97,7 +97,7 @@ def _report(health: Health, cut_by_edges: int, diagnostics: Diagnostics) -> None
             f"The profiler lost GPU events: {' and '.join(losses)}. Totals are too low, and idle time is unreliable. "
             "Profile fewer steps, so that the profiler's buffers hold them all.",
         )
-    if health.kernels_without_launches:
+    if health.kernels_without_launches and not diagnostics.has("no_api_calls"):
         diagnostics.add(
             "unlaunched_kernels",
             f"{counted(health.kernels_without_launches, 'GPU event')} without a launch in the trace, as happens to "

@@ -121,7 +121,7 @@ class Events:
 
     def _use_gpu(self, pid: Ints) -> Bools:
         known = {pid for pid, _ in self._work}
-        return np.isin(pid, list(known)) | (not known or 0 in known) | (pid == 0)
+        return np.asarray(np.isin(pid, [0, *known]) | (not known or 0 in known))
 
     def _append(self, table: Table, names: NDArray[Any], rows: Rows, kind: int = KERNEL, **details: ArrayLike) -> None:
         keys = self.collected.pools["key"]

@@ -79,7 +79,7 @@ class RocprofEvents(Events):
             # Kernels that only share the id of a range around them are no graph's replay.
             correlation[np.isin(correlation, np.concatenate([correlation[:0], *self._range_ids]))] = NO_CORRELATION
             diagnostics.add(
-                "missing_table",
+                "no_api_calls",
                 f"{file_name} comes without HIP calls, so no kernel has a launch, an op or a step mark, and replays "
                 "may not be told from other kernels. Profile with `rocprofv3 --runtime-trace`.",
             )

@@ -46,7 +46,7 @@ def read(database: Database, diagnostics: Diagnostics) -> Collected:
         diagnostics.add("missing_table", f"{name} has no table {_KERNELS}. Profile with `nsys profile --trace=cuda`.")
     elif events.count(Table.GPU) and not events.count(Table.API):
         lost = "so no kernel has a launch, an op or a step mark"
-        diagnostics.add("missing_table", f"{name} has no rows of {_CALLS}, {lost}. Export it again, with all tables.")
+        diagnostics.add("no_api_calls", f"{name} has no rows of {_CALLS}, {lost}. Export it again, with all tables.")
     _add_metadata(database, events)
     return events.finish(name, diagnostics)
 
