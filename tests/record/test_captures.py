@@ -258,3 +258,61 @@ def test_the_candidates_that_inductor_times_while_compiling_are_no_launchers(tmp
         for name in ("Placeholder.DESCRIPTIVE_NAME", "triton_poi_fused_0"): CachingAutotuner(name).run(4)
     """
     assert record(tmp_path, program, files=files).called() == ["triton_poi_fused_0"]
+
+
+def run_server(folder, program, **more):
+    """Its fourth pass and the later ones are saved in the background."""
+    head = "import vllm\nfor rows in range(1, 7): graphs = Piecewise()(torch.ones(rows)); torch.ones(9).tan()\n"
+    files = {"vllm/__init__.py": ""}
+    return run_program(folder, head + textwrap.dedent(program), files=files, TRACELENS_BACKGROUND_STOP=1, **more)
+
+
+def test_a_servers_later_passes_are_saved_in_the_background_and_whole(tmp_path):
+    run = run_server(tmp_path, "")
+    assert run.stdout == "stopped\n" * 3
+    for number in range(6):
+        file = f"out/capture/graph_{number}_*"
+        assert run.op_dims(file) == [("scale", [[number + 1]])] * 3
+        assert len(names(run, file, "user_annotation")) == 3
+        assert "aten::tan" not in names(run, file, "cpu_op")
+        assert json.loads(gzip.decompress(run.files(file)[0].read_bytes()))["tracelens_graph_capture"] == {"version": 2}
+    assert {tmp_path / "out" / event["file"] for event in run.events("capture")} == set(run.files("out/capture/*"))
+
+
+def test_the_programs_profiler_waits_for_a_background_stop(tmp_path):
+    program = """
+        Piecewise()(torch.ones(7), pieces=300)
+        with torch.autograd.profiler.profile(use_kineto=True, record_shapes=True) as profile:
+            scale(torch.ones(11))
+        profile.export_chrome_trace("trace.json")
+    """
+    run = run_server(tmp_path, program)
+    assert run.op_dims() == [("scale", [[11]])]
+    assert run.op_dims("out/capture/graph_6_*") == [("scale", [[7]])] * 300
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "os.rename('out/capture', 'moved'); open('out/capture', 'w')",
+        "os.makedirs = lambda *_, **__: None; os.rename('out/capture', 'moved')",  # Kineto cannot open its file
+    ],
+    ids=["no folder", "no file"],
+)
+def test_a_failed_background_export_loses_only_its_file(tmp_path, fault):
+    program = f"""
+        def settle():
+            import threading
+            for thread in threading.enumerate():
+                if thread.name == "tracelens-stop": thread.join()
+        settle()
+        {fault}
+        Piecewise()(torch.ones(7))
+        settle()
+        if os.path.exists("out/capture"): os.remove("out/capture")
+        os.rename("moved", "out/capture")
+        Piecewise()(torch.ones(8))
+    """
+    run = run_server(tmp_path, program, errors=1)
+    assert [event["file"] is None for event in run.events("capture")] == [False] * 18 + [True] * 3 + [False] * 3
+    assert run.op_dims("out/capture/graph_7_*") == [("scale", [[8]])] * 3
