@@ -17,7 +17,7 @@ test: $(VENV)/.has-test
 test-torch: $(TORCH_VENV)/.has-torch
 	$(TORCH_VENV)/bin/pytest -m torch
 
-test-browser: $(VENV)/.has-test $(VENV)/.has-browser
+test-browser: $(VENV)/.has-test $(VENV)/.has-browser $(VENV)/node_modules/axe-core
 	$(BIN)/pytest -m browser
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
@@ -35,6 +35,9 @@ $(BIN)/python:
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	touch $@
+
+$(VENV)/node_modules/axe-core: | $(BIN)/python
+	npm install --silent --no-save --prefix $(VENV) axe-core@4.14.1
 
 $(TORCH_VENV)/.has-torch: pyproject.toml
 	$(PYTHON) -m venv $(TORCH_VENV)

@@ -1,4 +1,4 @@
-"""Refreshes docs/report.png from the demo. Needs the extras `html` and `browser`, and Chromium."""
+"""Refreshes docs/report.png from the demo. Needs the extras `html` and `browser`, and Chromium with its driver."""
 
 import sys
 import tempfile
@@ -7,14 +7,10 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
 
-from tests.browser import chromium  # noqa: E402
+from tests.browser import browser  # noqa: E402
 from tests.reports import quietly  # noqa: E402
 
-with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
+with tempfile.TemporaryDirectory() as scratch, browser("chromium") as tab:
     (path,) = quietly(ROOT / "tracelens_graph/demo").write(scratch, formats=["html"])
-    page = browser.new_page(viewport={"width": 1440, "height": 900})
-    page.goto(path.as_uri())
-    page.wait_for_selector("#timeline .point")
-    plots = page.locator("#roofline").bounding_box()
-    top = {"x": 0, "y": 0, "width": 1440, "height": plots["y"] + plots["height"] + 10}
-    page.screenshot(path=ROOT / "docs/report.png", clip=top, full_page=True)
+    (plot,) = tab.open(path, (1440, 900)).all("#roofline")
+    tab.screenshot(ROOT / "docs/report.png", height=plot.rect["y"] + plot.rect["height"] + 10)

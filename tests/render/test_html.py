@@ -1,4 +1,4 @@
-"""What the page holds. test_page.py tests it in a browser."""
+"""What the page holds. tests/pages tests it in a browser."""
 
 import re
 import sys
@@ -56,7 +56,8 @@ def test_the_page_refers_to_no_other_file(tmp_path):
 
 @pytest.mark.parametrize("package", ["jinja2", "plotly.offline"])
 def test_a_missing_extra_gets_the_command_that_installs_it(tmp_path, monkeypatch, package):
-    monkeypatch.delitem(sys.modules, "tracelens_graph.render.html", raising=False)
+    for module in ("html", "pages.page"):
+        monkeypatch.delitem(sys.modules, f"tracelens_graph.render.{module}", raising=False)
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(TraceError, match=re.escape('pip install ".[html]"')):
         two_ops(tmp_path).write(tmp_path / "out", formats=["csv", "html"])

@@ -31,7 +31,7 @@ def test_each_csv_file_is_a_sheet_with_numbers_a_frozen_header_and_filters(tmp_p
 def test_text_stays_text(tmp_path):
     names = ["=1+1", "{=1+1}", "https://example.invalid", "007", "<r><t>a</t></r>", "a\x1b"]
     cells = [cell for (cell,) in written(tmp_path, ops=pd.DataFrame({"op": names}))["ops"].iter_rows(min_row=2)]
-    assert [cell.value.strip() for cell in cells] == [*names[:-1], "a\\x1b"]
+    assert [cell.value for cell in cells] == [*names[:-1], "a\\x1b"]
     assert {(cell.data_type, cell.hyperlink) for cell in cells} == {("s", None)}
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import groupby
 
 # Control characters drive terminals, the marks of direction reorder what a reader sees, and surrogates do not encode.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -23,3 +24,9 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 def first_few(names: Sequence[str], most: int, separator: str) -> str:
     more = [f"and {len(names) - most} more"] if len(names) > most else []
     return separator.join([*names[:most], *more])
+
+
+def number_ranges(numbers: list[int]) -> str:
+    """Return text such as "0-2, 4"."""
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -17,9 +17,10 @@ from tracelens_graph.batch.running import Failure, run_all
 from tracelens_graph.batch.summary import describe, summary_table
 from tracelens_graph.options import Options, PathLike, portable
 from tracelens_graph.pipeline import Pipeline
-from tracelens_graph.render.csv_files import write_table
-from tracelens_graph.render.folder import check_folder, write_ranks, write_report
+from tracelens_graph.render.csv_files import write_tables
+from tracelens_graph.render.folder import check_folder, write_report
 from tracelens_graph.render.formats import Formats
+from tracelens_graph.render.jobs import rank_tables
 from tracelens_graph.tables.ranks import JobTables, RankRecord, find_jobs, job_tables, rank_records
 from tracelens_graph.trace.discovery import expand
 
@@ -90,7 +91,7 @@ def run_batch(
     if not traces:
         raise TraceError("paths: no trace was given")
     options, names = for_workers(options), folder_names(traces)
-    ownership.check_writable(out, ["summary.csv"])
+    ownership.check_writable(out, ["summary.csv", *formats.overview_files("summary")])
     with ownership.writing(out, keep=traces):
         pass  # an earlier summary must not stand beside new reports, should this run be cut off
     calls = [
@@ -103,10 +104,23 @@ def run_batch(
     jobs = find_jobs(records)
     tables = [job_tables(job) for job in jobs]
     summary = summary_table(traces, names, [result if isinstance(result, Failure) else result[0] for result in results])
+    batch = BatchResult(summary, tables, sum(record.world_size != 1 for record in records) - sum(map(len, jobs)))
     with ownership.writing(out, keep=traces) as staging:
-        write_table(summary, staging / "summary.csv")
-        write_ranks(tables, {str(trace.absolute()): str(trace) for trace in traces}, staging)
-    return BatchResult(summary, tables, sum(record.world_size != 1 for record in records) - sum(map(len, jobs)))
+        _write_summary(batch, traces, formats, staging)
+    return batch
+
+
+def _write_summary(batch: BatchResult, traces: list[Path], formats: Formats, folder: Path) -> None:
+    tables = {"summary": batch.summary} | rank_tables(batch.jobs, {str(each.absolute()): str(each) for each in traces})
+    write_tables(tables, folder)
+    if "xlsx" in formats.names:
+        from tracelens_graph.render.xlsx import write_workbook
+
+        write_workbook(tables, folder / "summary.xlsx")
+    if "html" in formats.names:
+        from tracelens_graph.render.pages.overview import write_batch_page
+
+        write_batch_page(batch.summary, batch.jobs, batch.ranks_without_job, folder)
 
 
 def _report(trace: Path, folder: Path, formats: Formats, options: Options) -> tuple[dict[str, Any], list[RankRecord]]:

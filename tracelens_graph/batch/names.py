@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tracelens_graph.trace.formats import trace_suffixes
 
-_UNSAFE = re.compile(r"[^\w.+=,@-]+|^[.-]|\.$|\.(?=csv$)", re.IGNORECASE)  # the batch's own files end in .csv
+_UNSAFE = re.compile(r"[^\w.+=,@-]+|^[.-]|\.$|\.(?=(?:csv|html|xlsx)$)", re.IGNORECASE)  # as the batch's files
 _LONGEST_BYTES = 200
 
 

@@ -8,6 +8,7 @@ from rich.console import Console
 
 from tracelens_graph.base.text import counted
 from tracelens_graph.batch.many import BatchResult
+from tracelens_graph.render.jobs import job_verdict
 from tracelens_graph.render.summary import UNKNOWN, Grid, duration, percent
 from tracelens_graph.render.terminal import print_grid, print_line
 from tracelens_graph.tables.ranks import JobTables
@@ -39,7 +40,7 @@ def print_jobs(jobs: Sequence[JobTables], screen: Console, *, with_grid: bool) -
     if jobs:
         screen.print()
     for number, job in enumerate(jobs[:_JOBS]):
-        print_line(screen, f"Job {number}, " * (len(jobs) > 1) + _verdict(job), lines=2, style="bold")
+        print_line(screen, f"Job {number}, " * (len(jobs) > 1) + job_verdict(job), lines=2, style="bold")
     if len(jobs) > 1:
         print_line(screen, f"ranks.csv has all {len(jobs)} jobs, with what was assumed for each.")
     elif jobs:
@@ -47,20 +48,6 @@ def print_jobs(jobs: Sequence[JobTables], screen: Console, *, with_grid: bool) -
             print_grid(screen, _rank_grid(jobs[0].ranks))
         for assumption in jobs[0].assumptions[: _ASSUMPTIONS if with_grid else 2]:
             print_line(screen, f"{assumption[0].upper()}{assumption[1:]}.", lines=2, style="yellow")
-
-
-def _verdict(job: JobTables) -> str:
-    ranks = job.ranks
-    if job.collectives.empty:
-        return f"{len(ranks)} ranks: no waiting can be measured"
-    line = f"{len(ranks)} ranks, {counted(len(job.collectives), 'collective')}: "
-    total = duration(ranks.wait_us.sum())
-    for row in ranks[ranks.straggler].to_dict("records"):
-        return (
-            f"{line}the straggler is rank {row['rank']}, last in {row['times_last']:,}; "
-            f"{duration(row['caused_wait_us'])} of {total} of waiting is for it"
-        )
-    return f"{line}no single straggler; the ranks wait {total} in all"
 
 
 def _trace_grid(done: pd.DataFrame) -> Grid:

@@ -45,7 +45,7 @@ def compare(before: Path, after: Path, fail_above: float | None, output: Path, *
     from tracelens_graph.base import ownership
     from tracelens_graph.batch.many import for_workers
     from tracelens_graph.batch.running import run_each
-    from tracelens_graph.comparison.result import FILE_NAMES, compare_sides, write_tables
+    from tracelens_graph.comparison.result import FILE_NAMES, compare_sides
     from tracelens_graph.comparison.screen import print_comparison
     from tracelens_graph.render import terminal
     from tracelens_graph.render.folder import check_folder
@@ -55,7 +55,7 @@ def compare(before: Path, after: Path, fail_above: float | None, output: Path, *
     for trace in traces:
         trace.stat()  # a mistyped path must not wait for the other's analysis
     options = [for_workers(analysis_options(flags, side)) for side in SIDES]
-    ownership.check_writable(output, FILE_NAMES.values())
+    ownership.check_writable(output, [*FILE_NAMES.values(), *formats.overview_files("compare")])
     for side in SIDES:
         check_folder(output / side, formats)
     with ExitStack() as stack:  # the three folders change together, or not at all
@@ -67,10 +67,11 @@ def compare(before: Path, after: Path, fail_above: float | None, output: Path, *
         ]
         sides = run_each(calls, traces, stack.enter_context(executor_for(flags)))
         comparison = compare_sides(sides)
-        write_tables(comparison, staging)
+        _write(comparison, sides, fail_above, formats, staging)
     screen = terminal.console()
     print_comparison(comparison, sides, screen)
-    terminal.print_line(screen, f"Wrote the comparison and both reports to {output}", lines=3)
+    page = f"; open {output / 'compare.html'}" * ("html" in formats.names)
+    terminal.print_line(screen, f"Wrote the comparison and both reports to {output}{page}", lines=3)
     if fail_above is not None:
         _judge(comparison, fail_above)
 
@@ -84,10 +85,24 @@ def _side(trace: Path, folder: Path, formats: Formats, options: Options) -> "Sid
     return side_of(tables)
 
 
+def _write(comparison: "Comparison", sides: list["Side"], limit: float | None, formats: Formats, folder: Path) -> None:
+    from tracelens_graph.comparison.result import FILE_NAMES, write_tables
+
+    write_tables(comparison, folder)
+    if "xlsx" in formats.names:
+        from tracelens_graph.render.xlsx import write_workbook
+
+        write_workbook({name: getattr(comparison, name) for name in FILE_NAMES}, folder / "compare.xlsx")
+    if "html" in formats.names:
+        from tracelens_graph.comparison.page import write_comparison_page
+
+        write_comparison_page(comparison, sides, limit, folder)
+
+
 def _judge(comparison: "Comparison", limit: float) -> None:
+    from tracelens_graph.comparison.wording import gate_verdict
+
     if not comparison.conclusive:
         raise TraceError(f"--fail-above cannot judge these runs. {comparison.diagnostics.message.iloc[0]}")
-    failed = comparison.delta_percent > limit
-    verdict = "Regression: {} is above the limit of {}" if failed else "Passed: {} is within the limit of {}"
-    click.echo(verdict.format(f"{comparison.delta_percent:+.2f}%", f"{limit:+g}%"))
-    click.get_current_context().exit(int(failed))
+    click.echo(gate_verdict(comparison, limit))
+    click.get_current_context().exit(int(comparison.delta_percent > limit))

@@ -70,5 +70,6 @@ def _report_many(traces: list[Path], output: Path, formats: Formats, options: Op
         terminal.print_line(screen, place)
     print_batch(batch, screen)
     tables = "summary.csv, ranks.csv, collectives.csv" if batch.jobs else "summary.csv"
-    terminal.print_line(screen, f"Wrote {tables} and {counted(done, 'report')} to {output}", lines=3)
+    page = f"; open {output / 'summary.html'}" * ("html" in formats.names)
+    terminal.print_line(screen, f"Wrote {tables} and {counted(done, 'report')} to {output}{page}", lines=3)
     click.get_current_context().exit(int(done < len(traces)))

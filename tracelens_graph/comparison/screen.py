@@ -6,14 +6,13 @@ from typing import Any
 import pandas as pd
 from rich.console import Console
 
-from tracelens_graph.base.text import counted, shorten
-from tracelens_graph.classify import name_facts
+from tracelens_graph.base.text import shorten
 from tracelens_graph.comparison.result import Comparison
 from tracelens_graph.comparison.side import Side
+from tracelens_graph.comparison.wording import LEAST_CHANGE_US, describe_side, growth, op_title, per_unit, signed
 from tracelens_graph.options import SIDES
-from tracelens_graph.render.summary import UNKNOWN, Grid, compact_dims, duration
+from tracelens_graph.render.summary import Grid, duration
 from tracelens_graph.render.terminal import print_grid, print_line
-from tracelens_graph.shapes.ledger import is_synthetic
 
 _PARTS, _CATEGORIES, _OPS, _NOTES = 4, 6, 6, 4
 _FIGURES = ("Before", "After", "Change", "")
@@ -22,11 +21,8 @@ _FIGURES_WIDTH = 44
 
 def print_comparison(comparison: Comparison, sides: Sequence[Side], screen: Console) -> None:
     for name, side in zip(SIDES, sides, strict=True):
-        steps, replays = (int(units.kinds.units.sum()) for units in (side.steps, side.replays))
-        counts = [counted(count, noun) for count, noun in ((steps, "step"), (replays, "replay")) if count]
-        details = ", ".join([side.gpus or "no GPU events", *counts])
-        print_line(screen, f"{name.capitalize()}: {side.name} ({details})", lines=2)
-    unit = "in all" if comparison.unit == "run" else f"per {comparison.unit}"
+        print_line(screen, f"{name.capitalize()}: {side.name} ({describe_side(side)})", lines=2)
+    unit = per_unit(comparison)
     headline = f"The GPU needs {unit}: {_change(comparison.before_needed_us, comparison.after_needed_us)}"
     print_line(screen, headline + ("" if comparison.conclusive else ", inconclusive: see below"), lines=2, style="bold")
     summed = _change(*(comparison.categories[f"{name}_us"].sum() for name in SIDES))
@@ -44,7 +40,7 @@ def print_comparison(comparison: Comparison, sides: Sequence[Side], screen: Cons
         print_grid(screen, Grid(("Category, exclusive time", *_FIGURES), rows))
     if len(changed := _changed(comparison.ops, _OPS)):
         screen.print()
-        rows = [(shorten(_title(row), screen.width - _FIGURES_WIDTH), *_figures(row)) for row in changed]
+        rows = [(shorten(op_title(row), screen.width - _FIGURES_WIDTH), *_figures(row)) for row in changed]
         print_grid(screen, Grid(("Op, exclusive time", *_FIGURES), rows))
     if len(notes := comparison.diagnostics):
         screen.print()
@@ -55,27 +51,14 @@ def print_comparison(comparison: Comparison, sides: Sequence[Side], screen: Cons
 
 
 def _changed(table: pd.DataFrame, most: int) -> list[dict[Any, Any]]:
-    return table[table.delta_exclusive_us.abs() >= 0.05].head(most).to_dict("records")
-
-
-def _title(row: dict[Any, Any]) -> str:
-    kernel = row["after_kernel"] if pd.notna(row["after_kernel"]) else row["before_kernel"]
-    short_name = name_facts(kernel.partition("; ")[0]).short_name
-    if is_synthetic(row["op"]):
-        return short_name
-    shapes = compact_dims(row["input_dims"]) if pd.notna(row["input_dims"]) else short_name
-    return f"{row['op']} {shapes}"
+    return table[table.delta_exclusive_us.abs() >= LEAST_CHANGE_US].head(most).to_dict("records")
 
 
 def _figures(row: dict[Any, Any]) -> tuple[str, ...]:
     change = "new" if not row["before_launches"] else "gone" if not row["after_launches"] else None
     before, after, delta = (row[f"{name}_exclusive_us"] for name in (*SIDES, "delta"))
-    return duration(before), duration(after), "+" * (delta > 0) + duration(delta), change or _growth(before, after)
+    return duration(before), duration(after), signed(delta), change or growth(before, after)
 
 
 def _change(before_us: float, after_us: float) -> str:
-    return f"{duration(before_us)} -> {duration(after_us)} ({_growth(before_us, after_us)})"
-
-
-def _growth(before: float, after: float) -> str:
-    return f"{round(100 * (after - before) / before, 1) + 0.0:+.1f}%" if before and after else UNKNOWN
+    return f"{duration(before_us)} -> {duration(after_us)} ({growth(before_us, after_us)})"

@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -16,8 +17,11 @@ _ROWS_AT_ONCE = 50_000
 
 
 def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
-    named = tables.named(events=events) | tables.by_category
-    return [write_table(table, folder / f"{name}.csv") for name, table in named.items()]
+    return write_tables(tables.named(events=events) | tables.by_category, folder)
+
+
+def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> list[Path]:
+    return [write_table(table, folder / f"{name}.csv") for name, table in tables.items()]
 
 
 def write_table(table: pd.DataFrame, path: Path) -> Path:

@@ -1,15 +1,14 @@
 """Writes a report's files into a folder, and the tables of a job's ranks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
-import pandas as pd
-
 from tracelens_graph.base import ownership
 from tracelens_graph.base.progress import stage
-from tracelens_graph.render.csv_files import write_table
+from tracelens_graph.render.csv_files import write_tables
 from tracelens_graph.render.formats import Formats
+from tracelens_graph.render.jobs import rank_tables
 from tracelens_graph.tables.ranks import JobTables
 from tracelens_graph.tables.tables import TABLE_NAMES, Tables
 
@@ -41,27 +40,22 @@ def write_report(
             keep=[trace],
         ) as staging,
     ):
-        written = formats.write(tables, staging) + write_ranks(jobs, {}, staging)
+        written = formats.write(tables, staging) + _write_ranks(jobs, trace, formats, staging)
         return [folder / path.relative_to(staging) for path in written]
 
 
-def write_ranks(jobs: Sequence[JobTables], as_given: Mapping[str, str], folder: Path) -> list[Path]:
-    """Write ranks.csv and collectives.csv, if there is a job. `as_given` has each path as the user typed it."""
-    if not jobs:
-        return []
-    ranks = _numbered([job.ranks for job in jobs])
-    return [
-        write_table(ranks.assign(trace=[as_given.get(path, path) for path in ranks.trace]), folder / "ranks.csv"),
-        write_table(_numbered([job.collectives for job in jobs]), folder / "collectives.csv"),
-    ]
+def _write_ranks(jobs: Sequence[JobTables], trace: Path, formats: Formats, folder: Path) -> list[Path]:
+    """Write the tables and the page of the ranks that were merged into one trace."""
+    written = write_tables(rank_tables(jobs, {}), folder)
+    if jobs and "html" in formats.names:
+        from tracelens_graph.render.pages.overview import write_merged_page
+
+        written.append(write_merged_page(trace, jobs, folder))
+    return written
 
 
 def _subfolders(formats: Formats) -> tuple[str, ...]:
     return tuple(_SUBFOLDERS[name] for name in formats.names if name in _SUBFOLDERS)
-
-
-def _numbered(tables: list[pd.DataFrame]) -> pd.DataFrame:
-    return pd.concat(tables, keys=range(len(tables)), names=["job"]).reset_index("job")
 
 
 def _fingerprint(tables: Tables) -> str:

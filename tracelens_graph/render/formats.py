@@ -35,5 +35,9 @@ class Formats:
         self._writers = [import_module(f"{__package__}.{FORMATS[name]}").write for name in dict.fromkeys(self.names)]
         self._events = events
 
+    def overview_files(self, stem: str) -> list[str]:
+        """Return the names of the page and the workbook that a comparison or a batch adds to its CSV files."""
+        return [f"{stem}.{name}" for name in ("html", "xlsx") if name in self.names]
+
     def write(self, tables: "Tables", folder: Path) -> list[Path]:
         return [path for write in self._writers for path in write(tables, folder, events=self._events)]

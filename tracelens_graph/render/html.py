@@ -1,102 +1,80 @@
-"""`report.html`: one file that works offline. Jinja escapes every name, and the page's policy forbids any fetch."""
+"""`report.html`: the page of one run."""
 
-from base64 import b64encode
-from functools import partial
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-import orjson
-
-from tracelens_graph.base.atomic import write_text
-from tracelens_graph.base.errors import TraceError, how_to_install
-from tracelens_graph.base.text import printable, shorten
-from tracelens_graph.classify import colour_of
 from tracelens_graph.render import summary, views
-from tracelens_graph.render.plots.figure import Figure
-from tracelens_graph.render.plots.roofline import roofline_figures
+from tracelens_graph.render.pages.coverage import coverage_warning
+from tracelens_graph.render.pages.differences import told_apart
+from tracelens_graph.render.pages.op_details import op_details
+from tracelens_graph.render.pages.page import write_page
+from tracelens_graph.render.pages.step_order import step_views
+from tracelens_graph.render.pages.titles import run_name, run_title
+from tracelens_graph.render.plots.layers import layer_figures
+from tracelens_graph.render.plots.roofline import plotted_rows, roofline_figures
 from tracelens_graph.render.plots.timeline import MOST_GPUS, timeline_figures
-from tracelens_graph.render.tiles import LEAST_MODELLED_PERCENT, tiles
+from tracelens_graph.render.tiles import tiles
 from tracelens_graph.tables.tables import Tables
+from tracelens_graph.trace.metadata import distributed
 
-try:
-    import jinja2
-    from plotly.offline import get_plotlyjs
-except ImportError as error:
-    raise TraceError(f"format html needs the package {error.name}. {how_to_install('html')}") from None
-
-_TEMPLATES = Path(__file__).with_name("templates")
+# The most that the page holds of each. They keep its size apart from the trace's.
 _OPS = 1000
-_FINDINGS = 30
+_FINDINGS = 40
 _GRAPHS = 8
 _LAYER_ROWS = 150
 _ROWS = 64
 _GAPS = 10
 _DIAGNOSTICS = 100
-_LONGEST_TEXT = 1000
+_TABLES = ("categories", "parts", "stages", "modules", "phases", "timeline", "graphs", "coverage")
 # These qualify single rows, which say so themselves. Any other code may put the whole report in doubt.
-_ROUTINE_CODES = ("assumed", "above_roofline", "one_off_stall")
+_ROUTINE_CODES = ("assumed", "above_roofline", "one_off_stall", "no_roofline")
+# What can tell two ops apart, the easiest to read first.
+_OP_FIELDS = ("role", "short_name", "input_dims", "dtypes", "kernel", "op", "shape_provenance", "why_no_roofline")
 
 
 def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"text": _text, "percent": views.PERCENT.show, "duration": summary.duration}
-    panels = {"roofline": roofline_figures(tables, _OPS), "timeline": timeline_figures(tables)}
-    page = environment.get_template("report.html.jinja").render(
-        _content(tables) | _assets(panels, tables.analysis.categories), panels=panels
-    )
-    write_text(path := folder / "report.html", page)
-    return [path]
+    findings = told_apart(views.findings_view(tables, _FINDINGS), ("phase", "input_dims", "kernel"))
+    finding_of_op = {row.facts["op_row"]: number for number, row in reversed(list(enumerate(findings.rows)))}
+    panels = {
+        "roofline": roofline_figures(tables, _OPS, finding_of_op.keys()),
+        "timeline": timeline_figures(tables),
+        "by-layer": list(layer_figures(tables)),
+    }
+    links = {"findings": findings, "finding_of_op": finding_of_op, "dots": plotted_rows(panels["roofline"])}
+    content = _heading(tables) | _sections(tables) | links
+    return [write_page(folder / "report.html", content, tables.analysis.categories, panels)]
 
 
-def _content(tables: Tables) -> dict[str, Any]:
-    name, plain = tables.analysis.trace.path.name, partial(views.plain_view, tables)
-    layers, layers_left_out = views.layer_views(tables, _GRAPHS, _LAYER_ROWS)
+def _heading(tables: Tables) -> dict[str, Any]:
+    trace = tables.analysis.trace
+    is_one_of_several = trace.rank or (distributed(trace.metadata, "world_size") or 1) > 1
+    rank = trace.rank if is_one_of_several and tables.timeline["rank"].nunique() == 1 else None
+    name = run_name(trace.path)
     return {
+        "title": run_title(trace.path, summary.gpu_names(tables), rank),
         "name": name,
         "facts": summary.headline(tables).removeprefix(f"{name}: "),
         "narrowing": views.narrowing(tables),
-        "warnings": _warnings(tables),
-        "several_steps": tables.analysis.steps_with_events > 1,
+        "coverage_warning": coverage_warning(tables),
+        "warnings": [(code, message) for code, message in summary.notes(tables) if code not in _ROUTINE_CODES],
         "tiles": tiles(tables),
-        "findings": views.findings_view(tables, _FINDINGS),
-        "ops": views.ops_view(tables, _OPS),
-        "layers": layers,
+    }
+
+
+def _sections(tables: Tables) -> dict[str, Any]:
+    ops = told_apart(views.ops_view(tables, _OPS), _OP_FIELDS)
+    layers, layers_left_out = views.layer_views(tables, _GRAPHS, _LAYER_ROWS)
+    return {
+        **{table: views.plain_view(tables, table, _ROWS) for table in _TABLES},
+        "gaps": views.plain_view(tables, "gaps", _GAPS),
+        "ops": ops,
+        "details": op_details(tables, ops),
+        "layers": [(title, told_apart(view, ["kernel"])) for title, view in layers],
         "layers_left_out": layers_left_out,
-        "gaps": plain("gaps", _GAPS),
-        **{table: plain(table, _ROWS) for table in ("categories", "phases", "timeline", "graphs", "coverage")},
+        "steps": [(title, told_apart(view, ["kernel"])) for title, view in step_views(tables)],
+        "has_parts": tables.parts.part.notna().any(),
+        "several_steps": tables.analysis.steps_with_events > 1,
         "plotted_gpus": MOST_GPUS if len(tables.timeline) > MOST_GPUS else None,
         "diagnostics": tables.diagnostics.head(_DIAGNOSTICS).to_numpy().tolist(),
         "more_diagnostics": max(len(tables.diagnostics) - _DIAGNOSTICS, 0),
     }
-
-
-def _warnings(tables: Tables) -> list[tuple[str, str]]:
-    routine = (*_ROUTINE_CODES, *["no_roofline"] * (tables.modelled_percent >= LEAST_MODELLED_PERCENT))
-    return [(code, message) for code, message in summary.notes(tables) if code not in routine]
-
-
-def _assets(panels: dict[str, list[Figure]], categories: list[str]) -> dict[str, Any]:
-    """Return the page's style, scripts and plot data. plotly.js is large, so it is left out without plots."""
-    scripts = [_template("report.js"), *([get_plotlyjs(), _template("plots.js")] if any(panels.values()) else [])]
-    figures = {name: [{"data": each.data, "layout": each.layout} for each in own] for name, own in panels.items()}
-    return {
-        "style": _template("report.css") + "".join(f".c-{name}{{--c:{colour_of(name)}}}" for name in categories),
-        "scripts": scripts,
-        "script_hashes": " ".join(f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'" for text in scripts),
-        "figures": orjson.dumps(figures, option=orjson.OPT_SERIALIZE_NUMPY).decode().replace("<", "\\u003c"),
-    }
-
-
-def _template(name: str) -> str:
-    return (_TEMPLATES / name).read_text(encoding="utf-8")
-
-
-def _text(text: object) -> str:
-    return printable(shorten(str(text), _LONGEST_TEXT))

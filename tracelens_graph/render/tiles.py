@@ -9,7 +9,7 @@ from tracelens_graph.render.summary import UNKNOWN, duration, percent, percent_r
 from tracelens_graph.render.views import PERCENT, RATE
 from tracelens_graph.tables.tables import Tables
 
-LEAST_MODELLED_PERCENT = 50  # below it, one fraction would not speak for the run
+_LEAST_MODELLED_PERCENT = 50  # below it, one fraction would not speak for the run
 _PHASES = 2
 
 
@@ -45,7 +45,7 @@ def _idle(tables: Tables) -> Tile:
 def _roofline(tables: Tables) -> Tile:
     ops, modelled_us = tables.ops, tables.op_rows.modelled_us.sum()
     share = tables.modelled_percent
-    if not share >= LEAST_MODELLED_PERCENT:
+    if not share >= _LEAST_MODELLED_PERCENT:
         return Tile(
             "Of roofline", UNKNOWN, f"only {PERCENT.show(share)} of the time has one" if share > 0 else "no op has one"
         )
@@ -64,6 +64,8 @@ def _recoverable(tables: Tables) -> Tile:
     if gains.empty:
         return Tile("Recoverable", UNKNOWN, "no finding promises a gain")
     note = f"of the run, in {counted(len(gains), 'finding')}; at least {duration(gains.recoverable_us_min.sum())}"
+    if (unmodelled := 100 - tables.modelled_percent) >= 0.05:
+        note += f"; ops without a roofline ({PERCENT.show(unmodelled)} of the GPU time) could add more"
     return Tile("Recoverable", percent(gains.recoverable_percent.sum(min_count=1)), note)
 
 

@@ -87,14 +87,14 @@ def view(name: str, table: pd.DataFrame, columns: Sequence[Column], most: int) -
 
 
 _TIME, _SHARE = Column("Time", "time_us", TIME), Column("Share", "time_percent", SHARE)
-_OF_ROOFLINE = Column("Of roofline", "roofline_time_fraction", FRACTION)
+OF_ROOFLINE_COLUMN = Column("Of roofline", "roofline_time_fraction", FRACTION)
 _RECOVERABLE = Column("Recoverable", "recoverable_us", TIME)
 _MODELLED = Column("Modelled", "modelled_percent", Style("number", percent))
-_CATEGORY, _SHAPES = Column("Category", "category", CATEGORY), Column("Shapes", "input_dims", SHAPES)
+CATEGORY_COLUMN, SHAPES_COLUMN = Column("Category", "category", CATEGORY), Column("Shapes", "input_dims", SHAPES)
 _RANK, _BOUND = Column("Rank", "rank", COUNT), Column("Bound", "bound", TEXT)
-_TOTALS = (_TIME, _SHARE, _OF_ROOFLINE, _MODELLED, _RECOVERABLE)
+_TOTALS = (_TIME, _SHARE, OF_ROOFLINE_COLUMN, _MODELLED, _RECOVERABLE)
 _PLAIN = {
-    "categories": (_CATEGORY, Column("Exclusive", "exclusive_us", TIME), *_TOTALS),
+    "categories": (CATEGORY_COLUMN, Column("Exclusive", "exclusive_us", TIME), *_TOTALS),
     "parts": (Column("Phase", "phase", TEXT), Column("Part", "part", TEXT), *_TOTALS),
     "stages": (Column("Stage", "stage", TEXT), *_TOTALS),
     "modules": (
@@ -158,17 +158,18 @@ _FINDINGS = (
     Column("Of the run", "recoverable_percent", PERCENT),
     Column("Per step", "recoverable_us_per_step", TIME),
     Column("Finding", "name", CODE),
-    _SHAPES,
+    SHAPES_COLUMN,
     Column("Advice", "advice", Style("text", lambda text: printable(shorten(text, 1000)))),
 )
 _OPS = (
-    *(Column("Op", "name", CODE), _SHAPES, _CATEGORY, Column("Phase", "phase", TEXT), Column("Calls", "calls", COUNT)),
-    *(_TIME, _SHARE, Column("TFLOP/s", "tflops", RATE), Column("GB/s", "gb_per_s", RATE)),
-    *(_OF_ROOFLINE, _BOUND, _RECOVERABLE),
+    *(Column("Op", "name", CODE), SHAPES_COLUMN, CATEGORY_COLUMN, Column("Phase", "phase", TEXT)),
+    *(Column("Calls", "calls", COUNT), _TIME, _SHARE, Column("TFLOP/s", "tflops", RATE)),
+    *(Column("GB/s", "gb_per_s", RATE), OF_ROOFLINE_COLUMN, _BOUND, _RECOVERABLE),
 )
 _LAYER = (
-    *(Column("Kernel", "short_name", CODE), Column("Op", "op", CODE), _SHAPES, _CATEGORY, Column("Part", "part", TEXT)),
-    *(Column("Mean", "mean_us", TIME), Column("Share", "layer_percent", SHARE), _OF_ROOFLINE, _BOUND),
+    *(Column("Kernel", "short_name", CODE), Column("Op", "op", CODE), SHAPES_COLUMN, CATEGORY_COLUMN),
+    *(Column("Part", "part", TEXT), Column("Mean", "mean_us", TIME), Column("Share", "layer_percent", SHARE)),
+    *(OF_ROOFLINE_COLUMN, _BOUND),
 )
 
 
@@ -197,11 +198,15 @@ def layer_views(tables: Tables, most_graphs: int, most: int) -> tuple[list[tuple
             which = (
                 f"{count} repeats of" if pd.isna(numbers) else f"layer{'s' * bool(count > 1)} {shorten(numbers, 40)} at"
             )
-            ops = own.role.where(own.role.notna(), own.op.mask(own.op.map(is_synthetic)))
             title = f"Graph {graph['graph']}{batch}: {which} {time}"
-            found.append((title, view("layers", own.assign(op=ops), _LAYER, most)))
+            found.append((title, view("layers", own.assign(op=roles_or_ops(own)), _LAYER, most)))
     rest = max(len(graphs) - most_graphs, 0)
     return found, f"Left out: {counted(rest, 'smaller graph')}. The layers table has them all." if rest else ""
+
+
+def roles_or_ops(table: pd.DataFrame) -> "pd.Series[Any]":
+    """Return what to show beside each row's kernel: its role, else its op, and nothing for a synthetic op."""
+    return table.role.where(table.role.notna(), table.op.mask(table.op.map(is_synthetic)))
 
 
 def op_name(tables: Tables, op: str, kernel: object) -> str:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.atomic import replacing
@@ -37,6 +39,7 @@ def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
 def write_workbook(tables: Mapping[str, pd.DataFrame], path: Path) -> Path:
     packed = BytesIO()  # so that a full disk raises our OSError, and not the library's own error
     with Workbook(packed, _OPTIONS) as book:
+        book.set_properties({"created": datetime(2000, 1, 1)})  # so that the same tables give the same bytes
         bold = book.add_format({"bold": True})
         for name, table in _sheets(tables):
             _fill(book.add_worksheet(name), table, bold)
@@ -70,16 +73,13 @@ def _fill(sheet: Any, table: pd.DataFrame, header_style: Any) -> None:
         for column, value in enumerate(values):
             if isinstance(value, str):
                 sheet.write_string(row, column, as_text(value))  # never a formula or a link
-            elif pd.api.types.is_bool(value):
+            elif isinstance(value, bool | np.bool_):
                 sheet.write_boolean(row, column, value)
-            elif pd.api.types.is_integer(value) and abs(value) >= _LARGEST_EXACT_INTEGER:
+            elif isinstance(value, int | np.integer) and abs(int(value)) >= _LARGEST_EXACT_INTEGER:
                 sheet.write_string(row, column, str(value))  # an id, which Excel would round
             elif not pd.isna(value):
                 sheet.write_number(row, column, value)
 
 
 def _as_text(value: str) -> str:
-    text = printable(value)
-    if text.startswith("<r>"):  # XlsxWriter would take it for the XML of rich text
-        text = f" {text}"
-    return shorten(text, _LONGEST_TEXT)
+    return shorten(printable(value), _LONGEST_TEXT)

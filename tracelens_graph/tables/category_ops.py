@@ -13,7 +13,7 @@ def category_tables(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFrame]
     entries_of = rows.entries_by_row()
     tables = {}
     for category, ops in rows.table.groupby("category"):
-        found = [_parameters(analysis, rows, list(entries_of.get(row, ()))) for row in ops.index]
+        found = [model_parameters(analysis, rows, list(entries_of.get(row, ()))) for row in ops.index]
         parameters = pd.DataFrame(found, index=ops.index, dtype=object).convert_dtypes()
         if "message_bytes" in parameters:
             parameters["algorithm_gb_per_s"] = ops.gb_per_s
@@ -26,7 +26,8 @@ def category_tables(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFrame]
     return tables
 
 
-def _parameters(analysis: Analysis, rows: OpRows, entries: list[int]) -> dict[str, Any]:
+def model_parameters(analysis: Analysis, rows: OpRows, entries: list[int]) -> dict[str, Any]:
+    """Return the name and the parameters of the model behind these ledger entries; nothing if they have none."""
     calls_with: defaultdict[str, defaultdict[Any, int]] = defaultdict(lambda: defaultdict(int))
     for entry in entries:
         model, cut = analysis.ledger.entries[entry].estimate.model, analysis.ledger.entries[entry].cut

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 
 from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, pick, sums
+from tracelens_graph.base.text import number_ranges
 from tracelens_graph.graphs.linked import ReplayedGraph
 from tracelens_graph.parts.repeats import find_repeat
 from tracelens_graph.tables.analysis import Analysis
@@ -121,7 +121,11 @@ def _decoder_layers(analysis: Analysis, rows: OpRows, graph: int, events: Ints) 
         nodes = [dict(zip(key, node[own].tolist(), strict=True)) for key, own in zip(keys, layers, strict=True)]
         numbers = sorted({int(layer[own[0]]) for own in layers})
         yield _Kind(
-            graph, number, len(layers), _ranges(numbers), [[own[key] for own in nodes if key in own] for key in usual]
+            graph,
+            number,
+            len(layers),
+            number_ranges(numbers),
+            [[own[key] for own in nodes if key in own] for key in usual],
         )
 
 
@@ -133,12 +137,6 @@ def _numbered(looks: list[int]) -> tuple[tuple[int, int], ...]:
         numbered.append((look, seen[look]))
         seen[look] += 1
     return tuple(numbered)
-
-
-def _ranges(numbers: list[int]) -> str:
-    """Return text such as "0-2, 4"."""
-    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def _repeat(number: int, graph: ReplayedGraph) -> Iterator[_Kind]:

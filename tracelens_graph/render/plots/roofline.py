@@ -1,5 +1,6 @@
 """Each op against the GPU's limits: the log-log roofline, and the bandwidth by the size of a call."""
 
+from collections.abc import Collection
 from math import log10, sqrt
 from typing import Any
 
@@ -15,37 +16,43 @@ from tracelens_graph.tables.tables import Tables
 
 _MOST_POINTS = 500
 _SMALLEST_DOT, _LARGEST_DOT = 6, 30
-_LABELS = {"margin": {"r": 90}}  # room for the roofs' names
+_MOST_OF_THE_RUN_PERCENT = 50
 _REFUTED = "A ring is the middle of a range: the time refutes that op's assumed work."
 _ABOVE = "Diamonds ran faster than the roofline allows: their modelled work is too high."
 
 Range = tuple[float, float]  # powers of ten
 
 
-def roofline_figures(tables: Tables, rows_in_page: int) -> list[Figure]:
-    """Return the compute plot and the bandwidth plot. An op without FLOPs is only in the second."""
+def roofline_figures(tables: Tables, rows_in_page: int, wanted: Collection[int] = ()) -> list[Figure]:
+    """Return the compute plot and the bandwidth plot. An op without FLOPs is only in the second.
+
+    wanted: Rows of the ops table that get a dot however small they are.
+    """
     entries, of_row = tables.analysis.ledger.entries, tables.op_rows.entries_by_row()
     on_gpu = [row for row, own in of_row.items() if (model := entries[own[0]].estimate.model) and model.has_roofline]
-    ops = tables.ops.iloc[on_gpu]
-    moving = _largest(ops[ops.gb_per_s > 0])
-    computing = _largest(ops[(ops.gb_per_s > 0) & (ops.tflops > 0)])
+    ops = tables.ops.iloc[[row for row in on_gpu if row < rows_in_page]]
+    moving = _largest(ops[ops.gb_per_s > 0], wanted)
+    computing = _largest(ops[(ops.gb_per_s > 0) & (ops.tflops > 0)], wanted)
     peaks: dict[Device, dict[float, dict[str, None]]] = {each: {} for each in tables.analysis.devices if each}
     for entry in (entries[at] for row in computing.index for at in of_row[row]):
         if entry.device and entry.roofline and entry.roofline.peak_tflops > 0:
             peaks[entry.device].setdefault(entry.roofline.peak_tflops, {})[entry.roofline.precision] = None
-    figures = [_compute_figure(tables, computing, peaks, rows_in_page)] if len(computing) else []
-    return [*figures, _bandwidth_figure(tables, moving, list(peaks), rows_in_page)] if len(moving) else []
+    figures = [_compute_figure(tables, computing, peaks)] if len(computing) else []
+    return [*figures, _bandwidth_figure(tables, moving, list(peaks))] if len(moving) else []
 
 
-def _largest(ops: pd.DataFrame) -> pd.DataFrame:
+def plotted_rows(figures: list[Figure]) -> set[int]:
+    """Return the rows of the ops table that have a dot."""
+    return {row for figure in figures for series in figure.data for row in series.get("customdata", ())}
+
+
+def _largest(ops: pd.DataFrame, wanted: Collection[int]) -> pd.DataFrame:
     """Return the ops with 99% of the time. The tiny rest would stretch the axes by several powers of ten."""
     needed = int((ops.time_us.cumsum() - ops.time_us < 0.99 * ops.time_us.sum()).sum())
-    return ops.head(min(needed, _MOST_POINTS))
+    return ops.loc[[row for at, row in enumerate(ops.index) if at < min(needed, _MOST_POINTS) or row in wanted]]
 
 
-def _compute_figure(
-    tables: Tables, ops: pd.DataFrame, peaks: dict[Device, dict[float, dict[str, None]]], rows_in_page: int
-) -> Figure:
+def _compute_figure(tables: Tables, ops: pd.DataFrame, peaks: dict[Device, dict[float, dict[str, None]]]) -> Figure:
     ops = ops.assign(x=ops["flops"] / ops["bytes"], y=ops.tflops)
     roofs = [(device, peak, ", ".join(names)) for device, own in peaks.items() for peak, names in sorted(own.items())]
     ridges = [peak * 1000 / device.bandwidth_gb_per_s for device, peak, _ in roofs]
@@ -58,13 +65,13 @@ def _compute_figure(
         points = [(left, peak * left / ridge), (ridge, peak), (right, peak)]
         side = _label_side(peak, [other for _, other, _ in roofs], up)
         lines.append(_roof(points, f"{owner}{names}: {views.RATE.show(peak)}", side))
-    layout = {"xaxis": _log_axis("FLOPs per byte", across), "yaxis": _log_axis("TFLOP/s", up), **_LABELS}
+    layout = {"xaxis": _log_axis("FLOPs per byte", across), "yaxis": _log_axis("TFLOP/s", up), **_labels(ops)}
     slopes = ", ".join(f"{device.bandwidth_gb_per_s:,.0f} GB/s ({device.name})" for device in peaks)
     limits = f"The slope is {slopes}." if roofs else "No roof: the GPU's peaks are unknown."
-    return Figure("Compute", _caption(tables, ops, limits), lines + _dots(tables, ops, rows_in_page), layout)
+    return Figure("Compute", _caption(tables, ops, limits), lines + _dots(tables, ops), layout)
 
 
-def _bandwidth_figure(tables: Tables, ops: pd.DataFrame, devices: list[Device], rows_in_page: int) -> Figure:
+def _bandwidth_figure(tables: Tables, ops: pd.DataFrame, devices: list[Device]) -> Figure:
     ops = ops.assign(x=ops["bytes"] / ops.calls, y=ops.gb_per_s)
     across, up = _decades(list(ops.x)), _decades([*ops.y, *(device.bandwidth_gb_per_s for device in devices)])
     lines = [
@@ -72,9 +79,16 @@ def _bandwidth_figure(tables: Tables, ops: pd.DataFrame, devices: list[Device], 
         for device in devices
     ]
     bytes_axis = _log_axis("Bytes per call", across) | {"tickformat": "~s", "ticksuffix": "B"}
-    layout = {"xaxis": bytes_axis, "yaxis": _log_axis("GB/s", up), **_LABELS}
+    layout = {"xaxis": bytes_axis, "yaxis": _log_axis("GB/s", up), **_labels(ops)}
     limits = "Small calls cannot reach the roof." if devices else "No roof: the GPU's peaks are unknown."
-    return Figure("Bandwidth", _caption(tables, ops, limits), lines + _dots(tables, ops, rows_in_page), layout)
+    return Figure("Bandwidth", _caption(tables, ops, limits), lines + _dots(tables, ops), layout)
+
+
+def _labels(ops: pd.DataFrame) -> dict[str, Any]:
+    """Return room for the roofs' names and, if the plot shows little of the run, a title that says so."""
+    share = ops.time_percent.sum()
+    title = f"Only {views.PERCENT.show(share)} of the GPU time is shown" if share < _MOST_OF_THE_RUN_PERCENT else ""
+    return {"margin": {"r": 90}, "title": {"text": title}}
 
 
 def _caption(tables: Tables, ops: pd.DataFrame, limits: str) -> str:
@@ -124,15 +138,15 @@ def _roof(points: list[tuple[float, float]], label: str, side: str = "middle") -
     }
 
 
-def _dots(tables: Tables, ops: pd.DataFrame, rows_in_page: int) -> list[Series]:
-    longest = ops.time_us.max()
+def _dots(tables: Tables, ops: pd.DataFrame) -> list[Series]:
+    longest = tables.ops.time_us.max()  # of all ops, so that a sliver of the run does not look like all of it
     return [
         {
             "mode": "markers",
             "name": category,
             "x": list(map(rounded, own.x)),
             "y": list(map(rounded, own.y)),
-            "customdata": [row if row < rows_in_page else None for row in own.index.tolist()],
+            "customdata": own.index.tolist(),
             "hovertext": [_describe(tables, op) for op in own.itertuples()],
             "hoverinfo": "text",
             "marker": {

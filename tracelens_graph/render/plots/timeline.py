@@ -9,7 +9,7 @@ import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Floats, Ints, groups, sums
 from tracelens_graph.classify import colour_of
-from tracelens_graph.render.plots.figure import GREY, Figure, Series, axis, rounded
+from tracelens_graph.render.plots.figure import GREY, STACKED, Figure, Series, axis, rounded, stacked_bars
 from tracelens_graph.render.summary import duration
 from tracelens_graph.tables.tables import Tables
 
@@ -17,7 +17,6 @@ MOST_GPUS = 8
 _MOST_BARS = 200
 _MOST_LINES = 40
 _STALL_COLOUR = "#c2571a"
-_STACKED = {"barmode": "stack", "bargap": 0, "hovermode": "x unified"}
 
 
 def timeline_figures(tables: Tables) -> list[Figure]:
@@ -48,7 +47,10 @@ def _step_figure(title: str, steps: pd.DataFrame, time_ms: Floats, names: list[s
     mean_ms = pd.DataFrame(time_ms).groupby(bar).mean().to_numpy()
     wall_ms = grouped.steady_us.mean() / 1000
     described = [_describe_steps(own) for _, own in grouped]
-    data = [*_bars(x, mean_ms, "ms", names), _marks("wall time", x, wall_ms, "line-ew-open", GREY, described)]
+    data = [
+        *stacked_bars(x, mean_ms, "ms", names, colour_of),
+        _marks("wall time", x, wall_ms, "line-ew-open", GREY, described),
+    ]
     caption = "Bars sum the kernels' durations. Up to the wall-time mark, the GPU is idle."
     if size > 1:
         slowest = grouped.steady_us.max() / 1000
@@ -59,7 +61,7 @@ def _step_figure(title: str, steps: pd.DataFrame, time_ms: Floats, names: list[s
         data.append(_marks("one-off stall", x, heights, "triangle-up", _STALL_COLOUR, list(map(duration, stall_us))))
         caption += f" Wall time leaves out {duration(stall_us.sum())} of one-off stalls."
     steps_axis = axis("Step", showgrid=False, tickformat="d", **({"dtick": 1} if x[-1] - x[0] < 12 else {}))
-    layout = {"xaxis": steps_axis, "yaxis": axis("ms", rangemode="tozero"), **_STACKED}
+    layout = {"xaxis": steps_axis, "yaxis": axis("ms", rangemode="tozero"), **STACKED}
     return Figure(title, caption, data, layout | {"bargap": 0.3 if len(x) < 60 else 0})
 
 
@@ -88,22 +90,6 @@ def _marks(name: str, x: list[int], y: Any, symbol: str, colour: str, described:
     }
 
 
-def _bars(x: list[Any], heights: Floats, unit: str, names: list[str]) -> list[Series]:
-    """Return stacked bars, the largest category at the bottom. `heights` has a column for each category."""
-    totals = heights.sum(axis=0)
-    return [
-        {
-            "type": "bar",
-            "name": names[at],
-            "x": x,
-            "y": [rounded(height) or None for height in heights[:, at].tolist()],
-            "hovertemplate": f"%{{y:,.3~r}} {unit}",
-            "marker": {"color": colour_of(names[at])},
-        }
-        for at in np.argsort(-totals, kind="stable")[: np.count_nonzero(totals)].tolist()
-    ]
-
-
 def _over_time(tables: Tables, category: Ints) -> Iterator[Figure]:
     """Yield a plot of busy time for each GPU. One-off stalls are cut out, or they would fill most of it."""
     analysis, gpu, gaps = tables.analysis, tables.analysis.trace.gpu, tables.all_gaps
@@ -129,7 +115,7 @@ def _over_time(tables: Tables, category: Ints) -> Iterator[Figure]:
         }
         title = f"Over time, rank {rank}, GPU {device}" if len(gpus) > 1 else "Over time"
         caption = " ".join(sentence for sentence, applies in sentences.items() if applies)
-        yield Figure(title, caption, data, layout | _STACKED | {"shapes": steps + cuts})
+        yield Figure(title, caption, data, layout | STACKED | {"shapes": steps + cuts})
 
 
 def _busy_bars(start: Ints, end: Ints, category: Ints, names: list[str]) -> tuple[list[Series], float]:
@@ -139,7 +125,7 @@ def _busy_bars(start: Ints, end: Ints, category: Ints, names: list[str]) -> tupl
     for at, own in groups(category):
         busy[:, at] = np.diff(_elapsed(start[own], edges) - _elapsed(np.sort(end[own]), edges))
     middles = [float(f"{ms:.6g}") for ms in (edges[1:] - width / 2) / 1e6]
-    return _bars(middles, (100 * busy / width).round(2), "%", names), float(width)
+    return stacked_bars(middles, (100 * busy / width).round(2), "%", names, colour_of), float(width)
 
 
 def _elapsed(moments: Ints, edges: Floats) -> Floats:
