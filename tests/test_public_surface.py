@@ -56,7 +56,7 @@ def of_files(kind, paths):
 
 def current(folder):
     report = quietly(case_folder("serving"))
-    change = tracelens_graph.compare(report, report)
+    change, projection = tracelens_graph.compare(report, report), tracelens_graph.project(report)
     tracelens_graph.analyze_many(write_ranks(folder, [*map(events_of, run_job([[10, 30]] * 4))]), folder / "batch")
     found = {
         **dict(of_packages()),
@@ -68,6 +68,8 @@ def current(folder):
         "Report.tree": members(report.tree),
         "Report.tree node": members(report.tree.roots[0]),
         "compare() result": members(change),
+        "project() result": members(projection),
+        "project() result: ops": list(projection.ops.columns),
         **dict(of_files("report", report.write(folder / "report", events=True))),
         **dict(of_files("compare", change.write(folder / "compare"))),
         **dict(of_files("batch", (folder / "batch").glob("*.csv"))),

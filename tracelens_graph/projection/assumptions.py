@@ -104,14 +104,14 @@ def _of_experts(ops: list[ProjectedOp]) -> Iterator[str]:
 
 
 def _of_gaps(step: MeasuredStep, scenario: Scenario, ops: list[ProjectedOp]) -> Iterator[str]:
-    if step.attention and step.context_length is None:
+    if any(op.work and op.source and op.source.reads_cache and not op.source.model for op in ops):
         yield "The trace gives no KV length, so attention's time stands in for it (--measured-context-length)."
     if scenario.context_length and any(NO_WINDOW in op.entry.estimate.assumptions for op in step.ops):
         yield "No layer has a sliding window (--model-config would supply it)."
     unmodelled = [op for op in ops if op.source and not op.work and not op.source.collective]
     share = sum(op.before_us for op in unmodelled) / step.gpu_us
     if share >= _NOTABLE_SHARE:
-        yield f"{share:.0%} of the measured step has no model. It follows only the batch and the GPU, and only in part."
+        yield f"{share:.0%} of the measured step has no model. It follows the sizes and the GPU in part, and no format."
     if any(op.category in categories_with(Trait.PRODUCT) and op.before_us > step.gpu_us / 100 for op in unmodelled):
         yield "Some products have no shapes. Their weights are missing from the memory."
 

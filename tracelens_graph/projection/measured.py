@@ -61,6 +61,12 @@ class MeasuredOp:
         return self.calls * self.call_us
 
     @property
+    def reads_cache(self) -> bool:
+        """Whether it is an attention's main kernel, with a model or without."""
+        label = self.entry.label
+        return label.category in (Category.SDPA_FWD, Category.MLA) and not name_facts(label.kernel).helper
+
+    @property
     def collective(self) -> str | None:
         """Return the kind of collective, such as "all_reduce"; None for any other op."""
         if isinstance(self.model, Collective):

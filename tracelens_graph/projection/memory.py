@@ -48,7 +48,7 @@ def memory_of(step: MeasuredStep, ops: list[ProjectedOp], device_gib: float | No
             copies = 0 if op.phase == "draft" else copies * 2  # the embedding is as large
         weights += copies * _weight_bytes(model)
         cache += copies * _cache_bytes(model, indexed_keys)
-    is_known = step.context_length is not None or not any(op.at_context(1) for op in step.ops)
+    is_known = all(op.model for op in step.ops if op.reads_cache and not op.is_draft)
     return Memory(weights / _GIB, cache / _GIB if is_known and cache else None, device_gib)
 
 

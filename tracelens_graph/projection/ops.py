@@ -61,9 +61,10 @@ class OpProjector:
             work, time = works[0], Span.around(*(value for span in spans for value in span))
             how = _describe(work, self._measured != self._target)
         else:
-            time = timing.unmodelled_time(op, self._resizer.row_growth(op), self._measured, self._target)
+            growth, per_query = self._resizer.unmodelled_growth(op), self._resizer.key_growth(op, None)
+            time = timing.unmodelled_time(op, growth, per_query, self._measured, self._target)
             is_kept = op.call_us <= timing.latency_us(op) or time.least == time.most
-            how = "no model: kept" if is_kept else "no model: partly follows the batch and the GPU"
+            how = "no model: kept" if is_kept else "no model: partly follows the sizes and the GPU"
         name = label.role or (name_facts(label.kernel).short_name if is_synthetic(label.op) else label.op)
         after_us = time.times(op.calls)
         return ProjectedOp(name, label.category, op.part, op.load.phase, op.calls, op.time_us, after_us, how, op, work)
@@ -154,7 +155,7 @@ class OpProjector:
             return ProjectedOp(kind, Category.COMMUNICATION, part, step.phase, calls, 0, time, how)
 
         heads = [(op, op.model) for op in step.ops if op.part == "lm_head" and isinstance(op.model, Gemm)]
-        blocks = step.blocks or 2 * sum(op.calls for op in step.ops if op.at_context(1))
+        blocks = step.blocks or 2 * sum(op.calls for op in step.ops if op.reads_cache)
         embeddings = sum(op.calls for op, _ in heads)
         yield added("all_reduce", None, blocks + embeddings, self._hidden_bytes(self._scenario.padded_tokens))
         for op, head in heads:

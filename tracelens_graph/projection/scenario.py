@@ -23,7 +23,7 @@ class Scenario:
 
 def scenarios_of(step: MeasuredStep, change: Change) -> list[Scenario]:
     """Return the likely scenario, and then one for each other graph size that may hold its batch."""
-    if change.context_length and step.attention and step.context_length is None:
+    if change.context_length and step.context_length is None and any(op.reads_cache for op in step.ops):
         raise TraceError(
             f"{step.analysis.trace.path}: does not give the KV length that it was measured at, so another cannot be "
             "projected. Give its mean with --measured-context-length (context_length= in analyze), or profile under "

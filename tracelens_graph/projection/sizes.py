@@ -41,6 +41,15 @@ class Resizer:
         is_padded = op.in_graph or rows == self._step.padded_tokens != self._step.tokens
         return self._graph_growth if is_padded else self.request_growth
 
+    def unmodelled_growth(self, op: MeasuredOp) -> float:
+        """Return how an op with no model grows, but for its keys. A product's weights do not grow with its rows."""
+        category, split = op.entry.label.category, self._scenario.split
+        if category in categories_with(Trait.ATTENTION):
+            return self.request_growth * split
+        if category == Category.GEMM:
+            return split
+        return self.row_growth(op) * (split if category in categories_with(Trait.PRODUCT) else 1)
+
     def resize(self, op: MeasuredOp, model: Model, *, hot_set: bool = False) -> Model:
         match model:
             case Gemm():
@@ -55,10 +64,11 @@ class Resizer:
         growth = self._stream_growth(op, model)
         return model if growth == 1 else Elementwise(elements=0, operand_bytes=model.bytes * growth)
 
-    def key_growth(self, op: MeasuredOp, model: Model) -> float:
+    def key_growth(self, op: MeasuredOp, model: Model | None) -> float:
         """Return how the keys of each request grow. A window or a top-k caps them."""
         wanted, measured = self._scenario.context_length, self._step.context_length
-        if not isinstance(model, Attending) or not wanted or not measured:
+        attends = isinstance(model, Attending) if model else op.reads_cache
+        if not attends or not wanted or not measured:
             return 1
         own = op.load.decode
         measured = own.sk / own.requests if own and own.sk else measured

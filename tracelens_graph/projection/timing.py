@@ -20,6 +20,7 @@ _LATENCY_US = 5.0  # the most that a kernel takes to start, fill its pipeline an
 _ATTENTION_LATENCY_US = 7.0  # it also looks up its pages
 _ATTENTION_TAIL_US = 10.0  # units idle while the last blocks of a full GPU finish
 _FILLS_GPU_US = 10.0  # much less work than this leaves units idle, so more of it is partly free
+_UNMODELLED_EFFICIENCY = 0.1  # only to judge whether a kernel with no model fills the GPU
 _UNPACK_FLOPS = 4  # two instructions widen one element, on the ordinary arithmetic units
 _UNPACK_LATENCY_US = 5.0  # the longer pipeline of a product that widens its weights
 _USUAL_BANDWIDTH_SHARE, _USUAL_COMPUTE_SHARE = 0.9, 0.75  # where neither GPU's attainable share is known
@@ -103,7 +104,7 @@ def call_time(op: MeasuredOp, work: Rework, measured: Device, target: Device) ->
     """Return one call's time with the new work on the target GPU."""
     before_us, resized_us = work_us(work.before, measured), work_us(work.resized, measured)
     if not before_us:
-        return unmodelled_time(op, 1, measured, target)
+        return unmodelled_time(op, 1, 1, measured, target)
     new_us = Span.around(*(work_us(work.after, target, unpacking) for unpacking in _unpackings(work, measured, target)))
     floor_us = min(op.call_us, op.kernels * SHORTEST_KERNEL_US)
     if op.call_us - floor_us < before_us:
@@ -117,30 +118,30 @@ def call_time(op: MeasuredOp, work: Rework, measured: Device, target: Device) ->
         return Span.around(*(uncached + scaled if is_cached else scaled + uncached))
 
     fixed_us = min(op.call_us - before_us, latency_us(op))
-    growth, filled = resized_us / before_us / work.per_query, _filled(before_us)
-    by_size = _within_waves(op, Span.around(growth ** ((1 + filled) / 2), growth ** (filled / 2), growth), growth)
-    by_length = Span.around(work.per_query, work.per_query**0.5)
+    growth, by_device = resized_us / before_us / work.per_query, _by_device(measured, target)
     by_format = Span.around(1, work_us(work.after, measured) / resized_us if resized_us else 1)
-    excess = _product(by_size, by_length, by_format, _by_device(measured, target))
+    excess = _excess_change(op, growth, work.per_query, _filled(before_us), by_format, by_device)
     latency = _latency_change(work.after != work.before or measured != target)
     return total(new_us, latency.times(fixed_us), excess.times(op.call_us - before_us - fixed_us))
 
 
-def unmodelled_time(op: MeasuredOp, growth: float, measured: Device, target: Device) -> Span:
-    """Return the time of a call with no model. Beyond its latency, it may follow the batch and the GPU, or not."""
+def unmodelled_time(op: MeasuredOp, growth: float, per_query: float, measured: Device, target: Device) -> Span:
+    """Return the time of a call with no model. All but its latency is treated as excess."""
     fixed_us = min(op.call_us, latency_us(op))
-    excess = _product(_within_waves(op, Span.around(growth**0.5, 1, growth), growth), _by_device(measured, target))
-    return total(
-        _latency_change(growth != 1 or measured != target).times(fixed_us), excess.times(op.call_us - fixed_us)
-    )
+    filled = _filled(op.call_us * _UNMODELLED_EFFICIENCY)
+    excess = _excess_change(op, growth, per_query, filled, _by_device(measured, target))
+    latency = _latency_change(growth != 1 or measured != target)
+    return total(latency.times(fixed_us), excess.times(op.call_us - fixed_us))
 
 
 def total(*spans: Span) -> Span:
     return Span(*map(sum, zip(Span(0, 0, 0), *spans, strict=True)))
 
 
-def _product(*factors: Span) -> Span:
-    return Span.around(*map(prod, product(*factors)))
+def _excess_change(op: MeasuredOp, growth: float, per_query: float, filled: float, *others: Span) -> Span:
+    """Return the factor on the excess. It follows the work fully if that filled the GPU, and else as its root."""
+    by_size = _within_waves(op, Span.around(growth ** ((1 + filled) / 2), growth ** (filled / 2), growth), growth)
+    return Span.around(*map(prod, product(by_size, Span.around(per_query, per_query**0.5), *others)))
 
 
 def _unpackings(work: Rework, measured: Device, target: Device) -> tuple[float, ...]:
