@@ -39,7 +39,7 @@ def test_the_plot_has_a_curve_along_the_requests_for_each_gpu(report):
     sweep = [project(report, device=gpu, requests=count) for gpu in ("H100", "H200") for count in (20_000, 8)]
     first, second = curves(sweep)
     assert (first["name"], second["name"]) == ("GPU H100 SXM", "GPU H200")
-    assert first["text"] == ["requests 8", "requests 20,000"]
+    assert first["text"] == ["8", "20,000"]
     assert first["y"][0] == pytest.approx(8 / first["x"][0] * 1000, rel=1e-2)
     assert first["marker"]["symbol"] == ["circle", "x"]
 

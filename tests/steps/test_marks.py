@@ -182,3 +182,9 @@ def test_the_recorders_draft_mark_inside_a_servers_step_leaves_that_step(tmp_pat
     marks = [annotation("execute_context_0(0)_generation_2(8)", 0, 50), annotation(DRAFT, 30, 15)]
     steps = steps_of(tmp_path, marks + launched((5, "k"), (35, "k")))
     assert batches(steps) == [("verify", 2, 8), ("draft", 2, None)]
+
+
+def test_a_snapshot_names_its_server(tmp_path):
+    events = [annotation(RECORDED, 0, 100), api(1, 10), kernel(GEMM, 1, 20, 5)]
+    content = json.dumps(document(events, tracelens_graph={"version": 1, "server": "sglang"})).encode()
+    assert find_steps(read_bytes(tmp_path, content)[0], Classifier()).server.name == "SGLang"

@@ -1,20 +1,22 @@
 """`tracelens-graph project`."""
 
+from collections.abc import Callable
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import click
 
 from tracelens_graph.cli.options import CHANGEABLE, measured_options
 from tracelens_graph.options import FLAGS, Options
 
+_Command = TypeVar("_Command", bound=Callable[..., Any])
 _MOST_PROJECTIONS = 1000
 _SWEPT = ("device", "weights", "kv_dtype", "tensor_parallel", "context_length", "requests")  # the last varies fastest
 
 
-def _values(name: str, metavar: str, kind: click.ParamType, text: str) -> Any:
+def _values(name: str, metavar: str, kind: "click.ParamType[Any]", text: str) -> Callable[[_Command], _Command]:
     """Return an option that takes a list, with commas or by repeating it."""
 
     def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any]:

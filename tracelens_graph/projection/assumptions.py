@@ -82,11 +82,9 @@ def _of_batch(step: MeasuredStep, scenarios: list[Scenario]) -> Iterator[str]:
     if step.phase == "unknown":
         yield f"No annotation gives the batch: the graph of {step.tokens} tokens is taken to decode as many requests."
     if scenario.requests != step.requests and step.padded_tokens:
-        yield (
-            "The server has a graph for the batch, at its default sizes or those that the trace shows"
-            + (", which are not the default ones" if scenarios[1:] else "")
-            + " (--graph-sizes sets them)."
-        )
+        yield "The server's graphs have the sizes that the trace shows, or else its default ones (--graph-sizes)."
+    if scenarios[1:]:
+        yield "The trace's graph sizes are not the default ones, so the range allows for padding to its next graph."
 
 
 def _of_experts(ops: list[ProjectedOp]) -> Iterator[str]:

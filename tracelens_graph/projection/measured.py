@@ -212,8 +212,8 @@ def _decode_steps(tables: Tables) -> pd.DataFrame:
             f"Their batch is unknown. {_GET_SHAPES}" if "unknown" in phases else "Profile the server while it decodes"
         )
         raise TraceError(f"{path}: has no whole decode step to project (phases of its steps: {phases}). {cause}")
-    found = found[found.phase == found.groupby("phase").gpu_us.sum().idxmax()]
-    return found.assign(tokens=found.tokens.fillna(found.padded_tokens).fillna(found.requests))
+    main: pd.DataFrame = found[found.phase == found.groupby("phase").gpu_us.sum().idxmax()]
+    return main.assign(tokens=main.tokens.fillna(main.padded_tokens).fillna(main.requests))
 
 
 def _with_drafts(analysis: Analysis, chosen: list[int]) -> list[list[int]]:

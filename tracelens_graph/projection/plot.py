@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tracelens_graph.base.atomic import write_text
 from tracelens_graph.base.errors import TraceError, how_to_install
-from tracelens_graph.projection.result import Projection, titled, varied
+from tracelens_graph.projection.result import SETTINGS, Projection, shown, titled, varied
 from tracelens_graph.render.plots.figure import Series, axis, hover, plain, rounded
 
 try:
@@ -13,12 +13,13 @@ try:
 except ImportError as error:
     raise TraceError(f"--plot needs the package {error.name}. {how_to_install('html')}") from None
 
-_CAPTION = "Predicted decode steps. Bars show the range, and a cross does not fit the GPU's memory."
+_CAPTION = "Predicted decode steps by {}. Bars show the range, and a cross does not fit the GPU's memory."
 
 
 def write_plot(projections: list[Projection], path: Path) -> Path:
+    caption = _CAPTION.format(SETTINGS[(varied(projections) or ["requests"])[-1]])
     layout = {
-        "title": {"text": f"Throughput against latency<br><sup>{_CAPTION}</sup>"},
+        "title": {"text": f"Throughput against latency<br><sup>{caption}</sup>"},
         "xaxis": axis("GPU time of a step (ms)", rangemode="tozero"),
         "yaxis": axis("Tokens a second", rangemode="tozero"),
         "legend": {"orientation": "h", "y": -0.15},
@@ -49,7 +50,7 @@ def _curve(name: str, points: list[Projection], along: str) -> Series:
             "thickness": 1,
         },
         "marker": {"size": 9, "symbol": ["x" if each.fits is False else "circle" for each in points]},
-        "text": [plain(titled(each, along)) for each in points],
+        "text": [plain(shown(each, along)) for each in points],
         "textposition": "top left",
         "hovertext": [hover(titled(each, along), name, f"{each.tokens_per_s:,.0f} tokens/s") for each in points],
         "hoverinfo": "text+x",

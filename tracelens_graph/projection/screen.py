@@ -63,7 +63,7 @@ def _memory_line(projection: Projection) -> str:
 
 def _ops_grid(projection: Projection) -> Grid:
     changed = projection.ops[projection.ops.change_us.abs() >= 0.05].head(_OPS)
-    rows = [
+    rows: list[tuple[str, ...]] = [
         (
             shorten(f"{op['op']}{' (draft)' * (op['phase'] == 'draft')}", 32),
             duration(op["before_us"]),

@@ -3,8 +3,9 @@
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Ints, Pool, pick
+from tracelens_graph.base.snapshots import METADATA_KEY
 from tracelens_graph.classify import Category, Classifier
-from tracelens_graph.servers import Server, server_of
+from tracelens_graph.servers import SERVERS, Server, server_of
 from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.steps.drafts import with_draft_loads, with_unmarked_drafts
 from tracelens_graph.steps.inferring import inferred_steps
@@ -75,7 +76,9 @@ def _is_training(trace: Trace, classifier: Classifier) -> bool:
 
 
 def _server(trace: Trace) -> Server:
-    """The server that wrote the trace, with its habits on the trace's GPU."""
-    server, gpus = server_of(trace.names), trace.metadata.get("deviceProperties")
+    """The server that wrote the trace, with its habits on the trace's GPU. A snapshot names it."""
+    facts, gpus = trace.metadata.get(METADATA_KEY), trace.metadata.get("deviceProperties")
+    named = facts.get("server") if isinstance(facts, dict) else None
+    server = next((each for each in SERVERS if each.name.lower() == named), None) or server_of(trace.names)
     majors = [gpu.get("computeMajor") for gpu in gpus if isinstance(gpu, dict)] if isinstance(gpus, list) else []
     return next((variant for major, variant in server.by_compute_major.items() if major in majors), server)
