@@ -153,3 +153,10 @@ def test_memory_fits_up_to_a_number_of_requests(report, tmp_path):
 def test_a_bad_change_is_named(report, change, message):
     with pytest.raises(TraceError, match=message):
         project(report, **change)
+
+
+def test_a_device_file_inherits_its_bases_memory_and_link(report, tmp_path):
+    (path := tmp_path / "capped.toml").write_text('version = 1\nbase = "H200"\nattainable = { bf16 = 0.6 }')
+    found = project(report, device=path, tensor_parallel=2)
+    assert found.memory_gib == 141
+    assert "450 GB/s" in found.assumptions[1]
