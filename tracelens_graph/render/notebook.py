@@ -20,8 +20,8 @@ def summary_html(tables: Tables) -> str:
         body = "".join(_row(row, "td") for row in grid.rows)
         parts.append(f"<table><thead>{_row(grid.header, 'th')}</thead><tbody>{body}</tbody></table>")
     findings = [
-        f"<li><b>{_text(shorten(title, _LONGEST_TITLE))}</b><br>{_text(advice)}</li>"
-        for title, advice in summary.top_findings(tables, _FINDINGS)
+        f"<li><b>{_text(shorten(title, _LONGEST_TITLE))}</b><br>{_text(advice)}<br>{_text(action)}</li>"
+        for title, advice, action in summary.top_findings(tables, _FINDINGS)
     ]
     notes = [f"<li><code>{code}</code> {_text(message)}</li>" for code, message in summary.notes(tables)[:_NOTES]]
     if more := len(tables.diagnostics) - len(notes):

@@ -164,8 +164,8 @@ def findings_in_order(tables: Tables) -> pd.DataFrame:
     return table.iloc[(1 * is_minor + 1 * is_unsure + 3 * is_doubtful).to_numpy().argsort(kind="stable")]
 
 
-def top_findings(tables: Tables, most: int) -> list[tuple[str, str]]:
-    """Return a title and the advice for each of the first findings."""
+def top_findings(tables: Tables, most: int) -> list[tuple[str, str, str]]:
+    """Return a title, the advice and the action for each of the first findings."""
     found = []
     for row in findings_in_order(tables).head(most).to_dict("records"):
         kernel = tables.analysis.classifier.classify(row["kernel"]).short_name if pd.notna(row["kernel"]) else None
@@ -174,7 +174,8 @@ def top_findings(tables: Tables, most: int) -> list[tuple[str, str]]:
             name += " " + compact_dims(row["input_dims"])
         if kernel and not name.startswith(kernel):
             name += f" in {kernel}"  # an op's kernels can be findings of their own
-        found.append((name if isnan(row["recoverable_us"]) else f"{_gain(row)} {name}", row["advice"]))
+        title = name if isnan(row["recoverable_us"]) else f"{_gain(row)} {name}"
+        found.append((title, row["advice"], row["action"]))
     return found
 
 

@@ -34,9 +34,10 @@ def print_summary(tables: Tables, screen: Console) -> None:
         has_gain = tables.priorities.recoverable_us.notna().any()
         screen.print()
         print_line(screen, "Fix first (recoverable time, share of the run)" if has_gain else "Largest", style="bold")
-        for number, (title, advice) in enumerate(findings, 1):
+        for number, (title, advice, action) in enumerate(findings, 1):
             print_line(screen, f"{number}. {title}", style="cyan")
             print_line(screen, advice, indent="   ", lines=2)
+            print_line(screen, f"> {action}", indent="   ", lines=3, style="green")
     if notes := summary.notes(tables)[:_NOTES]:
         screen.print()
         for code, message in notes:

@@ -2,9 +2,10 @@
 
 import pkgutil
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from importlib import import_module
+from itertools import chain
 
 from tracelens_graph.servers import vllm
 from tracelens_graph.servers.server import Label, Server
@@ -24,13 +25,14 @@ __all__ = [
 _MODULES = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
 SERVERS: tuple[Server, ...] = tuple(module.SERVER for module in _MODULES if hasattr(module, "SERVER"))
 CAPTURE_FOLDERS = tuple(dict.fromkeys(folder for server in SERVERS for folder in server.capture_folders))
-_UNKNOWN = replace(vllm.SERVER, capture_advice="", by_compute_major={})
+_UNKNOWN = replace(vllm.SERVER, capture_advice="", actions=(), by_compute_major={})
 
 
-def server_of(event_names: Iterable[str]) -> Server:
+def server_of(event_names: Collection[str]) -> Server:
     """The server that wrote a trace with these event names. vLLM's habits stand in where no name tells."""
     found = (server for name in event_names for server in SERVERS if _is_of(server, name))
-    return next(found, _UNKNOWN)
+    by_ops = (server for name in event_names for server in SERVERS if name.startswith(server.own_ops))
+    return next(chain(by_ops, found), _UNKNOWN)
 
 
 def _is_of(server: Server, name: str) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from tracelens_graph.servers.action import Action
 from tracelens_graph.servers.step_load import StepLoad
 
 # Default graph sizes: up to each bound (None for the rest), the multiples of a step.
@@ -40,6 +41,7 @@ class Server:
     read_step: Callable[[str], StepLoad | None]  # from an annotation's name; None if it is no step mark
     read_capture: Callable[[str], Label | None] = lambda annotation: None
     name_prefixes: tuple[str, ...] = ()  # of events that only this server's traces have
+    own_ops: tuple[str, ...] = ()  # prefixes that outweigh step marks, which a patched build may copy from another
     # Annotations around a draft model's work, and whether that runs before or after the target's step.
     draft_spans: Mapping[str, Literal["before", "after"]] = field(default_factory=dict)
     token_kernels: str = ""  # a pattern for kernels with one block per token, where step marks may lack the tokens
@@ -54,6 +56,7 @@ class Server:
     runs_query_projection_first: bool = False
     keeps_states_in_fp32: bool = False  # of recurrent layers, by default; else they have the model's dtype
     launch: Launch | None = None
+    actions: tuple[Action, ...] = ()  # a finding gets the first that fits
     by_compute_major: Mapping[int, "Server"] = field(default_factory=dict)  # on NVIDIA GPUs where its habits differ
 
 

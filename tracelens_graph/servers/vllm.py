@@ -1,8 +1,26 @@
 """vLLM."""
 
+import json
 import re
 from dataclasses import replace
 
+from tracelens_graph.servers.action import (
+    BLACKWELL,
+    BLOCK_SCALES,
+    BUSY_OP,
+    COMPILED,
+    DECODING,
+    EXPERTS,
+    FAR_TRITON_EXPERTS,
+    HOPPER,
+    MI300_AND_LATER,
+    QUANTISABLE,
+    SLOW_OP,
+    TRITON_EXPERTS,
+    WIDE_CACHE,
+    Action,
+    Facts,
+)
 from tracelens_graph.servers.server import Label, Ladder, Launch, Server, next_size, round_up, tokens_per_request
 from tracelens_graph.servers.step_load import NUMBER, Lengths, StepLoad
 
@@ -70,6 +88,229 @@ def _padded_tokens_on_sm10(phase: str, tokens: int, requests: int) -> int:
     return each * next_size(requests, _SM10_DECODE_SIZES)
 
 
+def _with_pass(name: str, *, partition: bool = False) -> str:
+    """Return the flag that turns on a compiler pass. Passes over the cache write need Inductor's graph partition."""
+    config = {"pass_config": {name: True}} | ({"use_inductor_graph_partition": True} if partition else {})
+    return f"`--compilation-config '{json.dumps(config)}'`"
+
+
+_HOST_WAITS = "between_launches|between_steps"
+_GRAPHS = (
+    Action(
+        "Add $tokens to the graph sizes: `--cudagraph-capture-sizes` takes the whole list",
+        "from vLLM 0.11.1",
+        Facts(kind="padding"),
+    ),
+    Action(
+        "Decode steps run without graphs: drop `--enforce-eager`, or raise `--max-cudagraph-capture-size` to $tokens",
+        "from vLLM 0.11.1",
+        Facts(cause=_HOST_WAITS, phase="decode|verify", graphs="none", tokens="."),
+    ),
+    Action(
+        "These steps run without graphs: raise `--max-cudagraph-capture-size` to $tokens, without `--enforce-eager`",
+        "from vLLM 0.11.1",
+        Facts(cause="between_launches", phase="prefill|mixed", graphs="none", tokens="."),
+    ),
+    Action(
+        "Decode graphs run in pieces: they need `cudagraph_mode` FULL_AND_PIECEWISE, and an attention back end that "
+        "allows it; the log says why vLLM lowered the mode",
+        "from vLLM 0.10.2",
+        Facts(cause=f"{_HOST_WAITS}|between replays", phase="decode|verify", graphs="pieces"),
+    ),
+    Action(
+        "The model runs neither compiled nor in graphs: drop `--enforce-eager`",
+        "in vLLM 0.10",
+        Facts(kind="fusion|idle", graphs="none"),
+        Facts(names=COMPILED),
+    ),
+    Action(
+        "Prepare each step during the one before: `--async-scheduling`",
+        "in vLLM 0.10; the default from 0.14",
+        Facts(cause=_HOST_WAITS, phase=DECODING, release=r"^0\.1[0-3]\."),
+    ),
+    Action(
+        "Keep the RoPE table in bf16: VLLM_ROCM_USE_AITER_TRITON_ROPE=1 casts it once",
+        "in vLLM 0.25",
+        Facts(cause="constant table", gpu="AMD", names="aiter"),
+        Facts(names="aiter.*(rope|rotary)"),
+    ),
+    Action(
+        "Build the RoPE table in the model's dtype: change `dtype` in the model's call of get_rope",
+        "in vLLM 0.26",
+        Facts(cause="constant table"),
+    ),
+)
+# A pass runs only in a compiled model. `names` is a single pattern, so two demands on it are two lookaheads.
+_COMPILED_WITH_AITER = rf"\A(?=[\s\S]*{COMPILED})(?=[\s\S]*aiter)"
+_PASSES = (
+    Action(
+        f"Fuse RoPE with the cache write: {_with_pass('fuse_rope_kvcache', partition=True)}",
+        "from vLLM 0.17",
+        Facts(kind="fusion", gpu="AMD", kernel="(rotary|rope).* > reshape_and_cache", names=_COMPILED_WITH_AITER),
+        Facts(names="rope.*(kv_?cache|reshape_and_cache)"),
+    ),
+    Action(
+        f"Fuse the padding into the norm before it: {_with_pass('fuse_act_padding')}",
+        "from vLLM 0.16",
+        Facts(kind="fusion|_bound", gpu="AMD", kernel="^triton_poi_fused_constant_pad_nd", names="aiter.*rms_?norm"),
+        Facts(names="rms_?norm_pad"),
+    ),
+    Action(
+        f"Fuse RoPE with the cache write: {_with_pass('fuse_rope_kvcache_cat_mla', partition=True)}",
+        "from vLLM 0.22",
+        Facts(kind="fusion", kernel="(rotary|rope|triton_poi).* > concat_and_cache_mla", names=COMPILED),
+        Facts(names="concat_and_cache_mla_rope|indexer"),
+    ),
+    Action(
+        f"Fuse the per-head norms of Q and K with RoPE: {_with_pass('enable_qk_norm_rope_fusion')}",
+        "from vLLM 0.11.1",
+        Facts(
+            kind="fusion",
+            kernel=r"(rms_?norm|triton_red|triton_per)\S* > (rotary|triton_poi)\S* > (\S+ > )?reshape_and_cache",
+            names=COMPILED,
+        ),
+        Facts(names="qk_?norm_?rope"),
+    ),
+    Action(
+        f"Fuse the norm with the quantiser: {_with_pass('fuse_norm_quant')}",
+        "from vLLM 0.12",
+        Facts(kind="fusion", kernel=r"rms_norm_kernel\S* > \S*(scaled_fp8|per_token_group)_quant", names=COMPILED),
+        Facts(names="^(?!triton_).*rms_?norm.*quant"),
+    ),
+    Action(
+        f"Fuse the activation with the quantiser: {_with_pass('fuse_act_quant')}",
+        "from vLLM 0.12",
+        Facts(kind="fusion", kernel=r"act_and_mul\S* > \S*(scaled_fp8|per_token_group)_quant", names=COMPILED),
+        Facts(names="^(?!triton_).*(act|silu)_(and_)?mul.*quant"),
+    ),
+    Action(
+        f"Fuse the all-reduce with the norm after it, with FlashInfer installed: {_with_pass('fuse_allreduce_rms')}",
+        "from vLLM 0.12",
+        Facts(
+            kind="communication",
+            gpu=f"{HOPPER}|{BLACKWELL}",
+            kernel="all_?reduce|cross_device_reduce",
+            phase=DECODING,
+            names=COMPILED,
+        ),
+        Facts(names="all_?reduce.*(fusion|norm)"),
+    ),
+    Action(
+        "Send large all-reduces in 8 bits, and check the accuracy: VLLM_ROCM_QUICK_REDUCE_QUANTIZATION=INT8",
+        "in vLLM 0.10",
+        Facts(kind="communication", gpu=MI300_AND_LATER, kernel="nccl|rccl|cross_device_reduce", phase="prefill|mixed"),
+        Facts(names="quick_?reduce|allreduce_prototype"),
+    ),
+)
+_MXFP4_IN_TRITON = Facts(kind=SLOW_OP, kernel="matmul_ogs.*mxfp4")
+_EXPERTS = (
+    Action(
+        "Use AITER's kernels for experts, norms and attention: VLLM_ROCM_USE_AITER=1",
+        "in vLLM 0.10",
+        TRITON_EXPERTS | Facts(gpu=MI300_AND_LATER),
+        Facts(names="aiter", speed="near"),
+    ),
+    Action(
+        "Compare with DeepGEMM's experts: `--moe-backend deep_gemm`",
+        "from vLLM 0.17",
+        TRITON_EXPERTS | Facts(kind="compute_bound", gpu=HOPPER, dtype="^fp8", names=BLOCK_SCALES),
+    ),
+    Action(
+        "Compare with TensorRT-LLM's experts: `--moe-backend flashinfer_trtllm`",
+        "from vLLM 0.17",
+        Facts(kind=SLOW_OP, gpu=BLACKWELL, category=EXPERTS, kernel="^fused_moe_kernel|matmul_ogs|marlin"),
+        Facts(speed="near", dtype="int|fp16"),
+    ),
+    Action(
+        "Tune the MoE config for $shape on $device: run benchmark_moe.sh from `--format tuning`, then set "
+        "VLLM_TUNED_CONFIG_FOLDER",
+        "in vLLM 0.10.2",
+        FAR_TRITON_EXPERTS,
+    ),
+    Action(
+        "Compare with the other MXFP4 experts: `--moe-backend flashinfer_cutlass`, or `marlin` for small batches",
+        "in vLLM 0.26",
+        _MXFP4_IN_TRITON | Facts(gpu=HOPPER),
+    ),
+    Action(
+        "Compare with AITER's MXFP4 experts: VLLM_ROCM_USE_AITER=1 and `--moe-backend aiter`",
+        "in vLLM 0.26",
+        _MXFP4_IN_TRITON | Facts(gpu=r"AMD 9\.5"),
+    ),
+    Action(
+        "Try other tiles and split-K with triton_kernels' update_opt_flags_constraints; AITER's MXFP4 experts need "
+        "an MI350",
+        "in vLLM 0.26",
+        _MXFP4_IN_TRITON | Facts(gpu=r"AMD 9\.4"),
+    ),
+)
+_PRODUCTS = (
+    Action(
+        "Compare with DeepGEMM for these block-scaled weights: `--linear-backend deep_gemm`",
+        "from vLLM 0.22",
+        Facts(kind=BUSY_OP, gpu=HOPPER, category="GEMM", kernel="fp8_blockwise|w8a8.*block", speed="far"),
+    ),
+    Action(
+        "Compare with Marlin, which is made for small batches: `--linear-backend marlin`",
+        "from vLLM 0.22",
+        Facts(kind="memory_bound", category="GEMM", dtype="int4", names="machete", speed="far"),
+        Facts(kernel="marlin"),
+    ),
+    *(
+        Action(
+            "Quantise the weights, and check the accuracy: `--quantization fp8`",
+            "in vLLM 0.10; 0.35 prefers the name fp8_per_tensor",
+            *case,
+        )
+        for case in QUANTISABLE
+    ),
+)
+_TRITON_ATTENTION = Facts(kind=SLOW_OP, category="SDPA_fwd", kernel="^kernel_unified_attention")
+_ATTENTION = (
+    Action(
+        "Compare with FlashAttention 3, if it takes this model: `--attention-backend FLASH_ATTN`",
+        "from vLLM 0.13",
+        _TRITON_ATTENTION | Facts(gpu=HOPPER),
+        Facts(speed="near"),
+    ),
+    Action(
+        "Compare with FlashInfer, if it takes this model: `--attention-backend FLASHINFER`",
+        "from vLLM 0.13",
+        _TRITON_ATTENTION | Facts(gpu=BLACKWELL),
+        Facts(speed="near"),
+    ),
+    Action(
+        "Compare with FlashMLA: `--attention-backend FLASHMLA`",
+        "from vLLM 0.13",
+        Facts(kind=SLOW_OP, gpu=HOPPER, category="MLA", kernel="^_fwd_(grouped_)?kernel"),
+        Facts(speed="near"),
+    ),
+    Action(
+        "Halve the KV cache's bytes, and check the accuracy: `--kv-cache-dtype fp8`",
+        "in vLLM 0.10",
+        WIDE_CACHE,
+        Facts(quantised="cache"),
+    ),
+    Action(
+        "Compare with FlashInfer, if it takes this model: `--attention-backend FLASHINFER`",
+        "from vLLM 0.13",
+        Facts(kind=BUSY_OP, gpu="NVIDIA", category="SDPA_fwd", kernel="flash_?(attn_?)?fwd", speed="far"),
+        Facts(names="matmul_ogs|swiglu_?oai|Batch(Prefill|Decode)With|fmhaSm10"),  # gpt-oss's sinks rule it out
+    ),
+    Action(
+        "Compare with FlashInfer's gated delta rule: `--gdn-prefill-backend flashinfer`",
+        "from vLLM 0.18",
+        Facts(kind=SLOW_OP, gpu=HOPPER, category="LinearAttention", phase="prefill|mixed", names="^chunk_fwd_kernel_o"),
+        Facts(kernel="^_?causal_conv|recurrent|update", names="kda"),
+    ),
+    Action(
+        "Halve the recurrent state's bytes, and check the accuracy: `--mamba-ssm-cache-dtype float16`",
+        "in vLLM 0.26",
+        Facts(kind="memory_bound", category="LinearAttention", phase=DECODING, dtype="fp32"),
+        Facts(names="kda"),
+    ),
+)
+
 _SERVER = Server(
     name="vLLM",
     read_step=_read_step,
@@ -83,6 +324,7 @@ _SERVER = Server(
     padded_tokens=_padded_tokens,
     padded_requests=lambda requests: next_size(requests, _GRAPH_SIZES),
     launch=_LAUNCH,
+    actions=(*_GRAPHS, *_PASSES, *_EXPERTS, *_PRODUCTS, *_ATTENTION),
 )
 _ON_SM10 = replace(
     _SERVER,

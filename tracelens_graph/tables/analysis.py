@@ -1,5 +1,6 @@
 """Everything that the stages found out about one trace. Each table is a function of this."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -78,6 +79,14 @@ class Analysis:
     def categories(self) -> list[str]:
         """Return the built-in categories, then the plugins' that occur."""
         return list(dict.fromkeys([*CATEGORIES, *(entry.label.category for entry in self.ledger.entries)]))
+
+    def usual_phase(self, events: Ints, weights: Ints) -> str:
+        """Return the phase in which these GPU events have the most weight."""
+        by_phase: defaultdict[str, float] = defaultdict(float)
+        by_entry = np.bincount(self.ledger.of_event[events], weights)
+        for entry in np.flatnonzero(by_entry).tolist():
+            by_phase[self.ledger.entries[entry].phase] += by_entry[entry]
+        return max(by_phase, key=by_phase.__getitem__, default="unknown")
 
     def in_category(self, category: str) -> Bools:
         """Return which GPU events have this category in the report."""

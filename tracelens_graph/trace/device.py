@@ -31,8 +31,7 @@ class Detection:
 
 def detect_device(metadata: Mapping[str, Any], device_id: int) -> Detection:
     """Return the GPU with this device number, going by the trace's `deviceProperties`."""
-    listed = metadata.get("deviceProperties")
-    entries = [entry for entry in listed if isinstance(entry, Mapping)] if isinstance(listed, list) else []
+    entries = _listed(metadata)
     if not entries:
         return _unknown("The trace does not say which GPU it ran on")
     # On ROCm an event's device need not be a listed id; that is harmless when all listed GPUs are alike.
@@ -41,6 +40,21 @@ def detect_device(metadata: Mapping[str, Any], device_id: int) -> Detection:
     if any(other.device != first.device for other in others):
         return _unknown(f"The trace lists GPUs of several kinds, and does not say which is device {device_id}")
     return first
+
+
+def architecture_of(metadata: Mapping[str, Any], device: Device | None) -> str:
+    """Return the vendor and compute capability, such as "NVIDIA 9.0": the trace's own, else those of `device`."""
+    reported = next((_reported(entry, metadata) for entry in _listed(metadata)), None)
+    if reported and reported.vendor and reported.version:
+        return f"{reported.vendor} {reported.version}"
+    named = detect_device(metadata, 0).device or device
+    known = (f"{known.vendor} {known.version}" for known in _known() if named and known.name == named.name)
+    return next(known, reported.vendor if reported else "")
+
+
+def _listed(metadata: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    listed = metadata.get("deviceProperties")
+    return [entry for entry in listed if isinstance(entry, Mapping)] if isinstance(listed, list) else []
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 from math import nan
 from typing import NamedTuple
 
+from tracelens_graph.servers.action import Facts
+
 
 class Finding(NamedTuple):
     kind: str
     op: str
-    advice: str
+    advice: str  # what the evidence shows
     time_us: float
     recoverable_us: float = nan
     category: str | None = None
@@ -18,3 +20,4 @@ class Finding(NamedTuple):
     op_row: int | None = None
     recoverable_us_min: float = 0.0
     recoverable_us_max: float = nan  # NaN stands for `recoverable_us`
+    facts: Facts = Facts()  # what the choice of its action needs besides

@@ -4,9 +4,10 @@ from itertools import groupby
 
 import numpy as np
 
-from tracelens_graph.base.arrays import Floats, Ints, distinct, pick, range_hashes, run_starts, sums
+from tracelens_graph.base.arrays import Bools, Ints, distinct, pick, range_hashes, run_starts, sums
 from tracelens_graph.base.text import first_few, shorten
 from tracelens_graph.classify import Trait, categories_with
+from tracelens_graph.servers.action import Facts
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.findings.finding import Finding
 from tracelens_graph.tables.gains import Targets
@@ -20,10 +21,10 @@ _MAX_FINDINGS = 20
 _MAX_NAMED = 8
 
 
-def fusible_runs(analysis: Analysis, rows: OpRows) -> tuple[list[Finding], Floats]:
-    """Return the fusion findings, and the exclusive time that they claim from each row of the ops table."""
+def fusible_runs(analysis: Analysis, rows: OpRows, needless: Bools) -> tuple[list[Finding], Bools]:
+    """Return the fusion findings, and which GPU events they count. `needless` events are taken to be gone."""
     gpu, ledger = analysis.trace.gpu, analysis.ledger
-    events, starts = _runs(analysis, rows)
+    events, starts = _runs(analysis, rows, needless)
     sizes = np.diff(starts, append=len(events))
     sequence, examples = distinct(range_hashes(gpu.name[events], starts, starts + sizes))
     run = np.repeat(np.arange(len(starts)), sizes)
@@ -47,18 +48,19 @@ def fusible_runs(analysis: Analysis, rows: OpRows) -> tuple[list[Finding], Float
         begin, size = starts[examples[number]], sizes[examples[number]]
         advice = (
             f"These {size} latency-bound kernels run back to back {repeats[number]:,} times, "
-            f"{time[number] / repeats[number]:,.1f} us each time: fuse them into one (torch.compile, or a fused op)."
+            f"{time[number] / repeats[number]:,.1f} us each time. One kernel could do their work."
         )
-        name = _sequence_name(analysis, events[begin : begin + size])
-        finding = Finding("fusion", name, advice, time[number], saved[number])
+        names = [analysis.trace.names[name] for name in gpu.name[events[begin : begin + size]].tolist()]
+        kernels = [analysis.classifier.classify(name).short_name for name in names]
+        facts = Facts(kernel=" > ".join(kernels))
+        finding = Finding("fusion", _sequence_name(kernels), advice, time[number], saved[number], facts=facts)
         findings.append(finding._replace(recoverable_us_min=least[number], recoverable_us_max=most[number]))
-    taken = events[np.isin(sequence, chosen)[run]]
-    return findings, sums(
-        rows.of_entry[ledger.of_event[taken]], analysis.timing.exclusive[taken], len(rows.table)
-    ) / 1000
+    taken = np.zeros(len(gpu), bool)
+    taken[events[np.isin(sequence, chosen)[run]]] = True
+    return findings, taken
 
 
-def _runs(analysis: Analysis, rows: OpRows) -> tuple[Ints, Ints]:
+def _runs(analysis: Analysis, rows: OpRows, needless: Bools) -> tuple[Ints, Ints]:
     """Return the small fusible kernels, stream by stream, and the index at which each unbroken run begins."""
     gpu, ops = analysis.trace.gpu, rows.table
     small_op = ((ops.bound == "latency") & ops.category.isin(_FUSIBLE)).to_numpy(bool) & rows.is_trusted
@@ -66,6 +68,7 @@ def _runs(analysis: Analysis, rows: OpRows) -> tuple[Ints, Ints]:
     small &= analysis.selection.shown & (gpu.kind == KERNEL) & gpu.timed
     stream = distinct(analysis.timing.gpu_of_event, gpu.stream)[0]
     order = np.argsort(stream, kind="stable")
+    order = order[~needless[order]]
     places = np.flatnonzero(small[order])
     events = order[places]
     together = (places - np.arange(len(places)), stream, analysis.replays.of_event, analysis.steps.of_event)
@@ -73,8 +76,7 @@ def _runs(analysis: Analysis, rows: OpRows) -> tuple[Ints, Ints]:
     return events, np.unique(np.concatenate([run_starts(key) for key in keys]))
 
 
-def _sequence_name(analysis: Analysis, events: Ints) -> str:
-    kernels = (analysis.trace.names[name] for name in analysis.trace.gpu.name[events].tolist())
-    short = (shorten(analysis.classifier.classify(kernel).short_name, 60) for kernel in kernels)
+def _sequence_name(kernels: list[str]) -> str:
+    short = (shorten(kernel, 60) for kernel in kernels)
     names = [name if (count := len(list(same))) == 1 else f"{name} x{count}" for name, same in groupby(short)]
     return first_few(names, _MAX_NAMED, " > ")

@@ -28,10 +28,10 @@ _WINDOWED = (Category.SDPA_FWD, Category.MLA)
 _ROUTED = categories_with(Trait.EXPERTS)
 
 
-def slow_layers(analysis: Analysis, rows: OpRows, fused_us: Floats) -> tuple[list[Finding], Floats]:
+def slow_layers(analysis: Analysis, rows: OpRows, counted_us: Floats) -> tuple[list[Finding], Floats]:
     """Return the slowest few layers of each phase and GPU, and the time that they claim from each row of `ops`.
 
-    A row with time in `fused_us` is a fusion finding's, so its excess is not counted again.
+    A row with time in `counted_us` is another finding's, so its excess is not counted again.
     """
     findings, claimed_us = [], np.zeros(len(rows.table))
     for events, passes in _samples(analysis):
@@ -39,7 +39,7 @@ def slow_layers(analysis: Analysis, rows: OpRows, fused_us: Floats) -> tuple[lis
         for layer, times in _slow_layers(kernels).nlargest(_MAX_FINDINGS, "excess_us").iterrows():
             own = kernels[(kernels.layer == layer) & (~kernels.varies | bool(times.with_varying))]
             by_row = own.groupby(["row", "forward_pass"]).excess_us.sum().groupby("row").median().clip(lower=0)
-            excess_us = np.bincount(by_row.index, by_row * passes, len(claimed_us)) * (fused_us == 0)
+            excess_us = np.bincount(by_row.index, by_row * passes, len(claimed_us)) * (counted_us == 0)
             findings.append(_finding(analysis, own, times, passes, float(excess_us.sum())))
             claimed_us += excess_us
     return findings, claimed_us
