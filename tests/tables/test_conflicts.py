@@ -87,5 +87,5 @@ def test_training_gets_no_serving_advice(tmp_path):
     for n in range(4):
         events += [annotation(f"ProfilerStep#{n}", 1000 * n, 900), *mm(8, 64, 64, n + 1, 1000 * n + 10, 20)]
     report = report_of(tmp_path, events)
-    text = " ".join([*report.priorities.advice, *report.diagnostics.message])
+    text = " ".join([*report.priorities.advice, *report.priorities.action, *report.diagnostics.message])
     assert "Load the next batch" in text and not any(word in text for word in ("sampling", "server", "model-config"))

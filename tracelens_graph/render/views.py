@@ -151,6 +151,7 @@ _PLAIN = {
         Column("Lost events", "lost_events", COUNT),
     ),
 }
+_SENTENCE = Style("text", lambda text: printable(shorten(text, 1000)))
 _FINDINGS = (
     _RECOVERABLE,
     Column("At least", "recoverable_us_min", TIME),
@@ -159,7 +160,8 @@ _FINDINGS = (
     Column("Per step", "recoverable_us_per_step", TIME),
     Column("Finding", "name", CODE),
     SHAPES_COLUMN,
-    Column("Advice", "advice", Style("text", lambda text: printable(shorten(text, 1000)))),
+    Column("Advice", "advice", _SENTENCE),
+    Column("Action", "action", _SENTENCE),
 )
 _OPS = (
     *(Column("Op", "name", CODE), SHAPES_COLUMN, CATEGORY_COLUMN, Column("Phase", "phase", TEXT)),

@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 from importlib import import_module
-from itertools import chain
 
 from tracelens_graph.servers import vllm
 from tracelens_graph.servers.server import Label, Server
@@ -30,9 +29,8 @@ _UNKNOWN = replace(vllm.SERVER, capture_advice="", actions=(), by_compute_major=
 
 def server_of(event_names: Collection[str]) -> Server:
     """The server that wrote a trace with these event names. vLLM's habits stand in where no name tells."""
-    found = (server for name in event_names for server in SERVERS if _is_of(server, name))
-    by_ops = (server for name in event_names for server in SERVERS if name.startswith(server.own_ops))
-    return next(chain(by_ops, found), _UNKNOWN)
+    in_order = sorted(SERVERS, key=lambda server: not server.borrows_names)
+    return next((server for server in in_order if any(_is_of(server, name) for name in event_names)), _UNKNOWN)
 
 
 def _is_of(server: Server, name: str) -> bool:

@@ -41,7 +41,7 @@ class Server:
     read_step: Callable[[str], StepLoad | None]  # from an annotation's name; None if it is no step mark
     read_capture: Callable[[str], Label | None] = lambda annotation: None
     name_prefixes: tuple[str, ...] = ()  # of events that only this server's traces have
-    own_ops: tuple[str, ...] = ()  # prefixes that outweigh step marks, which a patched build may copy from another
+    borrows_names: bool = False  # its traces may also have another server's marks or ops, so it is looked for first
     # Annotations around a draft model's work, and whether that runs before or after the target's step.
     draft_spans: Mapping[str, Literal["before", "after"]] = field(default_factory=dict)
     token_kernels: str = ""  # a pattern for kernels with one block per token, where step marks may lack the tokens

@@ -10,7 +10,6 @@ from perf_models import DType, Gemm, GroupedGemm, Model, Moe
 from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base.arrays import NONE, distinct, pick, sums
 from tracelens_graph.classify import NameFacts, Role, Trait, categories_with
-from tracelens_graph.servers import SERVERS
 from tracelens_graph.servers.action import Action, Facts
 from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.tables.analysis import Analysis
@@ -29,8 +28,7 @@ _PRODUCTS = categories_with(Trait.PRODUCT)
 
 def actions_of(analysis: Analysis, rows: OpRows, findings: list[Finding]) -> list[str]:
     """Return, for each finding, the first action that fits: the server's, else the vendor's, else PyTorch's."""
-    by_package = {server.launch.package: server for server in SERVERS if server.launch}
-    actions = (*by_package.get(analysis.snapshot.facts.server or "", analysis.steps.server).actions, *GENERAL_ACTIONS)
+    actions = (*analysis.steps.server.actions, *GENERAL_ACTIONS)
     run = _Run(analysis, rows)
 
     @cache

@@ -61,7 +61,7 @@ def _missing_sizes(loads: list[StepLoad], saved_us: Floats) -> Facts:
     ranked = sorted(by_size, key=lambda size: -by_size[size])
     phase = ranked[0][0]
     _, tokens, requests = zip(*[size for size in ranked if size[0] == phase][:_MOST_SIZES], strict=True)
-    listed = [" ".join(map(str, sorted(set(filter(None, sizes))))) for sizes in (tokens, requests)]
+    listed = [", ".join(map(str, sorted(set(filter(None, sizes))))) for sizes in (tokens, requests)]
     return Facts(phase=phase, tokens=listed[0], requests=listed[1])
 
 
