@@ -1,5 +1,6 @@
-"""The recorder's capture files of version 2: several graphs in each, and their marks' token in its name."""
+"""The recorder's capture files, of which only those with a replayed mark are read."""
 
+import gzip
 from pathlib import Path
 
 import pytest
@@ -55,3 +56,35 @@ def test_the_launches_of_graphs_that_vllm_splits_inside_an_op_have_their_ops():
     qkv, rest = {(4096, (32 + 2 * 8) * 128)}, {(4096, 4096), (4096, 2 * 14336), (14336, 4096)}
     weights = [{op.args[1].dims for op in graph.program.ops if op.name == "aten::mm"} for graph in graphs]
     assert weights == [qkv, *[rest | qkv] * 3, rest]
+
+
+def version_1_report(folder, replays):
+    """Each capture is in a file of its own, whose name has no token. The idle one is cut off after its mark."""
+    capture = [annotation(f"tracelens_graph#7-{REPLAYED}", 0, 50), *rocm_capture(8, launches(8, 64), 0)[1:]]
+    write_trace(folder / "capture/graph_0_pid7.json.gz", capture, MI300X)
+    cut_off = f'{{"traceEvents": [{{"ph": "X", "name": "tracelens_graph#7-{IDLE}", "ca'
+    (folder / "capture/graph_1_pid7.json.gz").write_bytes(gzip.compress(cut_off.encode()))
+    return quietly(write_trace(folder / "replay.json", replays, MI300X))
+
+
+def marked_replay(token):
+    return [annotation(f"tracelens_graph#7-{token}", 100, 20), *rocm_replay(2, 102, KERNELS)]
+
+
+@pytest.mark.parametrize(("token", "inputs"), [(REPLAYED, [8, 64]), (IDLE, None)])
+def test_a_file_of_version_1_is_read_only_if_it_starts_with_a_replayed_mark(tmp_path, token, inputs):
+    report = version_1_report(tmp_path, marked_replay(token))
+    assert norm_inputs(report) == [inputs]
+    assert ("capture_damaged" in codes(report)) == (token == IDLE)
+
+
+@pytest.mark.parametrize(("first_grid", "opens_all"), [(8, False), (16, True)])
+def test_a_replay_from_before_the_profile_needs_no_other_file_if_a_marked_one_has_its_grids(
+    tmp_path, first_grid, opens_all
+):
+    early = [event for event in rocm_replay(1, 2, KERNELS) if event["cat"] == "kernel"]
+    marked = marked_replay(REPLAYED)
+    for events, blocks in ((early, first_grid), (marked, 8)):
+        for event in (event for event in events if event["cat"] == "kernel"):
+            event["args"].update(grid=[blocks, 1, 1], block=[64, 1, 1])
+    assert ("capture_damaged" in codes(version_1_report(tmp_path, early + marked))) == opens_all

@@ -89,6 +89,14 @@ def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
     return zip(keys[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
 
 
+def places_among_equals(keys: Ints) -> Ints:
+    """Return, for each row, how many rows before it have the same key."""
+    order, places = np.argsort(keys, kind="stable"), np.empty(len(keys), np.int64)
+    starts = run_starts(keys[order])
+    places[order] = np.arange(len(keys)) - np.repeat(starts, np.diff(starts, append=len(keys)))
+    return places
+
+
 def sort_order(major: NDArray[Any], *minor: NDArray[Any]) -> Ints:
     """Return the row order that sorts by the columns. Faster than lexsort when the first one has few ties."""
     order = np.argsort(major, kind="stable")

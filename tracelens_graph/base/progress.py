@@ -1,5 +1,6 @@
 """Progress bars and stage timings."""
 
+import gc
 import logging
 import sys
 import time
@@ -7,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 log = logging.getLogger("tracelens_graph")
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 @contextmanager
@@ -25,6 +27,14 @@ def progress_bar(title: str, total: int, unit: str, shown: bool | None) -> Itera
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
-    start = time.perf_counter()
-    yield
+    """Log the time of a stage. Garbage is collected less often in it, since the objects that it makes stay in use."""
+    start, thresholds = time.perf_counter(), gc.get_threshold()
+    is_raised = 0 < thresholds[0] < _OBJECTS_PER_COLLECTION  # else the program or another stage has seen to it
+    if is_raised:
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        if is_raised:
+            gc.set_threshold(*thresholds)
     log.info("%s took %.3f s", name, time.perf_counter() - start)

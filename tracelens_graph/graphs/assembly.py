@@ -1,10 +1,11 @@
 """Builds the replayed graphs from the matches, and gives each GPU event its node."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, pick
 from tracelens_graph.graphs.aligning.fitting import Fit
@@ -31,7 +32,9 @@ class _Graph:
     links: dict[_Key, NodeLink] = field(default_factory=dict)
 
     def takes(self, view: _View, tokens: list[int]) -> bool:
-        if any(self.tokens.get(key, token) != token for key, token in zip(view.keys, tokens, strict=True)):
+        if self.tokens and any(
+            self.tokens.get(key, token) != token for key, token in zip(view.keys, tokens, strict=True)
+        ):
             return False
         self.tokens.update(zip(view.keys, tokens, strict=True))
         for key, link in zip(view.keys, view.links, strict=True):
@@ -133,7 +136,9 @@ def _size(graph: _Graph, replays: int) -> int:
 
 
 def _finish(graph: _Graph, keys: list[_Key], found: FoundReplays, tokens: int | None) -> ReplayedGraph:
-    nodes = tuple(Node(*found.tokens[graph.tokens[key]][:2], graph.links.get(key)) for key in keys)
+    shown = (found.tokens[graph.tokens[key]] for key in keys)
+    links = map(graph.links.get, keys)
+    nodes = tuple(Node(token.name, token.geometry, link) for token, link in zip(shown, links, strict=True))
     return ReplayedGraph(nodes, graph.captured.name if graph.captured else None, tokens)
 
 

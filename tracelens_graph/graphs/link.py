@@ -46,7 +46,7 @@ def link_replays(
     ranks = np.unique(hints.rank).tolist()
     marks = {trace.names[mark] for mark in np.unique(hints.mark).tolist() if mark != NONE}
     known_ranks = {rank if trace.rank is not None or any(ranks) else None for rank in ranks}
-    wanted = Wanted(known_ranks, marks, all_marked=NONE not in hints.mark)
+    wanted = Wanted(known_ranks, marks, _only_marked_graphs_ran(trace, found, hints.mark != NONE))
     library = read_library(trace, roles, windows, capture, wanted, diagnostics, progress)
 
     strict, trusting = (Fitter(Evidence(trace, found.tokens, classifier, trusting=flag)) for flag in (False, True))
@@ -67,6 +67,16 @@ def link_replays(
     cutting = _cutting_edges(edges, found, placements, match, matches)
     health = check_health(trace, roles, windows.inside, found, replays.lost, cutting, diagnostics)
     return replace(replays, health=health)
+
+
+def _only_marked_graphs_ran(trace: Trace, found: FoundReplays, is_marked: Bools) -> bool:
+    """A replay launched before the profile began has no mark, but its kernels and grids can be a marked one's."""
+    marked, unmarked = (
+        {token for number in np.unique(found.pattern[chosen]).tolist() for token in found.patterns[number].tokens}
+        for chosen in (is_marked, ~is_marked)
+    )
+    has_grids = any(trace.geometries[found.tokens[token].geometry].grid for token in unmarked)
+    return bool(is_marked.all() or (has_grids and unmarked <= marked and (found.launch[~is_marked] == NONE).all()))
 
 
 def _seen(found: FoundReplays, edges: Edges) -> list[Seen]:

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from tracelens_graph.base.arrays import Bools, Ints
 from tracelens_graph.trace.ops import OpSite
 from tracelens_graph.trace.stacks import CallStack
 
 
-@dataclass(frozen=True, slots=True)
-class NodeLink:
+# There is one of each per node, and a Struct is made ten times as fast as a dataclass.
+class NodeLink(Struct, frozen=True, gc=False):
     """The captured launch behind a replayed node."""
 
     site: OpSite | None  # None for a launch that no op owns
@@ -19,8 +21,7 @@ class NodeLink:
     exact: bool = True  # False: it may be one of several launches, which all have this op and these shapes
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(Struct, frozen=True, gc=False):
     name: int  # into `Trace.names`
     geometry: int  # into `Trace.geometries`
     link: NodeLink | None = None

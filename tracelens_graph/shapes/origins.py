@@ -13,6 +13,7 @@ from tracelens_graph.trace.owners import find_owners
 from tracelens_graph.trace.stacks import CallStack
 
 _UNLINKED = NodeLink(None)
+_LINKED = ("capture_link", "capture_backfill")
 
 
 class Origin(NamedTuple):
@@ -83,15 +84,17 @@ def _add_replayed(
     first_node = np.cumsum([0, *(len(graph.nodes) for graph in replays.graphs)])
     node = found.node[events] = first_node[replays.graph[replay]] + replays.node_of_event[events]
 
-    calls: Pool[tuple[int, int]] = Pool()
-    rows = []
-    for number, graph in enumerate(replays.graphs):
-        for link in (each.link or _UNLINKED for each in graph.nodes):
-            settled, backfilled = (origins[_origin(link, source)] for source in ("capture_link", "capture_backfill"))
-            call = calls[number, link.call] if link.site else NONE
-            stack = stacks[link.stack] if link.stack else NONE
-            rows.append((settled, backfilled, link.exact, stack, link.position, call))
-    settled_of, backfilled_of, is_exact, stack_of, position_of, call_of = np.array(rows, np.int32).reshape(-1, 6).T
+    links = [each.link or _UNLINKED for graph in replays.graphs for each in graph.nodes]
+    looks: Pool[tuple[OpSite | None, int, int, bool, CallStack | None]] = Pool()
+    look = np.array([looks[link.site, link.call_size, link.position, link.exact, link.stack] for link in links], int)
+    rows = [
+        (*(origins[_origin(site, size, source)] for source in _LINKED), exact, stacks[stack] if stack else NONE, at)
+        for site, size, at, exact, stack in looks.listed
+    ]
+    settled_of, backfilled_of, is_exact, stack_of, position_of = np.array(rows, np.int32).reshape(-1, 5)[look].T
+    call_of = np.array([link.call if link.site else NONE for link in links], np.int32)
+    owned = np.flatnonzero(call_of != NONE)
+    call_of[owned], calls = distinct(np.searchsorted(first_node, owned, "right"), call_of[owned])
     found.origin[events] = np.where(is_exact, settled_of, backfilled_of)[node]
     found.stack[events] = stack_of[node]
     # An event that may be another node has that op and those shapes, but perhaps another module.
@@ -104,8 +107,8 @@ def _add_replayed(
     )
 
 
-def _origin(link: NodeLink, source: str) -> Origin:
-    return Origin(link.site, _provenance(link.site, source), link.call_size) if link.site else Origin()
+def _origin(site: OpSite | None, call_size: int, source: str) -> Origin:
+    return Origin(site, _provenance(site, source), call_size) if site else Origin()
 
 
 def _provenance(site: OpSite | None, with_shapes: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, Pool, distinct, groups, run_starts, sums
+from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, Pool, distinct, groups, places_among_equals, sums
 from tracelens_graph.classify import Category
 from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.shapes.ledger import Entry, Label
@@ -184,10 +184,7 @@ def _node_of_call(analysis: Analysis) -> Ints:
     calls, step = analysis.calls, analysis.steps.of_event
     node = calls.node.astype(np.int64)
     eager = np.flatnonzero((calls.node == NONE) & (calls.position == 0) & (step != NONE))
-    series = distinct(calls.kind[eager], step[eager])[0]
-    order = np.argsort(series, kind="stable")
-    starts = run_starts(series[order])
-    node[eager[order]] = -2 - (np.arange(len(order)) - np.repeat(starts, np.diff(starts, append=len(order))))
+    node[eager] = -2 - places_among_equals(distinct(calls.kind[eager], step[eager])[0])
     return node
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tracelens_graph.base.errors import TraceError, describe_os_error
 from tracelens_graph.base.snapshots import recording_of, snapshots_in
+from tracelens_graph.servers.recorder import is_capture_file
 from tracelens_graph.trace.byte_source import ByteSource
 from tracelens_graph.trace.formats import format_of, trace_suffixes
 
@@ -63,6 +64,8 @@ def _head(path: Path) -> bytes:
 
 def _may_be_trace(path: Path) -> bool:
     """A broken file counts if it is named like a trace, so that its loss gets reported."""
+    if is_capture_file(path):  # there may be thousands, of which few are read
+        return True
     head = _head(path)
     if VIEW_FORMAT.encode() in head[:100]:
         return False

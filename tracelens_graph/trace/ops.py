@@ -50,6 +50,13 @@ class Op:
     args: tuple[Arg, ...] = ()
     attributes: tuple[tuple[str, str], ...] = ()  # keyword inputs: Inductor's kernel_file, a collective's sizes
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.name, self.args, self.attributes))
+
     @cached_property
     def has_tensors(self) -> bool:
         return any(arg.is_tensor or arg.type == "TensorList" or arg.items for arg in self.args)

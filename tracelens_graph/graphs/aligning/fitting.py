@@ -54,16 +54,34 @@ class Fitter:
             self._fits[key] = self._fit(program, nodes, slack)
         return self._fits[key]
 
-    def most_support(self, program: Program, nodes: Pattern, slack: Slack) -> int | None:
-        """An upper bound on a fit's `support`, found without aligning; None if there is certainly no fit."""
-        if not self._may_fit(program, nodes, slack):
-            return None
-        if len(program) == len(nodes) and not nodes.is_forked:
-            fit = self.fit(program, nodes, slack)
-            return fit.support if fit else None
+    def most_supports(self, family: list[Program], nodes: Pattern, slack: Slack) -> dict[Program, int]:
+        """Return the programs that may fit, each with an upper bound on its `support`, found without aligning.
+
+        The programs of a family have one order of launches, as a model's graphs of several batch sizes have.
+        """
+        if len(family[0]) != len(nodes) or nodes.is_forked:
+            with_grid = list(filter(self._evidence.has_grid, nodes.tokens))
+            return {
+                program: sum(self._is_suggestive(program, token) for token in with_grid)
+                for program in family
+                if self._may_fit(program, nodes, slack)
+            }
+        supporting: defaultdict[Program, set[int]] = defaultdict(set)
+        left, pairing = family, self._evidence.pairing
+        # Tokens are numbered as they first appear, so late ones are rare, and rule out most programs at once.
+        pairs = sorted(set(zip(family[0].order, nodes.token.tolist(), strict=True)), key=lambda pair: -pair[1])
+        for launch, token in pairs:
+            found = [(program, pairing(program.launches[launch], token)) for program in left]
+            left = [program for program, known in found if known.cost < inf]
+            for program in (program for program, known in found if known.suggests_size):
+                supporting[program].add(token)
+        reordered = [(program, self.fit(program, nodes, slack)) for program in family if program.may_be_reordered]
+        in_order = {program: len(supporting[program]) for program in left}
+        return in_order | {program: fit.support for program, fit in reordered if fit}
+
+    def _is_suggestive(self, program: Program, token: int) -> bool:
         pairing = self._pairings(program)
-        with_grid = filter(self._evidence.has_grid, nodes.tokens)
-        return sum(any(pairing(launch, token).suggests_size for launch in program.counts) for token in with_grid)
+        return any(pairing(launch, token).suggests_size for launch in program.counts)
 
     def has_rival(self, programs: list[Program], part: Pattern, whole: Pattern) -> bool:
         """Whether `part` may be a captured graph of its own, and not a replay of `whole` that lost events."""
@@ -106,7 +124,7 @@ class Fitter:
         for lane in _lanes_to_try(program, nodes):
             places = None if lane.any() else _certain_places(program, nodes)
             if places is not None:
-                found: Alignment | None = Alignment(places, [frozenset((place,)) for place in places])
+                found: Alignment | None = Alignment(places, list(map(_only, places)))
             elif self._has_strangers(program, nodes):
                 return None
             else:
@@ -171,6 +189,11 @@ class Fitter:
         return Fit(found.best, candidates, len(program) - len(pairs), lost.total(), proof, support, doubted)
 
 
+@cache
+def _only(place: int) -> frozenset[int]:
+    return frozenset((place,))
+
+
 def _lanes_to_try(program: Program, nodes: Pattern) -> list[Ints]:
     """Ways to split the nodes into ordered lanes: one lane by node id, which follows the capture, then by stream."""
     one = np.zeros(len(nodes), np.int64)
@@ -226,7 +249,7 @@ def _certain_places(program: Program, nodes: Pattern) -> list[int] | None:
 
 def _by_name(program: Program, nodes: Pattern, pairing: Pairings) -> Alignment | None:
     """An alignment by kernel name and grid alone, for branches that the runtime ran in an order of its own."""
-    if not program.waits or not all(launch.kernel or launch.warm_up or launch.kind for launch in program.launches):
+    if not program.may_be_reordered:
         return None
     places = {
         token: [at for at, launch in enumerate(program.order) if pairing(launch, token).cost == 0]

@@ -20,6 +20,8 @@ class Verdict(Enum):
     BROKEN = "cannot come from these shapes"
 
 
+Judge = Callable[[Grid], Verdict]  # of one kernel's grids, for one op
+
 # Ops whose output is the broadcast of their inputs.
 _POINTWISE = re.compile(
     "copy|fill|add|sub|rsub|mul|div|floor_divide|pow|neg|abs|exp|log|sin|cos|sqrt|rsqrt|reciprocal|tanh|sigmoid|silu|"
@@ -36,8 +38,9 @@ def _shapes(op: Op) -> list[tuple[int, ...]]:
     return [arg.dims for arg in op.args if arg.is_tensor]
 
 
-def _exactly(blocks: int, grid: Grid) -> Verdict:
-    return Verdict.BROKEN if prod(grid) != blocks else Verdict.EXACT if blocks > 1 else Verdict.SILENT
+def _exactly(blocks: int) -> Judge:
+    fitting = Verdict.EXACT if blocks > 1 else Verdict.SILENT
+    return lambda grid: fitting if prod(grid) == blocks else Verdict.BROKEN
 
 
 def _elements(op: Op) -> int:
@@ -47,54 +50,60 @@ def _elements(op: Op) -> int:
     return prod(size.pop() for size in sizes if size) if known else 0
 
 
-def _strided(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+def _strided(op: Op, name: re.Match[str]) -> Judge | None:
     """ATen's strided kernel: its template arguments are the threads of a block and the elements of a thread."""
     elements = _elements(op)
-    return _exactly(_ceil(elements, int(name[1]) * int(name[2])), grid) if elements else Verdict.SILENT
+    return _exactly(_ceil(elements, int(name[1]) * int(name[2]))) if elements else None
 
 
-def _vectorized(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+def _vectorized(op: Op, name: re.Match[str]) -> Judge | None:
     """ATen's vectorized kernel: the elements of a block depend on PyTorch's version, the GPU and the dtypes."""
     if not (elements := _elements(op)):
-        return Verdict.SILENT
-    fits = any(prod(grid) == _ceil(elements, block) for block in (256, 512, 1024, 2048, 4096))
-    return Verdict.ALLOWED if fits else Verdict.BROKEN
+        return None
+    allowed = {_ceil(elements, block) for block in (256, 512, 1024, 2048, 4096)}
+    return lambda grid: Verdict.ALLOWED if prod(grid) in allowed else Verdict.BROKEN
 
 
-def _layer_norm(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+def _layer_norm(op: Op, name: re.Match[str]) -> Judge | None:
     normalized = op.args[1].value if len(op.args) > 1 else None
     if aten_name(op.name) not in ("native_layer_norm", "fused_rms_norm") or not isinstance(normalized, list):
-        return Verdict.SILENT
-    return _exactly(prod(op.args[0].dims[: -len(normalized)]), grid)
+        return None
+    return _exactly(prod(op.args[0].dims[: -len(normalized)]))
 
 
-def _top_k(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+def _top_k(op: Op, name: re.Match[str]) -> Judge | None:
     axis, dims = op.args[2].value if len(op.args) > 2 else None, op.args[0].dims
     if aten_name(op.name) != "topk" or not isinstance(axis, int) or not -len(dims) <= axis < len(dims) or 0 in dims:
-        return Verdict.SILENT
-    return _exactly(prod(dims) // dims[axis], grid)
+        return None
+    return _exactly(prod(dims) // dims[axis])
 
 
-def _gather(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+def _gather(op: Op, name: re.Match[str]) -> Judge | None:
     shapes = _shapes(op)
     if aten_name(op.name) != "gather" or len(shapes) < 2 or len(shapes[1]) != 2:
-        return Verdict.SILENT
-    return _exactly(shapes[1][0], grid[:1])
+        return None
+    by_rows = _exactly(shapes[1][0])
+    return lambda grid: by_rows(grid[:1])
 
 
-def _inductor(op: Op, name: re.Match[str], grid: Grid) -> Verdict:
+def _inductor(op: Op, name: re.Match[str]) -> Judge | None:
     """Inductor's kernels: the elements are a scalar argument, and a block takes XBLOCK of them."""
-    tiling = re.fullmatch(r"XBLOCK=([1-9]\d*)(?:,R\d?_?BLOCK=\d+)*", op.attribute("kernel_kwargs") or "")
-    scalars = [arg.value for arg in op.args if not arg.is_tensor]
-    if tiling and _is_combined(scalars, int(tiling[1]), grid):
-        return Verdict.EXACT
+    if not (tiling := re.fullmatch(r"XBLOCK=([1-9]\d*)(?:,R\d?_?BLOCK=\d+)*", op.attribute("kernel_kwargs") or "")):
+        return None
+    block, scalars = int(tiling[1]), [arg.value for arg in op.args if not arg.is_tensor]
     reduced = int(name[1] != "poi")  # a reduction's length comes last
-    if not tiling or len(scalars) <= reduced or not isinstance(elements := scalars[-1 - reduced], int):
-        return Verdict.SILENT
-    verdict = _exactly(_ceil(elements, int(tiling[1])), grid)
+    elements = scalars[-1 - reduced] if len(scalars) > reduced else None
+    alone = _exactly(_ceil(elements, block)) if isinstance(elements, int) else None
     # A combined kernel has no op in its name, and is not passed the sizes that are constant.
     may_be_combined = re.fullmatch(r"_\d+", name.string[name.end() :])
-    return Verdict.SILENT if verdict is Verdict.BROKEN and may_be_combined else verdict
+
+    def judge(grid: Grid) -> Verdict:
+        if _is_combined(scalars, block, grid):
+            return Verdict.EXACT
+        verdict = alone(grid) if alone else Verdict.SILENT
+        return Verdict.SILENT if verdict is Verdict.BROKEN and may_be_combined else verdict
+
+    return judge
 
 
 def _is_combined(scalars: list[object], block: int, grid: Grid) -> bool:
@@ -103,17 +112,17 @@ def _is_combined(scalars: list[object], block: int, grid: Grid) -> bool:
     return len(sizes) > 1 and sum(_ceil(size, block) for size in sizes) == prod(grid) > len(sizes)
 
 
-def _tiled_gemm(op: Op, law: GridLaw, grid: Grid) -> Verdict:
+def _tiled_gemm(op: Op, law: GridLaw) -> Judge | None:
     shapes = _shapes(op)[aten_name(op.name) in ("addmm", "baddbmm") :]
     if aten_name(op.name) not in ("mm", "addmm", "bmm", "baddbmm") or len(shapes) < 2 or min(map(len, shapes[:2])) < 2:
-        return Verdict.SILENT
+        return None
     (*batch, rows, _), columns = shapes[0], shapes[1][-1]
-    fits = law.fits(grid, rows, columns, batch=prod(batch))
-    return Verdict.SILENT if fits is None else Verdict.ALLOWED if fits else Verdict.BROKEN
+    verdicts = {None: Verdict.SILENT, True: Verdict.ALLOWED, False: Verdict.BROKEN}
+    return lambda grid: verdicts[law.fits(grid, rows, columns, batch=prod(batch))]
 
 
 _SIZE = r"([1-9]\d{0,3})"
-_LAWS: dict[re.Pattern[str], Callable[[Op, re.Match[str], Grid], Verdict]] = {
+_LAWS: dict[re.Pattern[str], Callable[[Op, re.Match[str]], Judge | None]] = {
     re.compile(rf"void at::native::elementwise_kernel<{_SIZE}, {_SIZE},"): _strided,
     re.compile(r"void at::native::(?:vectorized|unrolled)_elementwise_kernel<"): _vectorized,
     re.compile(r"void at::native::\(anonymous namespace\)::vectorized_layer_norm_kernel<"): _layer_norm,
@@ -123,18 +132,17 @@ _LAWS: dict[re.Pattern[str], Callable[[Op, re.Match[str], Grid], Verdict]] = {
 }
 
 
-def judge_grid(op: Op, kernel: str, grid: Grid) -> Verdict:
+def grid_judge(op: Op, kernel: str) -> Judge | None:
+    """Return the function that judges this kernel's grids for the op's shapes; None if no law applies."""
     if (tiled := name_facts(kernel).grid_law) and tiled.cluster:  # older GPUs' grids were not checked against ops
-        return _tiled_gemm(op, tiled, grid)
+        return _tiled_gemm(op, tiled)
     for names, law in _LAWS.items():
         if name := names.match(kernel):
-            return law(op, name, grid)
-    return Verdict.SILENT
+            return law(op, name)
+    return None
 
 
-def has_block_per_row(op: Op, category: str, grid: Grid) -> bool | None:
-    """Whether a row-wise kernel runs one block per row, as most do; None for other kernels."""
+def row_counts(op: Op, category: str) -> tuple[int, ...]:
+    """Return the blocks of a row-wise kernel that runs one per row, as most do; nothing for other kernels."""
     dims = next((dims for dims in _shapes(op) if len(dims) > 1), None)
-    if dims is None or category not in _ROW_WISE:
-        return None
-    return grid[0] in (dims[0], prod(dims[:-1]))
+    return (dims[0], prod(dims[:-1])) if dims and category in _ROW_WISE else ()

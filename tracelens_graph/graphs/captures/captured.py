@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, groups, pick
+from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, mix, pick, places_among_equals
 from tracelens_graph.classify import Role, name_facts
 from tracelens_graph.graphs.annotations import annotations_over
 from tracelens_graph.graphs.api_calls import BEGIN_CAPTURE, END_CAPTURE, WAIT, has_gpu_events
@@ -36,6 +36,13 @@ class Launch:
     kernel: str  # only ROCm records it; else empty
     geometry: Geometry  # likewise
     warm_up: frozenset[tuple[str, Geometry]]  # the kernels that the same launch ran before the capture
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.op, self.position, self.caller, self.kernel, self.geometry))
 
     @property
     def is_gemm(self) -> bool:
@@ -67,6 +74,11 @@ class Program:
     @cached_property
     def ops(self) -> tuple[Op | None, ...]:
         return tuple(self.launches[launch].op for launch in self.order)
+
+    @cached_property
+    def may_be_reordered(self) -> bool:
+        """Whether it has branches, which can run in any order, and kernel names to find their launches by."""
+        return bool(self.waits) and all(launch.kernel or launch.warm_up or launch.kind for launch in self.launches)
 
     @cached_property
     def has_gemm(self) -> bool:
@@ -200,61 +212,43 @@ class _LaunchReader:
     """Describes the launches of all graphs of a file and of its warm-up, with one search for their ops."""
 
     def __init__(self, trace: Trace, roles: Ints, nodes: list[Ints], warm_up: Ints) -> None:
-        self._trace = trace
-        self._rows = np.concatenate([*nodes, warm_up])
-        self._kinds = roles[self._rows]
-        self._bounds = np.cumsum([0, *map(len, nodes), len(warm_up)]).tolist()
-        self._owners = find_owners(trace, self._rows)
+        self._trace, api = trace, trace.api
+        rows, sizes = np.concatenate([*nodes, warm_up]), [*map(len, nodes), len(warm_up)]
+        self._bounds = np.cumsum([0, *sizes]).tolist()
+        self._owners = owners = find_owners(trace, rows)
+        self._sites, self._stacks = [*owners.sites, None], [*owners.stacks, None]
         ops: Pool[Op] = Pool()
-        self._op = pick(np.array([ops[site.op] for site in self._owners.sites], np.int32), self._owners.site)
-        self._ops = [*ops.listed, None]
+        op = pick(np.array([ops[site.op] for site in owners.sites], np.int32), owners.site)
+        callers: Pool[str] = Pool()
+        caller = np.array([*(callers[_function_of(stack)] for stack in owners.stacks), callers[""]], np.int32)
+        caller = caller[np.where(owners.site == NONE, owners.stack, NONE)]
+        self._ops, self._callers = [*ops.listed, None], callers.listed
+
+        own_call = np.where(owners.op_row == NONE, -1 - np.arange(len(rows)), owners.op_row)
+        self._call = distinct(np.repeat(np.arange(len(sizes)), sizes), own_call)[0]
+        self._position, self._call_size = places_among_equals(self._call), np.bincount(self._call)[self._call]
+        self._keys = np.array([roles[rows], api.name[rows], op, self._position, self._call_size], np.int32)
+        self._details = np.array([caller, api.kernel[rows], api.geometry[rows]], np.int32)
+        self._look = mix(*self._keys, *self._details)
         self._programs: dict[Program, Program] = {}
         self._warm_up = self._seen_in_warm_up(warm_up)
 
     def graph(self, number: int, waits: frozenset[int]) -> tuple[Program, tuple[NodeLink, ...]]:
-        part, owners = slice(*self._bounds[number : number + 2]), self._owners
-        keys = self._keys(part)
-        api, rows = self._trace.api, self._rows[part]
-        callers = [
-            "" if owners.stack[at] == NONE or owners.site[at] != NONE else _function_of(owners.stacks[owners.stack[at]])
-            for at in range(part.start, part.stop)
-        ]
-        pool: Pool[tuple[_Key, str, int, int]] = Pool()
-        order = tuple(
-            map(
-                pool.__getitem__,
-                zip(keys, callers, api.kernel[rows].tolist(), api.geometry[rows].tolist(), strict=True),
-            )
-        )
-        program = Program(tuple(self._launch(*known) for known in pool.listed), order, waits)
-        calls: Pool[int] = Pool()
-        columns = (column[part].tolist() for column in (owners.site, owners.stack, owners.op_row))
-        links = tuple(
-            NodeLink(
-                site=None if site == NONE else owners.sites[site],
-                stack=None if stack == NONE else owners.stacks[stack],
-                call=calls[-1 - node if row == NONE else row],
-                position=key.position,
-                call_size=key.call_size,
-            )
-            for node, (key, site, stack, row) in enumerate(zip(keys, *columns, strict=True))
-        )
+        part = slice(*self._bounds[number : number + 2])
+        order, first = distinct(self._look[part])
+        keys, details = (columns[:, part.start + first].T.tolist() for columns in (self._keys, self._details))
+        launches = tuple(self._launch(_Key(*key), *own) for key, own in zip(keys, details, strict=True))
+        program = Program(launches, tuple(order.tolist()), waits)
+        sites = map(self._sites.__getitem__, self._owners.site[part].tolist())
+        stacks = map(self._stacks.__getitem__, self._owners.stack[part].tolist())
+        calls = (self._call[part] - self._call[part.start], self._position[part], self._call_size[part])
+        links = tuple(map(NodeLink, sites, stacks, *(column.tolist() for column in calls)))
         return self._programs.setdefault(program, program), links
 
-    def _launch(self, key: "_Key", caller: str, kernel: int, geometry: int) -> Launch:
-        names = self._trace.names
+    def _launch(self, key: "_Key", caller: int, kernel: int, geometry: int) -> Launch:
+        names, op = self._trace.names, self._ops[key.op]
         shown = names[kernel], self._trace.geometries[geometry], frozenset(self._warm_up.get(key, ()))
-        return Launch(key.kind, names[key.api], self._ops[key.op], key.position, key.call_size, caller, *shown)
-
-    def _keys(self, part: slice) -> list["_Key"]:
-        calls, ops = self._owners.op_row[part].tolist(), self._op[part].tolist()
-        apis = self._trace.api.name[self._rows[part]].tolist()
-        sizes, made = Counter(calls), Counter[int]()
-        keys = []
-        for kind, api, op, call in zip(self._kinds[part].tolist(), apis, ops, calls, strict=True):
-            keys.append(_Key(kind, api, op, 0, 1) if call == NONE else _Key(kind, api, op, made[call], sizes[call]))
-            made[call] += 1
-        return keys
+        return Launch(key.kind, names[key.api], op, key.position, key.call_size, self._callers[caller], *shown)
 
     def _seen_in_warm_up(self, rows: Ints) -> dict["_Key", set[tuple[str, Geometry]]]:
         """The kernels that each launch ran in the warm-up. Ops without shapes are left out, as theirs may vary."""
@@ -262,9 +256,10 @@ class _LaunchReader:
         if len(rows):
             event_of = np.full(len(trace.api) + 1, NONE, np.int64)
             event_of[trace.launch] = np.arange(len(trace.gpu))
-            events = event_of[rows]
-            names, geometries = pick(trace.gpu.name, events).tolist(), pick(trace.gpu.geometry, events).tolist()
-            for key, name, geometry in set(zip(self._keys(slice(*self._bounds[-2:])), names, geometries, strict=True)):
+            shown = [pick(column, event_of[rows]) for column in (trace.gpu.name, trace.gpu.geometry)]
+            columns = np.vstack([*shown, self._keys[:, -len(rows) :]])
+            for name, geometry, *fields in columns[:, distinct(*columns)[1]].T.tolist():
+                key = _Key(*fields)
                 if name != NONE and key.kind == KERNEL and (op := self._ops[key.op]) and op.has_tensors:
                     seen[key].add((trace.names[name], trace.geometries[geometry]))
         return seen

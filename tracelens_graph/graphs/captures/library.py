@@ -14,7 +14,7 @@ from tracelens_graph.graphs.api_calls import roles_of
 from tracelens_graph.graphs.captures.captured import CapturedGraph, Windows, capture_windows, captured_graphs
 from tracelens_graph.graphs.captures.origin import describe, differences
 from tracelens_graph.servers import CAPTURE_FOLDERS, rank_in_name
-from tracelens_graph.servers.recorder import files_with
+from tracelens_graph.servers.recorder import files_with, is_capture_file
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.discovery import stated_rank, traces_in
 from tracelens_graph.trace.reader import read_trace
@@ -23,7 +23,7 @@ from tracelens_graph.trace.reader import read_trace
 class Wanted(NamedTuple):
     ranks: set[int | None]  # those with replays; None for a trace that does not say which it is
     marks: set[str]
-    all_marked: bool  # so a graph without one of those marks did not run
+    only_marked: bool  # no graph without one of those marks ran
 
 
 @dataclass
@@ -79,14 +79,15 @@ def read_library(
     """The graphs of the wanted ranks' capture files. One file is in memory at a time."""
     files = capture_files(trace, capture)
     library = Library(wanted, files, named=files == [capture])
-    unread = [path for path in files if path.resolve() != trace.path.resolve()]
+    unread = [path for path in files if not (trace.path.exists() and path.samefile(trace.path))]
     if wanted.ranks and (capture is None or len(unread) < len(files)):
         own = _whole_graphs(trace, roles, windows, diagnostics, diagnostics)
         library.graphs += [replace(graph, in_trace=True) for graph in own]
     if not library.named and None not in wanted.ranks:
-        library.of_other_ranks = [path for path in unread if _is_of_other_rank(path, wanted)]
-        unread = [path for path in unread if wanted.ranks and path not in library.of_other_ranks]
-    if wanted.all_marked:
+        is_foreign = {path: _is_of_other_rank(path, wanted) for path in unread}
+        library.of_other_ranks = list(filter(is_foreign.get, unread))
+        unread = [path for path in unread if wanted.ranks and not is_foreign[path]]
+    if wanted.only_marked:
         unread = files_with(wanted.marks, unread) or unread[:1]  # another run's: one file shows the mismatch
     with progress_bar("Reading captures", len(unread), "file", progress if unread[1:] else False) as advance:
         for path in unread:
@@ -111,7 +112,9 @@ def read_library(
 
 def _is_of_other_rank(path: Path, wanted: Wanted) -> bool:
     """Whether a file need not be read. Its stated rank overrules its name, which pipeline stages can share."""
-    return rank_in_name(path.name) not in (None, *wanted.ranks) and stated_rank(path) not in wanted.ranks
+    if rank_in_name(path.name) in (None, *wanted.ranks):
+        return False
+    return is_capture_file(path) or stated_rank(path) not in wanted.ranks
 
 
 def _read_graphs(

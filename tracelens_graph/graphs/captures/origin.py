@@ -52,11 +52,12 @@ def _tensor_parallel(metadata: dict[str, Any]) -> object:
 def other_dtype(trace: Trace, replays: Replays) -> Difference | None:
     """Return the difference if most linked kernels that name a float type have no operand of that type."""
     votes: Counter[tuple[DType, DType] | None] = Counter()
-    for node in (node for graph in replays.graphs for node in graph.nodes):
-        if node.link and node.link.site and (named := name_facts(trace.names[node.name]).precision.floats):
-            captured = [_FLOATS[arg.type] for arg in node.link.site.op.args if arg.type in _FLOATS and arg.dims]
+    linked = Counter((node.name, node.link.site) for graph in replays.graphs for node in graph.nodes if node.link)
+    for (name, site), nodes in linked.items():
+        if site and (named := name_facts(trace.names[name]).precision.floats):
+            captured = [_FLOATS[arg.type] for arg in site.op.args if arg.type in _FLOATS and arg.dims]
             if captured:
-                votes[None if named in captured else (captured[0], named)] += 1
+                votes[None if named in captured else (captured[0], named)] += nodes
     pair, count = next(iter(votes.most_common(1)), (None, 0))
     if pair is None or 2 * count <= votes.total():
         return None

@@ -74,6 +74,7 @@ class Chooser:
             sizes[label.mode].add(label.size)
         self._marked = {mark: _variants(found) for mark, found in marked.items() if mark}
         self._sizes = {mode: sorted(found) for mode, found in sizes.items()}
+        self._families = {False: _families(self.variants), True: _families(self._unmarked)}
         self._promising = cache(self._promising_variants)
 
     def choose(self, form: Form, step: StepHint, mark: str | None) -> Choice:
@@ -104,8 +105,10 @@ class Chooser:
 
     def _promising_variants(self, form: Form, unmarked_only: bool) -> list[tuple[Variant, int]]:
         variants = self._unmarked if unmarked_only else self.variants
-        most = (self._strict.most_support(each.program, form.nodes, _slack(each.program, form)) for each in variants)
-        return [(variant, support) for variant, support in zip(variants, most, strict=True) if support is not None]
+        most: dict[Program, int] = {}
+        for family in self._families[unmarked_only]:
+            most |= self._strict.most_supports(family, form.nodes, _slack(family[0], form))
+        return [(variant, most[variant.program]) for variant in variants if variant.program in most]
 
     def _fit_of_marked(self, program: Program, form: Form) -> Fit | None:
         slack = _slack(program, form)._replace(lost=len(program))
@@ -122,6 +125,13 @@ def _variants(graphs: list[CapturedGraph]) -> list[Variant]:
         tokens = graph.program.tokens
         members[graph.program, graph.label or (Label(tokens, is_from_shapes=True) if tokens else None)].append(graph)
     return [Variant(program, label, found) for (program, label), found in members.items()]
+
+
+def _families(variants: list[Variant]) -> list[list[Program]]:
+    by_order = defaultdict(list)
+    for program in dict.fromkeys(variant.program for variant in variants):
+        by_order[program.order].append(program)
+    return list(by_order.values())
 
 
 def _is_admitted(option: Option) -> bool:

@@ -143,8 +143,7 @@ class _Folder:
 
     def _embedding(self, pattern: Pattern, at_edge: bool, form: Form) -> Placement | None:
         nodes = form.nodes
-        missing = len(nodes) - len(pattern)
-        if missing < 0 or not len(pattern) or not pattern.tokens <= nodes.tokens:
+        if not pattern.tokens <= nodes.tokens or not len(pattern) or (missing := len(nodes) - len(pattern)) < 0:
             return None
         few = missing <= max(2, len(nodes) // 10) and missing < len(pattern)
         telling = few or (len(nodes) >= _SMALL_GRAPH and len(pattern) >= _SMALL_GRAPH // 2)
@@ -206,11 +205,13 @@ def _embed_lanes(pattern: Pattern, nodes: Pattern) -> tuple[Ints, Ints] | None:
 
 def _union(nodes: Pattern, pattern: Pattern) -> Pattern | None:
     """`nodes` with what only the pattern shows, as far as its place is certain; None for two different graphs."""
+    if not (nodes.repeated_tokens <= pattern.tokens and pattern.repeated_tokens <= nodes.tokens):
+        return None
     limit = min(max(3, len(nodes) // 10), _MAX_DIFFERENCES, len(pattern) // 2)
     size = max(nodes.token.max(), pattern.token.max()) + 1
     ours, theirs = np.bincount(nodes.token, minlength=size), np.bincount(pattern.token, minlength=size)
     one_sided = ours * theirs == 0
-    if not 0 < np.abs(ours - theirs).sum() <= limit or (ours + theirs)[one_sided].max(initial=0) > 1:
+    if not 0 < np.abs(ours - theirs).sum() <= limit:
         return None
     if not (nodes.is_forked or pattern.is_forked):
         pattern = replace(pattern, stream=np.full(len(pattern), nodes.stream[0]))

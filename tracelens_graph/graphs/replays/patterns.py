@@ -54,7 +54,11 @@ class Pattern:
     def tokens(self) -> frozenset[int]:
         return frozenset(np.flatnonzero(np.bincount(self.token)).tolist())
 
-    @property
+    @cached_property
+    def repeated_tokens(self) -> frozenset[int]:
+        return frozenset(np.flatnonzero(np.bincount(self.token) > 1).tolist())
+
+    @cached_property
     def is_forked(self) -> bool:
         return bool((self.stream != self.stream[:1]).any())
 
