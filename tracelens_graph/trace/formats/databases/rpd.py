@@ -65,9 +65,12 @@ class _GpuEvents:
             self._add(events, {**rows, "pid": np.where(rows["pid"] == 0, of_session, rows["pid"])})
 
     def _source(self) -> str:
+        """SQLite indexes a subquery only by a column with a type. The casts keep the joins linear."""
+        call_of_op = f"SELECT CAST(op_id AS INTEGER) AS op_id, min(api_id) AS api_id FROM {self._links} GROUP BY 1"
+        ops_of_call = f"SELECT CAST(api_id AS INTEGER) AS api_id, count(*) AS ops FROM {self._links} GROUP BY 1"
         return f"""rocpd_op op
-            LEFT JOIN (SELECT op_id, min(api_id) AS api_id FROM {self._links} GROUP BY 1) link ON link.op_id = op.id
-            LEFT JOIN (SELECT api_id, count(*) AS ops FROM {self._links} GROUP BY 1) own ON own.api_id = link.api_id
+            LEFT JOIN ({call_of_op}) link ON link.op_id = op.id
+            LEFT JOIN ({ops_of_call}) own ON own.api_id = link.api_id
             LEFT JOIN {self._calls} call ON call.id = link.api_id
             LEFT JOIN {self._copies} copy ON copy.api_ptr_id = link.api_id
             LEFT JOIN {self._launches} launch ON launch.api_ptr_id = link.api_id AND own.ops = 1"""
