@@ -63,7 +63,8 @@ def stopped() -> Iterator[Callable[[str], None]]:
 
     def write(path: str) -> None:
         name = os.fsencode(path)
-        string = (ctypes.c_char_p * 4)(name, len(name))  # libstdc++'s std::string: address, length and spare room
+        # libstdc++'s std::string: address, length and spare room.
+        string = (ctypes.c_char_p * 4)(name, ctypes.c_char_p(len(name)))
         functions["export"](result, string)
 
     functions, result = _functions(), ctypes.c_void_p()
