@@ -222,3 +222,12 @@ def test_a_recording_through_a_stand_in_for_docker(tmp_path, detached):
     else:
         assert (tmp_path / "out").stat().st_mode & 0o7777 == 0o700
     assert "1 call of 1 launcher" in (tmp_path / "out/summary.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("program", "variables", "warns"),
+    [("nsys", {}, True), ("python", {"NSYS_PROFILING_SESSION_ID": "1"}, True), ("python", {}, False)],
+)
+def test_recording_with_nsys_gets_a_warning(tmp_path, program, variables, warns):
+    done = command(tmp_path, "record", "-o", "out", "--dry-run", "--", program, **variables)
+    assert (done.returncode, "CUPTI" in done.stderr) == (0, warns)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shlex
 import sys
 from collections.abc import Callable
@@ -19,6 +20,10 @@ from tracelens_graph.record.plan import Plan, make_plan
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 _DEFAULTS = Settings("")
 _RESULT_VERSION = 1
+_UNDER_NSYS = (
+    "nsys and the recorder both need CUPTI, which serves one profiler at a time. Record in a run of its own, and pass "
+    "that folder to `report` with --capture."
+)
 
 
 def _listed(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
@@ -106,6 +111,8 @@ def record(
     if summarize:
         result = session.sum_up_folder(output, [Path(path) for path in settings.registries], agent_command, tell)
     else:
+        if "NSYS_PROFILING_SESSION_ID" in os.environ or Path(command[0]).name == "nsys":
+            tell(_UNDER_NSYS)
         plan = make_plan(list(command), settings, eager=eager, server_version=server_version, dry_run=dry_run)
         if not dry_run:
             result = session.carry_out(plan, agent_command, tell, keep_stdout_free=as_json)
