@@ -1,7 +1,6 @@
 """A config's `quantization_config`: the weights' format, and the modules that keep their own."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fnmatch import translate
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 from perf_models import DType
 from tracelens_graph.architectures.config import Config, quoted, whole_number
+from tracelens_graph.base.grouping import grouped
 
 _EXCLUDING = (
     "modules_to_not_convert",
@@ -164,9 +164,8 @@ def _compressed_group(group: Config) -> Scheme:
 def _modelopt(fields: Config) -> Scheme | _Rules:
     if fields.text("quant_algo") != "mixed_precision":
         return _by_algorithm(fields) if fields.has("quant_algo") else _compressed_tensors(fields)
-    layers, modules = fields.nested("quantized_layers"), defaultdict(list)
-    for name in layers.values:
-        modules[_by_algorithm(layers.nested(name))].append(name)
+    layers = fields.nested("quantized_layers")
+    modules = grouped(layers.values, lambda name: _by_algorithm(layers.nested(name)))
     return [(names, scheme) for scheme, names in modules.items()] or _w4afp8(fields)
 
 

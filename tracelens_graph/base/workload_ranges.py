@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from math import isfinite
 from typing import Any, NamedTuple
 
+from tracelens_graph.base.grouping import grouped
+
 VERSION = 1
 FILE_NAME = "workload_ranges.json"
 MAX_VALUES = 16  # distinct values listed for a scalar; its range covers them all
@@ -98,10 +100,7 @@ def _describe_argument(argument: Argument) -> dict[str, Any]:
 
 def _tensor_ranges(forms: Mapping[Argument, int]) -> dict[str, Any]:
     """Return the dtypes and the range of shapes. Tensors with another number of axes get their own range."""
-    by_rank: defaultdict[int, list[tuple[int, ...]]] = defaultdict(list)
-    for form in forms:
-        if form.shape is not None:
-            by_rank[len(form.shape)].append(form.shape)
+    by_rank = grouped((form.shape for form in forms if form.shape is not None), len)
     if not by_rank:
         return {}
     axes = [list(zip(*shapes, strict=True)) for _, shapes in sorted(by_rank.items())]

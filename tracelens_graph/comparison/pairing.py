@@ -1,11 +1,11 @@
 """Says which kernels of the two runs are the same work. Each stage takes what those before it left."""
 
 import json
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.classify import Category, Trait, categories_with
 from tracelens_graph.shapes.ledger import is_synthetic
 
@@ -96,7 +96,7 @@ def pair(cells: Sequence[Cell]) -> Iterator[tuple[str, list[Cell]]]:
     """Yield groups of matching cells, each with the name of the stage that matched it. Every cell is in one."""
     shapeless = {(cell.is_after, cell.kernel) for cell in cells if not cell.input_dims}
     for stage in _STAGES:
-        groups = _grouped(cells, stage.key)
+        groups = grouped(cells, stage.key)
         cells = []
         for key, group in groups.items():
             in_both = len({cell.is_after for cell in group}) == 2
@@ -104,15 +104,8 @@ def pair(cells: Sequence[Cell]) -> Iterator[tuple[str, list[Cell]]]:
                 yield stage.name, group
             else:
                 cells += group
-    for group in _grouped(cells, lambda cell: (cell.is_after, cell.op, cell.input_dims, cell.category)).values():
+    for group in grouped(cells, lambda cell: (cell.is_after, cell.op, cell.input_dims, cell.category)).values():
         yield "only_after" if group[0].is_after else "only_before", group
-
-
-def _grouped(cells: Sequence[Cell], key: Callable[[Cell], Hashable]) -> dict[Hashable, list[Cell]]:
-    groups = defaultdict(list)
-    for cell in cells:
-        groups[key(cell) or None].append(cell)
-    return groups
 
 
 def _partly_linked(group: Sequence[Cell], shapeless: set[tuple[bool, str]]) -> bool:

@@ -1,9 +1,9 @@
 """Which targets gave no calls, and why."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.record.injected.tracelens_recorder.registry import Target
 from tracelens_graph.record.probing import package_of
 from tracelens_graph.record.recording import Event, Recording
@@ -22,9 +22,7 @@ class Miss(NamedTuple):
 def find_missed(targets: Sequence[Target], recording: Recording) -> list[Miss]:
     """A default of the registry counts only if the program imported its module: no program has them all."""
     called = {*recording.launchers, *(event.decorator for event in recording.of("called"))}
-    events = defaultdict(list)
-    for event in recording.events:
-        events[event.id].append(event)
+    events = grouped(recording.events, lambda event: event.id)
     misses = []
     for target in targets:
         own = events[target.id]

@@ -8,6 +8,7 @@ import pandas as pd
 
 from tracelens_graph.base.arrays import sums
 from tracelens_graph.base.diagnostics import Diagnostic
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.base.text import counted, first_few, shorten
 from tracelens_graph.classify import Category
 from tracelens_graph.tables.analysis import Analysis
@@ -107,10 +108,8 @@ def _assumptions(analysis: Analysis, rows: OpRows) -> Iterator[Diagnostic]:
     for entry, weight, row in zip(entries, time_ns.tolist(), rows.of_entry.tolist(), strict=True):
         for text in assumptions_of(entry) if row >= 0 else ():
             weights[text][entry.label.category] += weight
-    kinds: defaultdict[str, list[str]] = defaultdict(list)
-    for text in sorted(weights, key=lambda text: (-weights[text].total(), text)):
-        kinds[_NUMBERS.sub("", text)].append(text)
-    for first, *others in kinds.values():
+    ranked = sorted(weights, key=lambda text: (-weights[text].total(), text))
+    for first, *others in grouped(ranked, lambda text: _NUMBERS.sub("", text)).values():
         by_category = sum((weights[text] for text in others), weights[first].copy()) or weights[first]
         share = _share(100 * by_category.total() / max(analysis.total_ns, 1))
         like = ", and the like" if others else ""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.classify import Category, Trait, categories_with, name_facts
 from tracelens_graph.workloads.call import Call, Hints, Kernel
 from tracelens_graph.workloads.inference import HELPERS, STRUCTURES
@@ -166,9 +167,7 @@ def _claimed_parts(call: Call, claim: _Claim) -> list[Part]:
         return [Part((i,), category, stage) for i, stage in zip(claim.mains, reading.stages, strict=True)]
     if claim.takes_all or callable(reading.estimate) or reading.estimate.model:
         return [Part(tuple(claim.mains), category, reading.estimate)]
-    by_name: dict[str, list[int]] = defaultdict(list)  # without a model, nothing says that they do one job
-    for position in claim.mains:
-        by_name[call.kernels[position].name].append(position)
+    by_name = grouped(claim.mains, lambda i: call.kernels[i].name)  # without a model, they may do several jobs
     return [Part(tuple(group), category, reading.estimate) for group in by_name.values()]
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, pick
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.graphs.annotations import annotations_over
 from tracelens_graph.graphs.captures.captured import CapturedGraph, Program
 from tracelens_graph.graphs.choosing.choice import Choice, Chooser, Option, Outcome, Variant
@@ -85,9 +86,7 @@ def _match(form: Form, rank: int, choice: Choice, piece: CapturedGraph | None) -
 
 def _pieces(chooser: Chooser, case: Ints, choices: list[Choice]) -> Ints:
     """Each replay's index in `chooser.graphs` where a forward pass's pieces replay in their order; else NONE."""
-    series = defaultdict(list)
-    for number, graph in enumerate(chooser.graphs):
-        series[graph.series].append(number)
+    series = grouped(range(len(chooser.graphs)), lambda number: chooser.graphs[number].series)
     variant_of = {graph: variant for variant in chooser.variants for graph in variant.graphs}
     programs: Pool[Program] = Pool()
     program = np.array([programs[graph.program] for graph in chooser.graphs], np.int32)

@@ -1,10 +1,10 @@
 """Groups a batch's traces into jobs, by rank, world size, folder and time."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from os.path import commonpath
 from pathlib import Path
 
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.tables.ranks.records import RankRecord
 
 Job = list[RankRecord]
@@ -15,7 +15,7 @@ def find_jobs(records: Iterable[RankRecord]) -> list[Job]:
     """Return the jobs of two ranks or more, each sorted by rank. A merged trace is a job of its own."""
     jobs = []
     distributed = [record for record in records if record.shares_file or record.world_size != 1]
-    for alike in _by(distributed, lambda record: record.path if record.shares_file else record.world_size):
+    for alike in grouped(distributed, lambda each: each.path if each.shares_file else each.world_size).values():
         ways = [_runs(alike, splits) for splits in ((_by_time, _by_folder), (_by_folder, _by_time))]
         jobs.extend(sorted(ways, key=len)[0])
     usable = [sorted(job, key=lambda record: record.rank) for job in jobs if job[1:] and _ranks_differ(job)]
@@ -35,16 +35,9 @@ def _ranks_differ(records: Job) -> bool:
     return len({record.rank for record in records}) == len(records)
 
 
-def _by(records: Job, key: Callable[[RankRecord], Hashable]) -> list[Job]:
-    parts = defaultdict(list)
-    for record in records:
-        parts[key(record)].append(record)
-    return list(parts.values())
-
-
 def _by_folder(records: Job) -> list[Job]:
     shared = len(Path(commonpath([record.path.absolute().parent for record in records])).parts)
-    return _by(records, lambda record: record.path.absolute().parent.parts[: shared + 1])
+    return list(grouped(records, lambda record: record.path.absolute().parent.parts[: shared + 1]).values())
 
 
 def _by_time(records: Job) -> list[Job]:

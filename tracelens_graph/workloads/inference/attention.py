@@ -1,12 +1,12 @@
 """Which of an unknown op's tensors are the queries, the keys and the values."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 
 from perf_models import DType
 from tracelens_graph.base.estimate import Estimate
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.classify import Category
-from tracelens_graph.trace.ops import Dims
 from tracelens_graph.workloads import attention
 from tracelens_graph.workloads.cues import kernels_say, says
 from tracelens_graph.workloads.operands import Operands, Roles, Tensor, Unfit, require, tensors_of
@@ -58,10 +58,7 @@ def _queries_and_keys(operands: Operands) -> tuple[list[Tensor], list[Tensor]]:
     tensors = [t for t in operands.tensors if t.rank >= 3 and not t.is_index and t.width >= _LEAST_HEAD_DIM]
     if any(tensor.dtype != DType.FP32 for tensor in tensors):
         tensors = [tensor for tensor in tensors if tensor.dtype != DType.FP32]  # scales and partial results
-    by_prefix: dict[Dims, list[Tensor]] = defaultdict(list)
-    for tensor in tensors:
-        by_prefix[tensor.dims[:-1]].append(tensor)
-    groups = list(by_prefix.values())
+    groups = list(grouped(tensors, lambda tensor: tensor.dims[:-1]).values())
     require(groups and len(tensors) >= 2, "the op's shapes show no queries and keys")
     if len(groups) == 1:
         require(len(tensors) >= 3)
@@ -141,8 +138,8 @@ def _dense(operands: Operands, q: Tensor, k: Tensor) -> Roles:
 
     def fits(sequence: int) -> bool:
         heads = [at for at in range(1, q.rank - 1) if at != sequence]
-        grouped = all(q.dims[at] <= _MOST_HEADS and q.dims[at] % k.dims[at] == 0 for at in heads)
-        return grouped and (q.dims[sequence] <= k.dims[sequence] or q.dims[sequence] > _MOST_HEADS)
+        is_grouped = all(q.dims[at] <= _MOST_HEADS and q.dims[at] % k.dims[at] == 0 for at in heads)
+        return is_grouped and (q.dims[sequence] <= k.dims[sequence] or q.dims[sequence] > _MOST_HEADS)
 
     orders = [axes for axes in ("bhsd", "bshd") if fits(sequence_of[axes])]
     if _is_sequence_first(operands, q, k):

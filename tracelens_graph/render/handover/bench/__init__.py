@@ -1,12 +1,12 @@
 """`bench/`: a stand-alone script for each of the top findings, or the reason why it has none."""
 
 import re
-from collections import defaultdict
 from pathlib import Path
 
 import pandas as pd
 
 from tracelens_graph.base.atomic import write_text
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.classify import Category
 from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.render.handover.bench import from_config, registered_ops, triton_kernels
@@ -23,10 +23,8 @@ _COLUMNS = ["finding", "kind", "op", "category", "input_dims", "phase", "script"
 
 def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
     """Write the scripts, and `index.csv` with a row for each finding that was tried."""
-    calls, calls_of_row = traced_calls(tables), defaultdict(list)
-    layers = ExpertLayers(calls)
-    for call in calls:
-        calls_of_row[call.row].append(call)
+    calls = traced_calls(tables)
+    layers, calls_of_row = ExpertLayers(calls), grouped(calls, lambda call: call.row)
     folder = folder / "bench"
     folder.mkdir(exist_ok=True)
     index, paths = [], []
