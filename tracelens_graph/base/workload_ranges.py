@@ -7,34 +7,12 @@ from math import isfinite
 from typing import Any, NamedTuple
 
 from tracelens_graph.base.grouping import grouped
+from tracelens_graph.base.torch_dtypes import TORCH_DTYPES
 
 VERSION = 1
 FILE_NAME = "workload_ranges.json"
 MAX_VALUES = 16  # distinct values listed for a scalar; its range covers them all
 MAX_WORKLOADS = 256  # distinct calls listed for a name, the most frequent first; its ranges cover them all
-
-# A trace gives C++ names. Those not listed here become torch's when `c10::` goes and the case is lowered.
-_TORCH_DTYPES = {
-    "double": "float64",
-    "float": "float32",
-    "half": "float16",
-    "long": "int64",
-    "long int": "int64",
-    "long long": "int64",
-    "__int64": "int64",
-    "int": "int32",
-    "short": "int16",
-    "short int": "int16",
-    "signed char": "int8",
-    "unsigned long": "uint64",
-    "long unsigned int": "uint64",
-    "unsigned int": "uint32",
-    "unsigned short": "uint16",
-    "short unsigned int": "uint16",
-    "unsigned char": "uint8",
-    "complex<float>": "complex64",
-    "complex<double>": "complex128",
-}
 
 
 class Argument(NamedTuple):
@@ -65,8 +43,8 @@ class WorkloadRanges:
 def _normalised(argument: Argument) -> Argument:
     if argument.shape is None:
         return Argument(argument.name, value=_plain(argument.value))
-    dtype = (argument.dtype or "unknown").removeprefix("torch.").removeprefix("c10::").lower()
-    return Argument(argument.name, tuple(argument.shape), _TORCH_DTYPES.get(dtype, dtype))
+    dtype = (argument.dtype or "unknown").removeprefix("torch.")
+    return Argument(argument.name, tuple(argument.shape), TORCH_DTYPES.get(dtype, dtype.removeprefix("c10::").lower()))
 
 
 def _plain(value: Any) -> Any:

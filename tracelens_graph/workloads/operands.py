@@ -7,27 +7,15 @@ from math import prod
 from typing import Any
 
 from perf_models import DType
+from tracelens_graph.base.torch_dtypes import TORCH_DTYPES
 from tracelens_graph.trace.ops import Arg, Dims, Op
 from tracelens_graph.workloads.call import Call, Hints
 
 Roles = Mapping[str, Any]  # a Tensor, a scalar's value, a list's dims, or a constant of the layout
 
-_DTYPES = {
-    "double": DType.FP64,
-    "float": DType.FP32,
-    "c10::BFloat16": DType.BF16,
-    "c10::Half": DType.FP16,
-    "c10::complex<float>": DType.COMPLEX64,
-    "c10::complex<double>": DType.COMPLEX128,
-    "c10::Float8_e4m3fn": DType.FP8,
-    "bool": DType.BOOL,
-    "unsigned char": DType.UINT8,
-    "c10::Float4_e2m1fn_x2": DType.UINT8,  # two values a byte
-    **dict.fromkeys(("signed char", "char"), DType.INT8),
-    **dict.fromkeys(("short int", "short", "short unsigned int", "unsigned short"), DType.INT16),
-    **dict.fromkeys(("int", "unsigned int"), DType.INT32),
-    **dict.fromkeys(("long int", "long", "long long", "__int64", "long unsigned int", "unsigned long"), DType.INT64),
-}
+# The dtypes that have no DType, with one of their size. A byte of FP4 holds two values.
+_SAME_SIZE = {"uint16": "int16", "uint32": "int32", "uint64": "int64", "float4_e2m1fn_x2": "uint8"}
+_DTYPES = {traced: DType(_SAME_SIZE.get(name, name)) for traced, name in TORCH_DTYPES.items()}
 # c10::ScalarType, as a dtype argument is recorded.
 _SCALAR_TYPES = dict(enumerate(map(DType, ("uint8", "int8", "int16", "int32", "int64", "fp16", "fp32", "fp64"))))
 _SCALAR_TYPES |= {11: DType.BOOL, 15: DType.BF16, **dict.fromkeys(range(23, 27), DType.FP8)}

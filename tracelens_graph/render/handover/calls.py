@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from perf_models import Model
-from tracelens_graph.base.arrays import NONE, groups, sums
+from tracelens_graph.base.arrays import groups, sums
+from tracelens_graph.base.torch_dtypes import TORCH_DTYPES
 from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.shapes.waterfall import RECORDED
@@ -13,21 +14,8 @@ from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.columns import Geometry
 from tracelens_graph.trace.ops import Arg, Op
 
-# The profiler's names of dtypes, and torch's.
-_DTYPES = {
-    "double": "float64",
-    "float": "float32",
-    "c10::BFloat16": "bfloat16",
-    "c10::Half": "float16",
-    "c10::Float4_e2m1fn_x2": "float4_e2m1fn_x2",
-    **{f"c10::Float8_{kind}": f"float8_{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")},
-    "bool": "bool",
-    "unsigned char": "uint8",
-    "signed char": "int8",
-    **dict.fromkeys(("short int", "short"), "int16"),
-    "int": "int32",
-    **dict.fromkeys(("long int", "long", "long long", "__int64"), "int64"),
-}
+_UNSUPPORTED = ("complex", "uint16", "uint32", "uint64")  # by the scripts and the tuners
+_DTYPES = {traced: name for traced, name in TORCH_DTYPES.items() if not name.startswith(_UNSUPPORTED)}
 PLAIN_FLOATS = {"fp64": "float64", "fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}  # by a model's DType
 _FNUZ_GPUS = ("MI300", "MI308", "MI325")  # their FP8 is not the OCP's
 
@@ -53,7 +41,7 @@ class TracedCall:
     part_us: float  # the same, with only the kernels that do this entry's work
     load: StepLoad  # of one of their steps
     geometry: Geometry  # of the main kernel
-    server: str  # its name; empty if the trace is not a server's
+    server: str  # its name
 
     @property
     def op(self) -> Op | None:
@@ -81,8 +69,6 @@ def traced_calls(tables: Tables) -> list[TracedCall]:
     calls = []
     for entry, members in groups(ledger.of_event[main_events]):
         events = main_events[members]
-        step = steps.of_event[first_event[events[0]]]
-        load = NONE if step == NONE else steps.load[step]
         calls.append(
             TracedCall(
                 ledger.entries[entry],
@@ -91,9 +77,9 @@ def traced_calls(tables: Tables) -> list[TracedCall]:
                 float(of_entry[entry]) / 1000,
                 float(np.median(of_call[first_event[events]])) / 1000,
                 float(np.median(of_part[events])) / 1000,
-                StepLoad() if load == NONE else steps.loads[load],
+                steps.load_of(steps.of_event[first_event[events[0]]]),
                 analysis.trace.geometries[gpu.geometry[events[0]]],
-                steps.server.name if steps.server else "",
+                steps.server.name,
             )
         )
     return sorted(calls, key=lambda call: -call.time_us)
