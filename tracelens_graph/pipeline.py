@@ -63,16 +63,9 @@ class Pipeline:
             raise TraceError(f"context_length: {context_length} is not a positive number of tokens")
         if (step_time := options.get("step_time_us")) is not None and not 0 < step_time < 1e12:
             raise TraceError(f"step_time_us: {step_time} is not a positive number of microseconds")
-        self.narrowing = Narrowing(options.get("kernels"), options.get("steps"), options.get("phase"))
+        self.narrowing = Narrowing(options)
         self.additions = Additions(load_plugins(options.get("plugins")), options.get("rules"))
-        self.model = read_model(
-            options.get("model_config"),
-            options.get("kv_dtype"),
-            self.additions.families,
-            tensor_parallel=options.get("tensor_parallel"),
-            expert_parallel=options.get("expert_parallel"),
-            tokens=options.get("tokens"),
-        )
+        self.model = read_model(options, self.additions.families)
         self.device = None if device is None else load_device(device)
         self.source_folders = folders_of(options.get("sources"))
 

@@ -13,6 +13,7 @@ from tracelens_graph.architectures.families import Family, read_family
 from tracelens_graph.architectures.hub import config_file
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.snapshots import METADATA_KEY
+from tracelens_graph.options import Options
 
 _CACHE_DTYPES = (DType.BF16, DType.FP16, DType.FP32, DType.FP8, DType.INT8, DType.NVFP4, DType.MXFP4)
 
@@ -29,18 +30,18 @@ class Served:
     is_chosen: bool  # False for the config that a recording keeps, which the user did not name
 
 
-def read_served(path: Path, kv_dtype: str | None, families: Mapping[str, Family], **counts: int | None) -> Served:
-    """The model and its options. Those that are not given come from what the recorder wrote into the config."""
-    for name, value in counts.items():
-        if value is not None and whole_number(value) is None:
+def read_served(path: Path, options: Options, families: Mapping[str, Family]) -> Served:
+    """Return the model and how it was served. What the options leave open comes from the recorder's notes in it."""
+    given = {name: whole_number(options.get(name)) for name in ("tensor_parallel", "expert_parallel", "tokens")}
+    for name, number in given.items():
+        if number is None and (value := options.get(name)) is not None:
             raise TraceError(f"{name}: {quoted(value)} is not a positive whole number")
     config = Config.read(config_file(path))
     recorded = config.nested(METADATA_KEY)
-    given = {name: whole_number(counts.get(name)) for name in ("tensor_parallel", "expert_parallel", "tokens")}
     # With data-parallel attention, the server's sizes are not those of one rank's layers.
     if recorded.values and recorded.size("data_parallel", 1) == 1:
         given |= {name: given[name] or recorded.size(name, 1) for name in ("tensor_parallel", "expert_parallel")}
-    kv_dtype = kv_dtype or ("fp8" if re.search("fp8|float8", recorded.text("kv_dtype")) else None)
+    kv_dtype = options.get("kv_dtype") or ("fp8" if re.search("fp8|float8", recorded.text("kv_dtype")) else None)
     model = read_family(config, families)
     served = Served(model, kv_dtype=_cache_dtype(kv_dtype), is_chosen=True, **given)
     tensor, expert = served.tensor_parallel or 1, served.expert_parallel or 1

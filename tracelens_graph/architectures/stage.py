@@ -1,4 +1,4 @@
-"""The stage as the pipeline sees it. Without a config, it imports nothing more and does nothing."""
+"""What the pipeline calls. The rest of the package is imported only if there is a config, to keep the start quick."""
 
 import os
 from collections.abc import Mapping
@@ -10,10 +10,10 @@ from perf_models import Device
 from tracelens_graph.architectures.roles import Roles
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.errors import TraceError
-from tracelens_graph.base.snapshots import METADATA_KEY, recording_of
-from tracelens_graph.base.user_files import read_mapping
+from tracelens_graph.base.snapshots import is_recorded_config, recording_of
 from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs.linked import Replays
+from tracelens_graph.options import Options
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.steps import Steps
 from tracelens_graph.trace.timing import Timing
@@ -23,35 +23,27 @@ if TYPE_CHECKING:
     from tracelens_graph.architectures.served import Served
 
 
-def read_model(
-    path: str | os.PathLike[str] | None,
-    kv_dtype: str | None,
-    families: "Mapping[str, Family] | None" = None,
-    **counts: int | None,
-) -> "Served | None":
-    """The model and its options, checked before a large trace is read. `families` adds readers by `model_type`."""
-    if path is None:
-        for name, value in {"kv_dtype": kv_dtype, **counts}.items():
-            if value is not None:
+def read_model(options: Options, families: "Mapping[str, Family]") -> "Served | None":
+    """Return the model that the options describe, checked before a large trace is read. `families` are the plugins'."""
+    if (path := options.get("model_config")) is None:
+        for name in ("kv_dtype", "tensor_parallel", "expert_parallel", "tokens"):
+            if options.get(name) is not None:
                 raise TraceError(f"{name} describes a model, so it needs model_config (--model-config)")
         return None
     if not isinstance(path, str | os.PathLike):
         raise TraceError(f"model_config: expected a path or a hub name, not a {type(path).__name__}")
     from tracelens_graph.architectures.served import read_served
 
-    return read_served(Path(path), kv_dtype, families or {}, **counts)
+    return read_served(Path(path), options, families)
 
 
-def recorded_model(trace: Path, families: "Mapping[str, Family] | None", diagnostics: Diagnostics) -> "Served | None":
-    """The model whose config the recorder kept with this trace, if it did."""
+def recorded_model(trace: Path, families: "Mapping[str, Family]", diagnostics: Diagnostics) -> "Served | None":
+    """Return the model whose config the recorder saved with this trace; None if it saved none."""
     path = (recording_of(trace.parent) or trace.parent) / "config.json"
-    try:
-        if not path.is_file() or METADATA_KEY not in read_mapping(path):
-            return None
-    except TraceError:  # the user's own file, which they did not ask to have read
+    if not is_recorded_config(path):  # the user's own file is not read unless they ask
         return None
     try:
-        served = read_model(path, None, families)
+        served = read_model({"model_config": path}, families)
     except TraceError as error:
         diagnostics.add("config_partial", f"The recording's config gives no shapes or layers: {error}")
         return None

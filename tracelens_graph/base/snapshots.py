@@ -4,6 +4,9 @@ from pathlib import Path
 
 import msgspec
 
+from tracelens_graph.base.errors import TraceError
+from tracelens_graph.base.user_files import read_mapping
+
 FOLDER = "snapshots"  # holds 1/, 2/, ..., each with one trace for each process
 METADATA_KEY = "tracelens_graph"
 VERSION = 1
@@ -60,3 +63,11 @@ def recording_of(folder: Path) -> Path | None:
     """The recording that holds this snapshot folder; None for any other folder."""
     folder = folder.resolve()
     return folder.parent.parent if folder.name.isdecimal() and folder.parent.name == FOLDER else None
+
+
+def is_recorded_config(path: Path) -> bool:
+    """Return whether the recorder wrote this config.json, and not the user."""
+    try:
+        return path.is_file() and METADATA_KEY in read_mapping(path)
+    except TraceError:
+        return False

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import itertools
-import json
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -71,7 +70,7 @@ def _set_aside(folder: Path) -> Path | None:
         if path.match("replays.*") or (path.suffix == ".process" and not is_locked(path)):
             path.unlink()
     files = [path for pattern in _RECORDED for path in folder.glob(pattern)]
-    files += filter(_is_kept_config, [folder / steps.CONFIG])
+    files += filter(snapshots.is_recorded_config, [folder / steps.CONFIG])
     if not files:
         return None
     place = next(path for number in itertools.count(1) if not (path := folder / _EARLIER / str(number)).exists())
@@ -83,14 +82,6 @@ def _set_aside(folder: Path) -> Path | None:
         with contextlib.suppress(OSError):  # the user has put other files there
             emptied.rmdir()
     return place
-
-
-def _is_kept_config(path: Path) -> bool:
-    """Whether the recorder wrote this config.json, and not the user."""
-    try:
-        return snapshots.METADATA_KEY in json.loads(path.read_bytes())
-    except (OSError, ValueError, TypeError):
-        return False
 
 
 @contextlib.contextmanager

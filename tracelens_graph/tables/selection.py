@@ -11,6 +11,7 @@ from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.globs import Globs
 from tracelens_graph.classify import Classifier
+from tracelens_graph.options import Options
 from tracelens_graph.servers.step_load import PHASES
 from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.steps import Steps
@@ -29,13 +30,9 @@ class Selection:
 class Narrowing:
     """The options `kernels`, `steps` and `phase`, checked before any file is read."""
 
-    def __init__(
-        self,
-        kernels: str | Iterable[str] | None,
-        steps: str | int | Iterable[int] | None,
-        phase: str | Iterable[str] | None,
-    ) -> None:
-        self._globs = Globs(kernels or ())
+    def __init__(self, options: Options) -> None:
+        steps, phase = options.get("steps"), options.get("phase")
+        self._globs = Globs(options.get("kernels") or ())
         self._ranges = None if steps is None else _parse_steps(steps)
         self._phases = None if phase is None else _parse_phases(phase)
 

@@ -1,6 +1,7 @@
 """The option `device`: a name from the device table, or a file of peaks."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,16 +57,12 @@ def _read_device(path: Path) -> Device:
     peaks = _by_precision(file.peak_tflops, _Rate, f"{path}: peak_tflops")
     given = {*peaks, *(["bandwidth"] if "bandwidth_gb_per_s" in content else [])}
     sources = file.sources if isinstance(file.sources, list | tuple) else [file.sources]
-    return Device(
+    return replace(
+        base,
+        **{name: getattr(file, name) for name in _INHERITED},
         name=printable(str(file.name or path.stem)),
-        bandwidth_gb_per_s=file.bandwidth_gb_per_s,
         peak_tflops={**base.peak_tflops, **peaks},
-        cache_mib=file.cache_mib,
-        memory_gib=file.memory_gib,
-        link_gb_per_s=file.link_gb_per_s,
-        peer_gb_per_s=file.peer_gb_per_s,
         attainable={**base.attainable, **_by_precision(file.attainable, _Share, f"{path}: attainable", "bandwidth")},
-        assumed_share=base.assumed_share,
         estimated=tuple(figure for figure in base.estimated if figure not in given),
         sources=(*base.sources, *map(str, sources)),
     )
