@@ -1,5 +1,6 @@
 """All the tables of one analysis, each built when it is first needed."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import pandas as pd
@@ -22,14 +23,35 @@ from tracelens_graph.tables.priorities import priorities_table
 from tracelens_graph.tables.steps import phases_table, steps_table
 from tracelens_graph.tables.timeline import timeline_table
 
-# Without `events`, which is large and written only on request.
-TABLE_NAMES = (
-    *("priorities", "categories", "ops", "kernels", "coverage", "graphs", "layers"),
-    *("steps", "phases", "timeline", "gaps", "diagnostics", "parts", "stages", "modules"),
-)
+
+class _Table(cached_property[pd.DataFrame]):
+    """One of a report's tables, with the function that builds it."""
+
+    def __init__(self, build: Callable[["Tables"], pd.DataFrame]) -> None:
+        super().__init__(build)
 
 
 class Tables:
+    analysis: Analysis
+
+    # In the order in which files list them.
+    priorities = _Table(lambda t: priorities_table(t.analysis, t.op_rows, t.all_gaps, t.host_idle, t.gaps, t.timeline))
+    categories = _Table(lambda t: categories_table(t.op_rows))
+    ops = _Table(lambda t: t.op_rows.table)
+    kernels = _Table(lambda t: kernels_table(t.analysis))
+    coverage = _Table(lambda t: coverage_table(t.op_rows, t.analysis.replays.health))
+    graphs = _Table(lambda t: graphs_table(t.analysis))
+    layers = _Table(lambda t: layers_table(t.analysis, t.op_rows))
+    steps = _Table(lambda t: steps_table(t.analysis, t.op_rows.work, t.all_gaps, t.losses))
+    phases = _Table(lambda t: phases_table(t.steps))
+    timeline: _Table = _Table(lambda t: timeline_table(t.analysis, t.all_gaps))
+    gaps: _Table = _Table(lambda t: gaps_table(t.analysis, t.all_gaps))
+    diagnostics = _Table(lambda t: diagnostics_table(t.analysis, t.op_rows, t.host_idle, t.gaps, t.steps))
+    parts = _Table(lambda t: parts_table(t.analysis, t.op_rows))
+    stages = _Table(lambda t: stages_table(t.analysis, t.op_rows))
+    modules = _Table(lambda t: modules_table(t.analysis, t.op_rows))
+    events = _Table(lambda t: events_table(t.analysis, t.op_rows))
+
     def __init__(self, analysis: Analysis) -> None:
         self.analysis = analysis
 
@@ -53,14 +75,6 @@ class Tables:
     def losses(self) -> Losses:
         return find_losses(self.analysis)
 
-    @cached_property
-    def events(self) -> pd.DataFrame:
-        return events_table(self.analysis, self.op_rows)
-
-    @property
-    def ops(self) -> pd.DataFrame:
-        return self.op_rows.table
-
     @property
     def modelled_percent(self) -> float:
         """The share of the shown time that has a roofline; NaN where no time is shown."""
@@ -68,61 +82,9 @@ class Tables:
         return float(ratio(100 * ops.time_us[ops.roofline_time_us.notna()].sum(), ops.time_us.sum()))
 
     @cached_property
-    def categories(self) -> pd.DataFrame:
-        return categories_table(self.op_rows)
-
-    @cached_property
     def by_category(self) -> dict[str, pd.DataFrame]:
         return category_tables(self.analysis, self.op_rows)
 
-    @cached_property
-    def coverage(self) -> pd.DataFrame:
-        return coverage_table(self.op_rows, self.analysis.replays.health)
 
-    @cached_property
-    def kernels(self) -> pd.DataFrame:
-        return kernels_table(self.analysis)
-
-    @cached_property
-    def graphs(self) -> pd.DataFrame:
-        return graphs_table(self.analysis)
-
-    @cached_property
-    def layers(self) -> pd.DataFrame:
-        return layers_table(self.analysis, self.op_rows)
-
-    @cached_property
-    def parts(self) -> pd.DataFrame:
-        return parts_table(self.analysis, self.op_rows)
-
-    @cached_property
-    def stages(self) -> pd.DataFrame:
-        return stages_table(self.analysis, self.op_rows)
-
-    @cached_property
-    def modules(self) -> pd.DataFrame:
-        return modules_table(self.analysis, self.op_rows)
-
-    @cached_property
-    def steps(self) -> pd.DataFrame:
-        return steps_table(self.analysis, self.op_rows.work, self.all_gaps, self.losses)
-
-    @cached_property
-    def phases(self) -> pd.DataFrame:
-        return phases_table(self.steps)
-
-    @cached_property
-    def timeline(self) -> pd.DataFrame:
-        return timeline_table(self.analysis, self.all_gaps)
-
-    @cached_property
-    def gaps(self) -> pd.DataFrame:
-        return gaps_table(self.analysis, self.all_gaps)
-
-    @cached_property
-    def priorities(self) -> pd.DataFrame:
-        return priorities_table(self.analysis, self.op_rows, self.all_gaps, self.host_idle, self.gaps, self.timeline)
-
-    @cached_property
-    def diagnostics(self) -> pd.DataFrame:
-        return diagnostics_table(self.analysis, self.op_rows, self.host_idle, self.gaps, self.steps)
+# Without `events`, which is large and written only on request.
+TABLE_NAMES = tuple(name for name, member in vars(Tables).items() if isinstance(member, _Table) and name != "events")
