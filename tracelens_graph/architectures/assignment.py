@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -30,17 +29,13 @@ _ADVICE = (
 )
 
 
-class _Key(NamedTuple):
-    kind: int
-    demand: Demand
-    gpu: int
-
-
 @dataclass
 class _Case:
     """The runs that have the same kernels, annotation and GPU."""
 
-    key: _Key
+    kind: int
+    demand: Demand
+    gpu: int
     steps: Ints  # one for each run
     passes: list[tuple[Fit, PassTokens]] = field(default_factory=list)
     cause: str = ""  # why it has no passes
@@ -55,11 +50,11 @@ class Assignment:
         demands, demand = self._demands(steps)
         case_of_run, examples = distinct(runs.kind, demand, runs.gpu)
         self.cases = [
-            _Case(_Key(int(runs.kind[run]), demands[demand[run]], int(runs.gpu[run])), runs.step[case_of_run == at])
+            _Case(int(runs.kind[run]), demands[demand[run]], int(runs.gpu[run]), runs.step[case_of_run == at])
             for at, run in enumerate(examples.tolist())
         ]
         # A cell is one place of one case.
-        self.first_cell = np.cumsum([0, *(len(runs.kinds[case.key.kind]) for case in self.cases)])
+        self.first_cell = np.cumsum([0, *(len(runs.kinds[case.kind]) for case in self.cases)])
         self.cell = self.first_cell[case_of_run[runs.run]] + runs.place
         cells = int(self.first_cell[-1])
         self.total_us = np.bincount(self.cell, trace.gpu.duration[runs.events], cells) / 1000
@@ -70,7 +65,7 @@ class Assignment:
         for number, case in enumerate(self.cases):
             try:
                 for fit, batch in case.passes:
-                    self._check(fit, batch, mean_us[self._cells(number)], devices[case.key.gpu])
+                    self._check(fit, batch, mean_us[self._cells(number)], devices[case.gpu])
             except Mismatch as mismatch:
                 case.passes, case.cause, case.is_refuted = [], str(mismatch), True
 
@@ -95,20 +90,19 @@ class Assignment:
         return demands.listed, of_load[pick(steps.load, runs.step), has_several.astype(int)]
 
     def _find_batches(self, case: _Case) -> None:
-        kind, demand, _ = case.key
-        fits = self.fits[kind]
+        fits = self.fits[case.kind]
         if isinstance(fits, Mismatch):
             case.cause, case.is_refuted = str(fits), True
         elif fits:
-            case.passes = [(fit, find_batch(demand, fit.shown, self.world.server)) for fit in fits]
+            case.passes = [(fit, find_batch(case.demand, fit.shown, self.world.server)) for fit in fits]
         else:
-            case.cause = why_unfit(self.runs.kinds[kind], self.served.model)
+            case.cause = why_unfit(self.runs.kinds[case.kind], self.served.model)
 
     def _apply_option(self, tokens: int) -> bool:
         """Gives `tokens` to the most frequent graph with no known batch, else with a guessed one; False if none."""
         graphs: defaultdict[tuple[bool, object], list[tuple[_Case, int]]] = defaultdict(list)
         for case in self.cases:
-            demand = case.key.demand
+            demand = case.demand
             for at, (fit, batch) in enumerate(case.passes):
                 fewest = max(demand.tokens or demand.requests or 1, fit.shown.grids.least)
                 if not batch.padded.is_sure and fewest <= tokens:
@@ -119,7 +113,7 @@ class Assignment:
             chosen = max(graphs, key=lambda key: (key[0], sum(len(case.steps) for case, _ in graphs[key])))
             for case, at in graphs[chosen]:
                 fit = case.passes[at][0]
-                case.passes[at] = fit, find_batch(case.key.demand, fit.shown, self.world.server, tokens)
+                case.passes[at] = fit, find_batch(case.demand, fit.shown, self.world.server, tokens)
         return bool(graphs)
 
     def _check(self, fit: Fit, batch: PassTokens, mean_us: Floats, device: Device | None) -> None:
@@ -154,7 +148,7 @@ class Assignment:
         against = [
             case
             for case in self.cases
-            if case.is_refuted and case.key.demand.phase != "draft" and not np.isin(case.steps, served_steps).any()
+            if case.is_refuted and case.demand.phase != "draft" and not np.isin(case.steps, served_steps).any()
         ]
         if against or not fitting:
             cause = self._main_cause(against or self.cases)[0] or "the trace has no attention kernels"

@@ -40,7 +40,7 @@ class DockerRun:
 
     def given_python_path(self) -> str | None:
         """What the command sets; `-e` wins over a file, and a name alone takes the value from outside."""
-        lines = [line for file in self.values("--env-file") for line in _lines(Path(file))]
+        lines = "\n".join(Path(file).read_text(errors="replace") for file in self.values("--env-file")).splitlines()
         for setting in reversed([*lines, *self.values("-e", "--env")]):
             name, has_value, value = setting.lstrip().partition("=")
             if name == "PYTHONPATH":
@@ -86,10 +86,6 @@ class DockerRun:
         mounts = ["-v", f"{recorder}:{RECORDER}:ro", "-v", f"{folder}:{OUTPUT}"]
         settings = [word for name, value in variables.items() for word in ("-e", f"{name}={value}")]
         return [*self.words, *mounts, *settings, self.image, *command]
-
-
-def _lines(path: Path) -> list[str]:
-    return path.read_text(errors="replace").splitlines()
 
 
 def parse(command: Sequence[str]) -> DockerRun | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from tracelens_graph.base import snapshots, workload_ranges
 from tracelens_graph.record.injected.tracelens_recorder import captures, control, journal, steps
 
+Tell = Callable[[str], object]  # shows the user a line
 CAPTURES = captures.FOLDER
 JOURNALS = journal.FOLDER
 RANGES = workload_ranges.FILE_NAME
@@ -31,7 +32,7 @@ _RECORDED = (
 
 
 @contextlib.contextmanager
-def recording_into(folder: Path, tell: Callable[[str], object]) -> Iterator[None]:
+def recording_into(folder: Path, tell: Tell) -> Iterator[None]:
     """Sets an earlier recording aside, unless another `record` is writing here now: one for each rank, say."""
     (folder / LAUNCH).mkdir(parents=True, exist_ok=True)
     (folder / control.FOLDER).mkdir(exist_ok=True)

@@ -1,7 +1,7 @@
 """One run of `record`: carry out the plan, then sum up the folder."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,12 @@ from tracelens_graph.base.atomic import replacing
 from tracelens_graph.base.errors import TraceError, describe_os_error
 from tracelens_graph.base.text import counted
 from tracelens_graph.record import agent, catalog, folder, running, summary
+from tracelens_graph.record.folder import Tell
 from tracelens_graph.record.injected.tracelens_recorder import registry
 from tracelens_graph.record.missed import Miss, find_missed
 from tracelens_graph.record.plan import Plan
 from tracelens_graph.record.probing import Interpreter
 from tracelens_graph.record.recording import Recording, read_recording
-
-Tell = Callable[[str], object]
 
 
 def carry_out(plan: Plan, agent_command: Sequence[str], tell: Tell, *, keep_stdout_free: bool) -> dict[str, Any]:

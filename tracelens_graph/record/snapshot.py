@@ -5,7 +5,7 @@ import itertools
 import os
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -17,10 +17,10 @@ from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.snapshots import SnapshotFacts
 from tracelens_graph.base.text import counted
 from tracelens_graph.record import folder
+from tracelens_graph.record.folder import Tell
 from tracelens_graph.record.injected.tracelens_recorder import control
 from tracelens_graph.record.injected.tracelens_recorder.control import Request
 
-Tell = Callable[[str], object]
 _Answer = TypeVar("_Answer")
 
 _TICK_S = control.POLL_S / 2
