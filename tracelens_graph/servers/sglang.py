@@ -179,8 +179,13 @@ _WEIGHTS = (
     Action(
         "Tune the MoE config for $shape on $device with SGLang's benchmark/kernels/fused_moe_triton, then set "
         "SGLANG_MOE_CONFIG_DIR",
-        "from SGLang 0.5.3",
+        "in SGLang 0.5.3",
         FAR_TRITON_EXPERTS,
+    ),
+    Action(
+        'If the log says "Using default MoE kernel config", tune one and set SGLANG_MOE_CONFIG_DIR',
+        "in SGLang 0.5.16",
+        TRITON_EXPERTS | Facts(kind="no_roofline"),
     ),
     Action(
         "Compare with DeepGEMM for these block-scaled weights: `--fp8-gemm-backend deep_gemm`",

@@ -114,7 +114,7 @@ _GRAPHS = (
     Action(
         "Decode graphs run in pieces: they need `cudagraph_mode` FULL_AND_PIECEWISE, and an attention back end that "
         "allows it; the log says why vLLM lowered the mode",
-        "from vLLM 0.10.2",
+        "in vLLM 0.10.1",
         Facts(cause=f"{_HOST_WAITS}|between replays", phase="decode|verify", graphs="pieces"),
     ),
     Action(
@@ -162,7 +162,7 @@ _PASSES = (
         Facts(names="concat_and_cache_mla_rope|indexer"),
     ),
     Action(
-        f"Fuse the per-head norms of Q and K with RoPE: {_with_pass('enable_qk_norm_rope_fusion')}",
+        f"If Q and K are normalised per head, fuse that with RoPE: {_with_pass('enable_qk_norm_rope_fusion')}",
         "from vLLM 0.11.1",
         Facts(
             kind="fusion",
@@ -228,6 +228,11 @@ _EXPERTS = (
         FAR_TRITON_EXPERTS,
     ),
     Action(
+        'If the log says "Using default MoE config", tune one with benchmark_moe.py and set VLLM_TUNED_CONFIG_FOLDER',
+        "in vLLM 0.10.2",
+        TRITON_EXPERTS | Facts(kind="no_roofline"),
+    ),
+    Action(
         "Compare with the other MXFP4 experts: `--moe-backend flashinfer_cutlass`, or `marlin` for small batches",
         "in vLLM 0.26",
         _MXFP4_IN_TRITON | Facts(gpu=HOPPER),
@@ -238,9 +243,8 @@ _EXPERTS = (
         _MXFP4_IN_TRITON | Facts(gpu=r"AMD 9\.5"),
     ),
     Action(
-        "Try other tiles and split-K with triton_kernels' update_opt_flags_constraints; AITER's MXFP4 experts need "
-        "an MI350",
-        "in vLLM 0.26",
+        "Compare with AITER's MXFP4 experts: VLLM_ROCM_USE_AITER=1 and `--moe-backend aiter_triton_mxfp4_bf16`",
+        "from vLLM 0.30",
         _MXFP4_IN_TRITON | Facts(gpu=r"AMD 9\.4"),
     ),
 )

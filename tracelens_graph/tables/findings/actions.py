@@ -79,7 +79,8 @@ class _Run:
     def _of_run(self) -> Facts:
         analysis, recorded = self._analysis, self._analysis.snapshot.facts
         device = next(filter(None, analysis.devices), None)
-        kernels = [self._named(analysis.trace.names[name]) for name in np.unique(analysis.trace.gpu.name).tolist()]
+        names = np.flatnonzero(np.bincount(analysis.trace.gpu.name)).tolist()
+        kernels = [self._named(analysis.trace.names[name]) for name in names]
         ops = {entry.label.op for entry in self._entries if entry.site}
         products = (entry for entry in self._entries if entry.label.category in _PRODUCTS)
         narrow_weights = recorded.quantization or any(self._dtype(entry) not in _UNQUANTISED for entry in products)

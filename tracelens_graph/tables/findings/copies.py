@@ -69,12 +69,11 @@ def copy_of(entry: Entry) -> Copy | None:
     return Copy(*tensors) if _COMPILED_COPY.search(entry.label.op) else None
 
 
-def rope_operands(entry: Entry) -> tuple[Dims, int] | None:
-    """Return the shape of a RoPE call's table of all positions, and the call's tokens."""
+def rope_operands(entry: Entry) -> tuple[tuple[Dims, ...], int] | None:
+    """Return the shapes of a RoPE call's matrices, one of which is its table, and the number of its positions."""
     tensors = _tensors(entry) if entry.label.category == Category.ROPE else []
     tokens = next((arg.numel for arg in tensors if "int" in arg.type), None)
-    tables = (arg.dims for arg in tensors if len(arg.dims) == 2 and arg.type in _BITS and arg.dims[0] != tokens)
-    return (table, tokens) if tokens and (table := next(tables, None)) else None
+    return (tuple(arg.dims for arg in tensors if len(arg.dims) == 2 and arg.type in _BITS), tokens) if tokens else None
 
 
 def _tensors(entry: Entry) -> list[Arg]:

@@ -18,6 +18,7 @@ from tracelens_graph.trace.ops import Dims
 
 _LEAST_CALLS = 3
 _REACH = 4  # calls from a copy to its consumer: autocast casts a bias, a weight and the input first
+_REACH_OF_HEADS = 8  # V's copy and the mask come between K's copy and attention
 _MOST_ROWS_PER_TOKEN = 256  # an activation has a row for each token and head, or token and expert
 _LEAST_TABLE = 1 << 20  # elements
 _MAX_FINDINGS = 20
@@ -69,7 +70,7 @@ class _Copies:
             yield "constant table", self._events[tables]
             constants = np.union1d(self._before(Copy.is_parameter_of, _REACH), self._unrelated_to_batch())
             yield "constant", self._events[constants]
-        yield "repeated heads", self._events[self._before(_repeats_heads_for, _REACH)]
+        yield "repeated heads", self._events[self._before(_repeats_heads_for, _REACH_OF_HEADS)]
         yield "round trip", self._events[self._round_trips()]
 
     def _where(self, holds: Callable[[Copy, Entry], bool]) -> Ints:
@@ -109,7 +110,7 @@ class _Copies:
     def _rope_tables(self) -> set[Dims]:
         operands = set(filter(None, map(rope_operands, self._entries)))
         tokens = self._batches | {tokens for _, tokens in operands}
-        return {table for table, _ in operands if table[0] not in tokens}
+        return {dims for matrices, _ in operands for dims in matrices if dims[0] not in tokens}
 
     def _unrelated_to_batch(self) -> Ints:
         """Return the places of casts, several in each decode step, of a matrix far too tall to be an activation."""

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from perf_models import Model, roofline
-from tracelens_graph.base.arrays import NONE, Bools, Floats, distinct, pick
+from tracelens_graph.base.arrays import NONE, Bools, Floats, distinct, pick, sums
 from tracelens_graph.base.text import counted
 from tracelens_graph.servers.action import Facts
 from tracelens_graph.servers.step_load import StepLoad
@@ -44,7 +44,7 @@ def padding(analysis: Analysis, rows: OpRows, needless: Bools) -> Iterator[Findi
     saved = np.array([saved_us(*each) for each in cases])[case]
     saved = np.minimum(saved, analysis.timing.exclusive[events] / 1000)
     if (total := float(saved.sum())) > 0:
-        by_load = np.bincount(steps.load[step], saved)
+        by_load = sums(steps.load[step], saved, len(steps.loads))
         worst = step[steps.load[step] == np.argmax(by_load)][0]
         advice = (
             f"{counted(int(is_padded.sum()), 'step')} ran a larger graph than the batch needed (such as {real[worst]} "
