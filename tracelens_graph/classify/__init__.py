@@ -6,18 +6,3 @@ from tracelens_graph.classify.facts import NameFacts, name_facts
 from tracelens_graph.classify.names import KernelName
 from tracelens_graph.classify.roles import Role
 from tracelens_graph.classify.tiles import GridLaw
-
-__all__ = [
-    "CATEGORIES",
-    "Category",
-    "Classifier",
-    "GridLaw",
-    "KernelName",
-    "NameFacts",
-    "Role",
-    "Trait",
-    "categories_with",
-    "classify_kernel",
-    "colour_of",
-    "name_facts",
-]

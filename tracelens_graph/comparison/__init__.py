@@ -1,5 +1,3 @@
 """What changed between two runs."""
 
 from tracelens_graph.comparison.result import compare
-
-__all__ = ["compare"]

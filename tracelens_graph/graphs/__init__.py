@@ -1,5 +1,3 @@
 """Captured graphs, their replays and the links between them."""
 
 from tracelens_graph.graphs.link import link_replays
-
-__all__ = ["link_replays"]

@@ -1,5 +1,3 @@
 """Predicts a measured decode step under another load, GPU, format or tensor parallel size."""
 
 from tracelens_graph.projection.predicting import project
-
-__all__ = ["project"]

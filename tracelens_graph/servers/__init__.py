@@ -10,17 +10,6 @@ from tracelens_graph.servers import vllm
 from tracelens_graph.servers.server import Label, Server
 from tracelens_graph.servers.step_load import StepLoad
 
-__all__ = [
-    "CAPTURE_FOLDERS",
-    "SERVERS",
-    "Label",
-    "Server",
-    "rank_in_name",
-    "read_capture_mark",
-    "read_step_mark",
-    "server_of",
-]
-
 _MODULES = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
 SERVERS: tuple[Server, ...] = tuple(module.SERVER for module in _MODULES if hasattr(module, "SERVER"))
 CAPTURE_FOLDERS = tuple(dict.fromkeys(folder for server in SERVERS for folder in server.capture_folders))

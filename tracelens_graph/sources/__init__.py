@@ -1,5 +1,3 @@
 """From a kernel's name to the line that defines it."""
 
 from tracelens_graph.sources.index import Location, SourceIndex
-
-__all__ = ["Location", "SourceIndex"]

@@ -5,5 +5,3 @@ from tracelens_graph.workloads.operands import Tensor
 from tracelens_graph.workloads.planning import Part, plan
 from tracelens_graph.workloads.reading import Work
 from tracelens_graph.workloads.stated import work_of
-
-__all__ = ["Hints", "Part", "Tensor", "Work", "plan", "work_of"]

@@ -10,18 +10,3 @@ from tracelens_graph.architectures.blocks.mlp import Mlp
 from tracelens_graph.architectures.blocks.model import Model
 from tracelens_graph.architectures.blocks.recurrent import GatedDelta, KimiDelta, Mamba2
 from tracelens_graph.architectures.config import Config
-
-__all__ = [
-    "Attention",
-    "Block",
-    "CompressedAttention",
-    "Config",
-    "Experts",
-    "GatedDelta",
-    "Indexer",
-    "KimiDelta",
-    "LatentAttention",
-    "Mamba2",
-    "Mlp",
-    "Model",
-]

@@ -3,5 +3,3 @@
 from tracelens_graph.tables.ranks.jobs import find_jobs
 from tracelens_graph.tables.ranks.records import RankRecord, rank_records
 from tracelens_graph.tables.ranks.waiting import JobTables, job_tables
-
-__all__ = ["JobTables", "RankRecord", "find_jobs", "job_tables", "rank_records"]
