@@ -3,7 +3,6 @@
 A run is a row of items in the order of their launch. An item is a graph's replay or an eager kernel.
 """
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +11,13 @@ from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.marks import Kernel
 from tracelens_graph.base.arrays import NONE, Ints, distinct, groups, mix, pick, range_hashes
 from tracelens_graph.classify import Classifier
+from tracelens_graph.classify.libraries import CUBLAS_WITH_COUNTER
 from tracelens_graph.graphs.linked import Replays
 from tracelens_graph.trace.columns import KERNEL, MEMSET, Trace
 from tracelens_graph.trace.ops import Op, OpSite
 from tracelens_graph.trace.owners import find_owners
 from tracelens_graph.trace.steps import Steps
 
-_CUBLAS = re.compile(r"nvjet_|sm\d+_xmma_gemm")
 _LARGEST_COUNTER_BYTES = 64
 _SKIPPED = " "
 
@@ -154,6 +153,6 @@ def memsets_of_gemms(trace: Trace) -> tuple[Ints, Ints]:
     gpu = trace.gpu
     is_counter = (gpu.kind == MEMSET) & (gpu.bytes > 0) & (gpu.bytes <= _LARGEST_COUNTER_BYTES)
     first = np.flatnonzero(is_counter[:-1])
-    is_cublas = np.array([bool(_CUBLAS.match(name)) for name in trace.names], bool)
+    is_cublas = np.array([bool(CUBLAS_WITH_COUNTER.match(name)) for name in trace.names], bool)
     first = first[is_cublas[gpu.name[first + 1]] & (gpu.correlation[first] == gpu.correlation[first + 1])]
     return first, first + 1

@@ -26,7 +26,7 @@ def first_few(names: Sequence[str], most: int, separator: str) -> str:
     return separator.join([*names[:most], *more])
 
 
-def number_ranges(numbers: list[int]) -> str:
-    """Return text such as "0-2, 4"."""
+def number_ranges(numbers: list[int], through: str = "-", separator: str = ", ") -> str:
+    """Return rising numbers as text such as "0-2, 4"."""
     runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
-    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return separator.join(f"{run[0]}{through}{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

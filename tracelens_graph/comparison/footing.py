@@ -22,9 +22,8 @@ _Kinds = Sequence[pd.DataFrame]  # before and after
 @dataclass(frozen=True)
 class Footing:
     unit: str  # "run", "step" or "replay"
-    usage: list[
-        pd.DataFrame
-    ]  # for each side, by cell and part: `launches` and the times of `Units.usage` in us, per unit
+    # For each side, by cell and part: `launches` and the times of `Units.usage` in us, per unit.
+    usage: list[pd.DataFrame]
     groups: pd.DataFrame
     notes: list[Note]
     uses_cut_units: bool

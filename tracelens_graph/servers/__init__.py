@@ -16,10 +16,12 @@ CAPTURE_FOLDERS = tuple(dict.fromkeys(folder for server in SERVERS for folder in
 _UNKNOWN = replace(vllm.SERVER, capture_advice="", actions=(), by_compute_major={})
 
 
-def server_of(event_names: Collection[str]) -> Server:
-    """The server that wrote a trace with these event names. vLLM's habits stand in where no name tells."""
+def server_of(event_names: Collection[str], recorded_as: object = None) -> Server:
+    """Return the server that the recorder named, else the one with these event names, else one with vLLM's habits."""
+    named = [server for server in SERVERS if server.name.lower() == recorded_as]
     in_order = sorted(SERVERS, key=lambda server: not server.borrows_names)
-    return next((server for server in in_order if any(_is_of(server, name) for name in event_names)), _UNKNOWN)
+    found = (server for server in in_order if any(_is_of(server, name) for name in event_names))
+    return named[0] if named else next(found, _UNKNOWN)
 
 
 def _is_of(server: Server, name: str) -> bool:

@@ -9,9 +9,9 @@ from fnmatch import fnmatchcase
 
 from tracelens_graph.base.text import first_few, printable, shorten
 from tracelens_graph.classify import KernelName, name_facts
+from tracelens_graph.classify.libraries import library_of
 from tracelens_graph.sources import cuda, files, triton
 from tracelens_graph.sources.definition import Definition
-from tracelens_graph.sources.vendors import vendor_of
 
 _CANDIDATES_SHOWN = 5
 _INDUCTOR_NAME = re.compile(r"triton_(?:[a-z]{3}_fused|_|$)")
@@ -39,7 +39,7 @@ class SourceIndex:
         if _INDUCTOR_NAME.match(name.function):
             return self._locate_generated(name, kernel_file)
         found = _named(name, self._definitions)
-        vendor = vendor_of(name)
+        vendor = library_of(name)
         # A vendor's binary may be built from a launcher that the folders hold as well.
         if vendor and (name.functor or not any(_in_scope(name, definition) for definition in found)):
             return Location(None, f"vendor binary: {vendor}")

@@ -5,7 +5,7 @@ import numpy as np
 from tracelens_graph.base.arrays import NONE, Ints, Pool, pick
 from tracelens_graph.base.snapshots import METADATA_KEY
 from tracelens_graph.classify import Category, Classifier
-from tracelens_graph.servers import SERVERS, Server, server_of
+from tracelens_graph.servers import Server, server_of
 from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.steps.drafts import with_draft_loads, with_unmarked_drafts
 from tracelens_graph.steps.inferring import inferred_steps
@@ -13,6 +13,7 @@ from tracelens_graph.steps.launches import Launches
 from tracelens_graph.steps.marks import Mark, marked_steps
 from tracelens_graph.steps.tokens import with_tokens
 from tracelens_graph.trace.columns import Trace
+from tracelens_graph.trace.metadata import listed_gpus
 from tracelens_graph.trace.steps import Steps
 
 
@@ -77,8 +78,7 @@ def _is_training(trace: Trace, classifier: Classifier) -> bool:
 
 def _server(trace: Trace) -> Server:
     """The server that wrote the trace, with its habits on the trace's GPU. A snapshot names it."""
-    facts, gpus = trace.metadata.get(METADATA_KEY), trace.metadata.get("deviceProperties")
-    named = facts.get("server") if isinstance(facts, dict) else None
-    server = next((each for each in SERVERS if each.name.lower() == named), None) or server_of(trace.names)
-    majors = [gpu.get("computeMajor") for gpu in gpus if isinstance(gpu, dict)] if isinstance(gpus, list) else []
+    facts = trace.metadata.get(METADATA_KEY)
+    server = server_of(trace.names, facts.get("server") if isinstance(facts, dict) else None)
+    majors = [gpu.get("computeMajor") for gpu in listed_gpus(trace.metadata)]
     return next((variant for major, variant in server.by_compute_major.items() if major in majors), server)

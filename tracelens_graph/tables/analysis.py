@@ -88,7 +88,7 @@ class Analysis:
             by_phase[self.ledger.entries[entry].phase] += by_entry[entry]
         return max(by_phase, key=by_phase.__getitem__, default="unknown")
 
-    def in_category(self, category: str) -> Bools:
-        """Return which GPU events have this category in the report."""
-        chosen = [entry.label.category == category for entry in self.ledger.entries]
+    def in_category(self, *categories: str) -> Bools:
+        """Return which GPU events have one of these categories."""
+        chosen = [entry.label.category in categories for entry in self.ledger.entries]
         return np.array(chosen, bool)[self.ledger.of_event]

@@ -31,7 +31,7 @@ class _Kind(NamedTuple):
 
 def layers_table(analysis: Analysis, rows: OpRows) -> pd.DataFrame:
     """Return the table. An op's roofline is in its main kernel's row, and its fraction covers all its kernels."""
-    slots = [(kind, position) for kind in _kinds(analysis, rows) for position in range(len(kind.nodes))]
+    slots = [(kind, position) for kind in _kinds(analysis) for position in range(len(kind.nodes))]
     first_node = np.cumsum([0, *(len(graph.nodes) for graph in analysis.replays.graphs)])
     slot_of_node = np.full(first_node[-1], NONE, np.int32)
     for number, (kind, position) in enumerate(slots):
@@ -77,7 +77,7 @@ def layers_table(analysis: Analysis, rows: OpRows) -> pd.DataFrame:
     return table.iloc[np.flatnonzero(analysis.selection.shown[example])].reset_index(drop=True)
 
 
-def _kinds(analysis: Analysis, rows: OpRows) -> Iterator[_Kind]:
+def _kinds(analysis: Analysis) -> Iterator[_Kind]:
     """Yield each graph's kinds of layers, as its most complete replay shows them."""
     replays, places = analysis.replays, analysis.places
     known = np.where(replays.node_of_event != NONE, replays.of_event, NONE)
@@ -91,7 +91,7 @@ def _kinds(analysis: Analysis, rows: OpRows) -> Iterator[_Kind]:
         if (layer == NONE).all():
             yield from _repeat(number, replays.graphs[number])
         elif len(whole := events[is_whole[events]]):
-            yield from _decoder_layers(analysis, rows, number, whole)
+            yield from _decoder_layers(analysis, number, whole)
 
 
 def _in_whole_layers(analysis: Analysis, chosen: Ints) -> Bools:
@@ -106,7 +106,7 @@ def _in_whole_layers(analysis: Analysis, chosen: Ints) -> Bools:
     return is_whole
 
 
-def _decoder_layers(analysis: Analysis, rows: OpRows, graph: int, events: Ints) -> Iterator[_Kind]:
+def _decoder_layers(analysis: Analysis, graph: int, events: Ints) -> Iterator[_Kind]:
     """Yield a decoder's kinds of layers. A kernel that only a few layers of a kind have is left out."""
     gpu = analysis.trace.gpu
     instance, kind_of_instance = layer_kinds(analysis, events)

@@ -10,6 +10,7 @@ from typing import Any
 from perf_models import Device, devices
 from perf_models.device_table import device_entries
 from tracelens_graph.base.text import printable, shorten
+from tracelens_graph.trace.metadata import listed_gpus
 
 _SUPPLY = (
     "Pass --device (device= in Python) with a name from the device table, or with a TOML file such as: "
@@ -31,7 +32,7 @@ class Detection:
 
 def detect_device(metadata: Mapping[str, Any], device_id: int) -> Detection:
     """Return the GPU with this device number, going by the trace's `deviceProperties`."""
-    entries = _listed(metadata)
+    entries = listed_gpus(metadata)
     if not entries:
         return _unknown("The trace does not say which GPU it ran on")
     # On ROCm an event's device need not be a listed id; that is harmless when all listed GPUs are alike.
@@ -44,17 +45,12 @@ def detect_device(metadata: Mapping[str, Any], device_id: int) -> Detection:
 
 def architecture_of(metadata: Mapping[str, Any], device: Device | None) -> str:
     """Return the vendor and compute capability, such as "NVIDIA 9.0": the trace's own, else those of `device`."""
-    reported = next((_reported(entry, metadata) for entry in _listed(metadata)), None)
+    reported = next((_reported(entry, metadata) for entry in listed_gpus(metadata)), None)
     if reported and reported.vendor and reported.version:
         return f"{reported.vendor} {reported.version}"
     named = detect_device(metadata, 0).device or device
     known = (f"{known.vendor} {known.version}" for known in _known() if named and known.name == named.name)
     return next(known, reported.vendor if reported else "")
-
-
-def _listed(metadata: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    listed = metadata.get("deviceProperties")
-    return [entry for entry in listed if isinstance(entry, Mapping)] if isinstance(listed, list) else []
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,20 @@ def distributed(metadata: dict[str, Any], key: str) -> int | None:
 
 def group_sizes(metadata: dict[str, Any]) -> list[int]:
     """Return the size of each process group that `distributedInfo` lists."""
-    info = metadata.get("distributedInfo")
-    listed = info.get("pg_config") if isinstance(info, dict) else None
-    sizes = [group.get("pg_size") for group in listed if isinstance(group, dict)] if isinstance(listed, list) else []
-    return [size for size in sizes if isinstance(size, int)]
+    groups = _entries(metadata.get("distributedInfo"), "pg_config")
+    return [size for group in groups if isinstance(size := group.get("pg_size"), int)]
+
+
+def listed_gpus(metadata: object) -> list[dict[str, Any]]:
+    return _entries(metadata, "deviceProperties")
 
 
 def compute_units(metadata: dict[str, Any]) -> int | None:
     """Return the SMs or compute units of the first GPU that the trace lists."""
-    listed = metadata.get("deviceProperties")
-    counts = [gpu.get("numSms") for gpu in listed if isinstance(gpu, dict)] if isinstance(listed, list) else []
+    counts = (gpu.get("numSms") for gpu in listed_gpus(metadata))
     return next((count for count in counts if isinstance(count, int) and count > 0), None)
+
+
+def _entries(parent: object, key: str) -> list[dict[str, Any]]:
+    listed = parent.get(key) if isinstance(parent, dict) else None
+    return [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []

@@ -8,7 +8,7 @@ from tracelens_graph.base.snapshots import METADATA_KEY
 from tracelens_graph.classify import name_facts
 from tracelens_graph.graphs.linked import Replays
 from tracelens_graph.trace.columns import Trace
-from tracelens_graph.trace.metadata import distributed, group_sizes
+from tracelens_graph.trace.metadata import distributed, group_sizes, listed_gpus
 
 _FLOATS = {"c10::BFloat16": DType.BF16, "c10::Half": DType.FP16, "float": DType.FP32}
 
@@ -38,10 +38,8 @@ def differences(capture: dict[str, Any], trace: dict[str, Any]) -> list[Differen
 
 
 def _gpus(metadata: dict[str, Any]) -> set[str]:
-    listed = metadata.get("deviceProperties")
-    entries = [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []
     # ROCm may give no name, or one name to several products.
-    return {f"{entry.get('name') or 'without a name'} ({entry.get('numSms', '?')} units)" for entry in entries}
+    return {f"{gpu.get('name') or 'without a name'} ({gpu.get('numSms', '?')} units)" for gpu in listed_gpus(metadata)}
 
 
 def _tensor_parallel(metadata: dict[str, Any]) -> object:

@@ -87,7 +87,7 @@ def _against_their_like(analysis: Analysis, rows: OpRows, events: Ints) -> pd.Da
     has_peers = like.transform("size") >= np.where(table.varies, _LEAST_FOR_LONE_OUTLIER, _LEAST_LAYERS)
     table["layer_us"] = table.us.groupby(instance[first]).transform("sum")
     # A collective's time is mostly the wait for other ranks.
-    is_compared = has_peers & ~_in_categories(analysis, example, (Category.COMMUNICATION,))
+    is_compared = has_peers & ~analysis.in_category(Category.COMMUNICATION)[example]
     return table.assign(excess_us=table.us - like.transform("median"))[is_compared]
 
 
@@ -97,13 +97,8 @@ def _work_may_vary(analysis: Analysis, events: Ints) -> Bools:
     has_window = pick(
         np.array([op.sliding_window is not None for op in roles.ops], bool), roles.of_event[events], False
     )
-    is_routed, is_windowed = (_in_categories(analysis, events, each) for each in (_ROUTED, _WINDOWED))
+    is_routed, is_windowed = (analysis.in_category(*each)[events] for each in (_ROUTED, _WINDOWED))
     return np.asarray(is_routed | (is_windowed & ~has_window))
-
-
-def _in_categories(analysis: Analysis, events: Ints, categories: tuple[str, ...] | frozenset[str]) -> Bools:
-    chosen = np.array([entry.label.category in categories for entry in analysis.ledger.entries], bool)
-    return chosen[analysis.ledger.of_event[events]]
 
 
 def _slow(kernels: pd.DataFrame) -> pd.DataFrame:

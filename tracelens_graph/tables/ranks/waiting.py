@@ -1,13 +1,14 @@
 """The ranks table and the collectives table of one job, and its straggler."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Floats, microseconds, run_starts, sums
-from tracelens_graph.base.text import counted
+from tracelens_graph.base.text import counted, number_ranges
 from tracelens_graph.tables.columns import integers, ratio, texts
 from tracelens_graph.tables.ranks.jobs import Job
 from tracelens_graph.tables.ranks.matching import Matches, match_collectives
@@ -16,6 +17,8 @@ _CLEAR_LEAD = 1.25  # over the rank that causes the next most waiting
 _LEAST_SHARE_OF_SPAN = 0.01
 _ENOUGH_TO_SKIP_THE_FIRST = 5
 _CLOCKS_AGREE_US = 100
+# Such as "0..3 6". A spreadsheet would read "1-3" as a date, and "1,3" as a number.
+_ranges = partial(number_ranges, through="..", separator=" ")
 
 
 @dataclass(frozen=True)
@@ -123,14 +126,3 @@ def _assumptions(
     if groupless := int((~collectives.group_known).sum()):
         yield f"no op names the group of {counted(groupless, 'collective')}: it is taken as the ranks that end together"
     yield "the shortest kernel of a collective is taken as its transfer, and the rest of the others as waiting"
-
-
-def _ranges(numbers: Iterable[int]) -> str:
-    """Return rising numbers as "0..3 6". A spreadsheet would read "1-3" as a date, and "1,3" as a number."""
-    runs: list[list[int]] = []
-    for number in numbers:
-        if runs and runs[-1][-1] == number - 1:
-            runs[-1][1:] = [number]
-        else:
-            runs.append([number])
-    return " ".join("..".join(map(str, run)) for run in runs)

@@ -1,9 +1,10 @@
-"""Kernels that ship as binaries or that a build generates, so that no tree defines them by name."""
+"""The vendor's library that a kernel comes from. These ship as binaries, so no source tree defines them by name."""
 
 import re
 
-from tracelens_graph.classify import KernelName
+from tracelens_graph.classify.names import KernelName
 
+CUBLAS_WITH_COUNTER = re.compile(r"nvjet_|sm\d+_xmma_gemm")  # a small memset may clear its counter just before it
 # Tried in order, on the name with its namespaces and arguments.
 _LIBRARIES = {
     "cuDNN": r"cudnn|^sm\d+_xmma_(?:fprop|dgrad|wgrad)|^(?:implicit_convolve|convolve_common|[dw]grad_\w*engine)",
@@ -17,6 +18,6 @@ _LIBRARIES = {
 }
 
 
-def vendor_of(name: KernelName) -> str | None:
+def library_of(name: KernelName) -> str | None:
     text = "::".join((*name.scope, name.function)) + name.arguments
     return next((library for library, pattern in _LIBRARIES.items() if re.search(pattern, text)), None)
