@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.blocks import Block, Model
 from tracelens_graph.architectures.forms import Order, fitting, fitting_reordered, parse_form
-from tracelens_graph.architectures.marks import Kernel, has_any
+from tracelens_graph.architectures.marks import RunKernel, has_any
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Products(NamedTuple):
 
 
 @dataclass
-class Found:
+class FoundBlock:
     """One block of a pass."""
 
     layer: int
@@ -48,8 +48,8 @@ class Found:
     after: Products = field(default_factory=Products)
 
 
-class Pass(NamedTuple):
-    blocks: list[Found]
+class FoundPass(NamedTuple):
+    blocks: list[FoundBlock]
     head: int | None  # the LM head
     extras: list[int]  # GEMMs ahead of the first core that belong to no block
 
@@ -74,7 +74,7 @@ def _chains(model: Model) -> tuple[list[int], list[_Chain]]:
     return cores, chains
 
 
-def find_passes(kernels: Sequence[Kernel], model: Model) -> list[Pass]:
+def find_passes(kernels: Sequence[RunKernel], model: Model) -> list[FoundPass]:
     aligner = _Aligner(kernels, model)
     cuts = [0, *filter(aligner.ends_a_pass, range(1, len(aligner.spans))), len(aligner.spans)]
     return [found for first, last in pairwise(cuts) if first < last and (found := aligner.read_pass(first, last))]
@@ -83,7 +83,7 @@ def find_passes(kernels: Sequence[Kernel], model: Model) -> list[Pass]:
 class _Aligner:
     """Stretch `n` lies before core `n`."""
 
-    def __init__(self, kernels: Sequence[Kernel], model: Model) -> None:
+    def __init__(self, kernels: Sequence[RunKernel], model: Model) -> None:
         self.kernels, self.model, self.word = kernels, model, marks.word_of(kernels)
         self.cores, self.chains = _chains(model)
         self.spans = marks.core_spans(self.word)
@@ -120,9 +120,9 @@ class _Aligner:
         """It takes a sampler or an embedding. Else a small model's config would fit pieces of a large model."""
         return not self.readings[number] and has_any(self._text(self.stretches[number]), marks.SAMPLING + marks.INDEX)
 
-    def read_pass(self, first: int, last: int) -> Pass | None:
+    def read_pass(self, first: int, last: int) -> FoundPass | None:
         """The pass whose cores are these, unless they are another model's."""
-        blocks = [Found(*each) for each in self.model.blocks]
+        blocks = [FoundBlock(*each) for each in self.model.blocks]
         position, read, head = 0, 0, None
         for number in range(first + 1, last + 1):
             if position == len(self.cores) or blocks[self.cores[position]].block.core != self.kinds[number - 1]:
@@ -142,7 +142,7 @@ class _Aligner:
         extras = self._read_start(blocks, first)
         spoilt = len(self.cores) - read + (not blocks[self.cores[0]].before.places)
         is_whole = position == len(self.cores) and spoilt <= (len(self.cores) - 1) // 2
-        return Pass(blocks, head, extras) if is_whole else None
+        return FoundPass(blocks, head, extras) if is_whole else None
 
     def _may_be(self, chain: _Chain, number: int) -> bool:
         """Whether lost kernels can explain that the stretch is not the chain. They do not make or remove experts."""
@@ -159,7 +159,7 @@ class _Aligner:
             count += 1
         return max(count, 1)
 
-    def _read_start(self, blocks: list[Found], number: int) -> list[int]:
+    def _read_start(self, blocks: list[FoundBlock], number: int) -> list[int]:
         """Gives the first block its products, and returns the other GEMMs that come first or in between."""
         found, anchors = blocks[self.cores[0]], self.anchors[number]
         side = _side(found.block.forms(), found.block.core, True)

@@ -10,7 +10,7 @@ from tracelens_graph.architectures.alignment import find_passes
 from tracelens_graph.architectures.batch import Demand, PassTokens, find_batch
 from tracelens_graph.architectures.config import quoted
 from tracelens_graph.architectures.evidence import Mismatch, Timed, check_time, why_not_product, why_not_reduction
-from tracelens_graph.architectures.fit import Fit, fit_pass, why_unfit
+from tracelens_graph.architectures.fit import PassFit, fit_pass, why_unfit
 from tracelens_graph.architectures.parallel import world_of
 from tracelens_graph.architectures.rank import Rank
 from tracelens_graph.architectures.roles import RoleOp, Roles
@@ -37,7 +37,7 @@ class _Case:
     demand: Demand
     gpu: int
     steps: Ints  # one for each run
-    passes: list[tuple[Fit, PassTokens]] = field(default_factory=list)
+    passes: list[tuple[PassFit, PassTokens]] = field(default_factory=list)
     cause: str = ""  # why it has no passes
     is_refuted: bool = False  # it has the config's layers, but not its widths
 
@@ -72,7 +72,7 @@ class Assignment:
     def _cells(self, case: int) -> slice:
         return slice(self.first_cell[case], self.first_cell[case + 1])
 
-    def _fit(self, kind: int) -> list[Fit] | Mismatch:
+    def _fit(self, kind: int) -> list[PassFit] | Mismatch:
         kernels, model, captured = self.runs.kinds[kind], self.served.model, self.runs.captured_tokens[kind]
         try:
             return [fit_pass(kernels, each, self.served, self.world, captured) for each in find_passes(kernels, model)]
@@ -116,7 +116,7 @@ class Assignment:
                 case.passes[at] = fit, find_batch(case.demand, fit.shown, self.world.server, tokens)
         return bool(graphs)
 
-    def _check(self, fit: Fit, batch: PassTokens, mean_us: Floats, device: Device | None) -> None:
+    def _check(self, fit: PassFit, batch: PassTokens, mean_us: Floats, device: Device | None) -> None:
         products = []
         for slot, (places, firsts) in fit.places.items():
             count, op = batch.of(slot), fit.rank.op(slot)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.blocks import Experts
-from tracelens_graph.architectures.blocks.block import Slot
+from tracelens_graph.architectures.blocks.block import OpSlot
 from tracelens_graph.architectures.blocks.stem import HIDDEN_NORMS, OF_LOGITS
-from tracelens_graph.architectures.marks import Kernel
+from tracelens_graph.architectures.marks import RunKernel
 from tracelens_graph.architectures.placement import PlacedCall
 from tracelens_graph.servers import Server
 from tracelens_graph.servers.step_load import StepLoad
@@ -72,7 +72,7 @@ class PassTokens(NamedTuple):
     has_prefill: bool
     groups: dict[str, Count]  # of a mixed step
 
-    def of(self, slot: Slot) -> Count:
+    def of(self, slot: OpSlot) -> Count:
         if slot.group:
             return self.groups.get(slot.group, Count())
         if slot.role in OF_LOGITS and (self.has_prefill or not slot.in_graph):
@@ -80,7 +80,7 @@ class PassTokens(NamedTuple):
         return self.padded if slot.in_graph else self.real
 
 
-def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall], in_graph: bool) -> Grids:
+def read_grids(kernels: Sequence[RunKernel], calls: list[PlacedCall], in_graph: bool) -> Grids:
     """The batch that the launch grids show. A block may take several rows, so one kernel gives only a lower bound."""
     blocks: defaultdict[str, set[int]] = defaultdict(set)
     sampled = None
@@ -112,7 +112,7 @@ def read_grids(kernels: Sequence[Kernel], calls: list[PlacedCall], in_graph: boo
     return Grids(rows if rows and sum(rows in own for own in blocks.values()) > 1 else None, least, sampled, between)
 
 
-def _argmax(after_head: Sequence[Kernel]) -> Kernel | None:
+def _argmax(after_head: Sequence[RunKernel]) -> RunKernel | None:
     """ATen's argmax of the logits, whose grid has a column of blocks for each row."""
     first = next(
         (kernel for kernel in after_head if kernel.letter in marks.PRODUCTS + marks.CORES + marks.SAMPLING), None

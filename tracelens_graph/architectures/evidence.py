@@ -9,7 +9,7 @@ from typing import NamedTuple
 from perf_models import Device, Model, roofline
 from tracelens_graph.architectures.blocks.block import Weight
 from tracelens_graph.architectures.blocks.stem import VOCABULARY_PADDING
-from tracelens_graph.architectures.marks import Kernel
+from tracelens_graph.architectures.marks import RunKernel
 from tracelens_graph.base.text import shorten
 from tracelens_graph.trace.ops import Arg, Op
 
@@ -37,7 +37,7 @@ class Timed(NamedTuple):
     time_us: float
 
 
-def why_not_product(kernel: Kernel, role: str, weight: Weight, rows: int | None, sms: int | None) -> str:
+def why_not_product(kernel: RunKernel, role: str, weight: Weight, rows: int | None, sms: int | None) -> str:
     """Empty unless the kernel's recorded shapes, its name or its grid rule out a product with this weight."""
     if weight.batch > 1:
         return ""
@@ -53,7 +53,7 @@ def why_not_product(kernel: Kernel, role: str, weight: Weight, rows: int | None,
     return ""
 
 
-def why_not_reduction(helper: Kernel, role: str, weight: Weight) -> str:
+def why_not_reduction(helper: RunKernel, role: str, weight: Weight) -> str:
     """Empty unless this is cuBLAS's sum of a split product, and no axis of its grid spans the output's columns."""
     tile = _REDUCTION.search(helper.facts.demangled)
     if not tile or len(helper.grid) < 2 or weight.batch > 1 or role == "lm_head":

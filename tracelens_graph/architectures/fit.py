@@ -10,12 +10,12 @@ import numpy as np
 
 from perf_models import DType
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.alignment import Pass
+from tracelens_graph.architectures.alignment import FoundPass
 from tracelens_graph.architectures.batch import Shown, read_grids
 from tracelens_graph.architectures.blocks import Model
-from tracelens_graph.architectures.blocks.block import Slot
+from tracelens_graph.architectures.blocks.block import OpSlot
 from tracelens_graph.architectures.evidence import Mismatch, recorded_rows
-from tracelens_graph.architectures.marks import Kernel
+from tracelens_graph.architectures.marks import RunKernel
 from tracelens_graph.architectures.ordering import name_products
 from tracelens_graph.architectures.parallel import World, find_split
 from tracelens_graph.architectures.parts import layers_and_parts
@@ -31,10 +31,10 @@ _TYPED = marks.PRODUCTS + marks.ATTENTION + marks.NORM + marks.ROPE
 
 
 @dataclass(frozen=True)
-class Fit:
+class PassFit:
     """One forward pass."""
 
-    kernels: Sequence[Kernel]  # of the whole run
+    kernels: Sequence[RunKernel]  # of the whole run
     calls: list[PlacedCall]
     rank: Rank
     shown: Shown
@@ -43,9 +43,9 @@ class Fit:
     spoilt: int  # layers with GEMMs that got no role
 
     @cached_property
-    def places(self) -> dict[Slot, tuple[Ints, Ints]]:
+    def places(self) -> dict[OpSlot, tuple[Ints, Ints]]:
         """Each slot's kernels, and for each the first of its call."""
-        pairs: dict[Slot, list[tuple[int, int]]] = {}
+        pairs: dict[OpSlot, list[tuple[int, int]]] = {}
         for slot, places in self.calls:
             pairs.setdefault(slot, []).extend((at, places[0]) for at in places)
         return {slot: tuple(np.array(own).T) for slot, own in pairs.items()}
@@ -57,7 +57,9 @@ class Fit:
         return frozenset(kernel.looks for kernel in mains if kernel.letter == marks.GEMM)
 
 
-def fit_pass(kernels: Sequence[Kernel], found: Pass, served: Served, world: World, captured: int | None) -> Fit:
+def fit_pass(
+    kernels: Sequence[RunKernel], found: FoundPass, served: Served, world: World, captured: int | None
+) -> PassFit:
     """Raises Mismatch where the collectives speak against the config."""
     model, split = served.model, find_split(kernels, found, served, world)
     named = name_products(kernels, found, split.share, world)
@@ -84,10 +86,10 @@ def fit_pass(kernels: Sequence[Kernel], found: Pass, served: Served, world: Worl
     if model.guessed:
         _confirm_guess(kernels, found, bool(spoilt) and not split.moves_tokens)
     shown = Shown(in_graph, recorded, read_grids(kernels, calls, in_graph))
-    return Fit(kernels, calls, rank, shown, *layers_and_parts(kernels, found, model), len(spoilt))
+    return PassFit(kernels, calls, rank, shown, *layers_and_parts(kernels, found, model), len(spoilt))
 
 
-def _confirm_guess(kernels: Sequence[Kernel], found: Pass, is_spoilt: bool) -> None:
+def _confirm_guess(kernels: Sequence[RunKernel], found: FoundPass, is_spoilt: bool) -> None:
     """Raises Mismatch unless every layer is a plain decoder's. An MLP without a gate runs as many GEMMs as one with."""
     if is_spoilt:
         raise Mismatch("some of its layers' kernels are not those of a plain decoder")
@@ -98,7 +100,7 @@ def _confirm_guess(kernels: Sequence[Kernel], found: Pass, is_spoilt: bool) -> N
                 raise Mismatch("no kernel shows that its feed-forward block is gated")
 
 
-def why_unfit(kernels: Sequence[Kernel], model: Model) -> str:
+def why_unfit(kernels: Sequence[RunKernel], model: Model) -> str:
     """Why a run holds no pass of the model; empty if it has no attention, and so is no model's."""
     word = marks.word_of(kernels)
     spans, layers = marks.core_spans(word), [layer for layer, block in model.blocks if block.core]

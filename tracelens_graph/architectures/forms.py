@@ -34,7 +34,7 @@ class Order(NamedTuple):
         return "".join(marks.EXPERTS if role.startswith("experts") else marks.GEMM for role in self.roles)
 
 
-class Form(NamedTuple):
+class BlockForm(NamedTuple):
     before: Order  # empty in a block without attention
     core: tuple[str, ...]  # the roles from the first `@` to the last
     after: Order
@@ -51,11 +51,11 @@ def group_and_role(word: str) -> tuple[str, str]:
 
 
 @cache
-def parse_form(text: str) -> Form:
+def parse_form(text: str) -> BlockForm:
     found = re.fullmatch(r"(?:([^@]*)(@.*@\S+|@\S+))?([^@]*)", text)
     if not found:
         raise ValueError(f"not a form: {text!r}")
-    return Form(_order(found[1] or ""), tuple((found[2] or "").split()), _order(found[3]))
+    return BlockForm(_order(found[1] or ""), tuple((found[2] or "").split()), _order(found[3]))
 
 
 def _order(text: str) -> Order:

@@ -36,7 +36,7 @@ _BEGINNINGS = [
 _PER_TOKEN = "reshape_and_cache|concat_and_cache"  # these kernels have one block for each token
 
 
-class Kernel(NamedTuple):
+class RunKernel(NamedTuple):
     name: str
     facts: NameFacts
     letter: str
@@ -59,7 +59,7 @@ def letter_of(facts: NameFacts) -> str:
     return UNKNOWN if is_unknown else facts.role.value
 
 
-def word_of(kernels: Iterable[Kernel]) -> str:
+def word_of(kernels: Iterable[RunKernel]) -> str:
     return "".join(kernel.letter for kernel in kernels)
 
 
@@ -67,7 +67,7 @@ def has_any(word: str, letters: str) -> bool:
     return any(letter in word for letter in letters)
 
 
-def tokens_by_grid(kernels: Sequence[Kernel], in_graph: bool) -> int | None:
+def tokens_by_grid(kernels: Sequence[RunKernel], in_graph: bool) -> int | None:
     """The tokens of a run's graphs, or of its eager kernels, where the grids of its KV cache's writes agree on them."""
     writes = (kernel for kernel in kernels if kernel.letter == CACHE and kernel.in_graph == in_graph and kernel.grid)
     sizes = {kernel.grid[0] for kernel in writes if re.search(_PER_TOKEN, kernel.name)}

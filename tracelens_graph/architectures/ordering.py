@@ -12,11 +12,11 @@ from statistics import median
 from typing import NamedTuple
 
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.alignment import Found, Pass
-from tracelens_graph.architectures.blocks.block import Op, Share, Weight, ops_of
+from tracelens_graph.architectures.alignment import FoundBlock, FoundPass
+from tracelens_graph.architectures.blocks.block import BlockOp, Share, Weight, ops_of
 from tracelens_graph.architectures.evidence import why_not_product
-from tracelens_graph.architectures.forms import Form, fitting, group_and_role, parse_form
-from tracelens_graph.architectures.marks import Kernel
+from tracelens_graph.architectures.forms import BlockForm, fitting, group_and_role, parse_form
+from tracelens_graph.architectures.marks import RunKernel
 from tracelens_graph.architectures.parallel import World
 
 _BY_TIME = "of two products whose order varies, the slower is taken to have the larger weight"
@@ -37,12 +37,12 @@ class Named(NamedTuple):
 
 
 class _Choice(NamedTuple):
-    ops: dict[str, Op]
+    ops: dict[str, BlockOp]
     known: list[_Roles]  # the orders that the small kernels between the products fit
     reordered: list[_Roles]  # those whose products may also run in another order
 
 
-def name_products(kernels: Sequence[Kernel], found: Pass, share: Share, world: World) -> list[Named]:
+def name_products(kernels: Sequence[RunKernel], found: FoundPass, share: Share, world: World) -> list[Named]:
     """One entry for each block of the pass. Blocks whose kernels look alike are settled together."""
     word, named = marks.word_of(kernels), []
     alike: dict[object, tuple[_Choice, list[tuple[Named, tuple[int, ...]]]]] = {}
@@ -75,7 +75,7 @@ def name_products(kernels: Sequence[Kernel], found: Pass, share: Share, world: W
     return named
 
 
-def _forms(own: Found, found: Pass, word: str) -> list[Form]:
+def _forms(own: FoundBlock, found: FoundPass, word: str) -> list[BlockForm]:
     """The forms that fit a block. Where it lost kernels on one side, a like block stands in."""
     like = [own] if own.before.places and own.after.places else [own, *found.blocks] if own.core else [own]
     before = next((each.before.orders for each in like if each.block == own.block and each.before.places), None)
@@ -91,7 +91,7 @@ def _forms(own: Found, found: Pass, word: str) -> list[Form]:
 
 
 class _Settler:
-    def __init__(self, kernels: list[Kernel], choice: _Choice, world: World, rows: int | None) -> None:
+    def __init__(self, kernels: list[RunKernel], choice: _Choice, world: World, rows: int | None) -> None:
         self.kernels, self.choice, self.world = kernels, choice, world
         roles = {role for order in (*choice.known, *choice.reordered) for role in order}
         self.ops = {role: choice.ops[group_and_role(role)[1]] for role in roles}
@@ -100,7 +100,7 @@ class _Settler:
             {role for role in roles if self._may_be(kernel, role, None if ":" in role else rows)} for kernel in kernels
         ]
 
-    def _may_be(self, kernel: Kernel, role: str, rows: int | None) -> bool:
+    def _may_be(self, kernel: RunKernel, role: str, rows: int | None) -> bool:
         weight = self.weights[role]
         return not weight or not why_not_product(kernel, role, weight, rows, self.world.sms)
 

@@ -5,11 +5,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.alignment import Pass
-from tracelens_graph.architectures.blocks.block import Share, Slot
+from tracelens_graph.architectures.alignment import FoundPass
+from tracelens_graph.architectures.blocks.block import OpSlot, Share
 from tracelens_graph.architectures.blocks.stem import OF_LOGITS
 from tracelens_graph.architectures.evidence import Mismatch
-from tracelens_graph.architectures.marks import Kernel
+from tracelens_graph.architectures.marks import RunKernel
 from tracelens_graph.architectures.served import Served
 from tracelens_graph.classify import NameFacts
 from tracelens_graph.servers import Server
@@ -32,7 +32,7 @@ class Split(NamedTuple):
     assumptions: tuple[str, ...]
     of_experts: tuple[str, ...]
 
-    def knows(self, slot: Slot) -> bool:
+    def knows(self, slot: OpSlot) -> bool:
         """Whether this rank's share of a call's work is known."""
         is_local = self.share.senders > 1 and slot.block.part != "mlp" and slot.role not in OF_LOGITS
         return not self.moves_tokens or bool(slot.block.core) or is_local
@@ -44,7 +44,7 @@ def world_of(trace: Trace, server: Server, gpus: int) -> World:
     return World(server, size, has_subgroups, compute_units(trace.metadata))
 
 
-def find_split(kernels: Sequence[Kernel], found: Pass, served: Served, world: World) -> Split:
+def find_split(kernels: Sequence[RunKernel], found: FoundPass, served: Served, world: World) -> Split:
     reductions, later = _collectives(kernels, found)
     moves_tokens = bool(later) or any(each.collective in ("all_gather", "reduce_scatter") for each in reductions)
     tensor, assumptions = (
@@ -76,7 +76,7 @@ def _tensor_size(reductions: list[NameFacts], moves_tokens: bool, world: World) 
     return world.size, (f"tensor parallel size {world.size}, from the trace's ranks",) if world.size > 1 else ()
 
 
-def _collectives(kernels: Sequence[Kernel], found: Pass) -> tuple[list[NameFacts], list[NameFacts]]:
+def _collectives(kernels: Sequence[RunKernel], found: FoundPass) -> tuple[list[NameFacts], list[NameFacts]]:
     """Those that sum an attention's output before its norm, and those from there to the last experts or GEMM."""
     first: list[NameFacts] = []
     later: list[NameFacts] = []

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.alignment import Pass
+from tracelens_graph.architectures.alignment import FoundPass
 from tracelens_graph.architectures.blocks import Model
-from tracelens_graph.architectures.marks import Kernel
+from tracelens_graph.architectures.marks import RunKernel
 from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base.arrays import NONE, Ints
 
@@ -16,7 +16,7 @@ from tracelens_graph.base.arrays import NONE, Ints
 _ONE_NORM = re.compile(f"[{marks.WHOLE_NORMS}]|(?:{marks.PLAIN}*{marks.NORM_PIECE}){{2}}")
 
 
-def layers_and_parts(kernels: Sequence[Kernel], found: Pass, model: Model) -> tuple[Ints, Ints]:
+def layers_and_parts(kernels: Sequence[RunKernel], found: FoundPass, model: Model) -> tuple[Ints, Ints]:
     """For each kernel of the run; NONE outside the pass and where kernels were lost. A block begins with its norm."""
     word = marks.word_of(kernels)
     layers, parts = np.full((2, len(kernels)), NONE, np.int32)

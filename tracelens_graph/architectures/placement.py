@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 from perf_models import DType
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.alignment import Found, Pass
+from tracelens_graph.architectures.alignment import FoundBlock, FoundPass
 from tracelens_graph.architectures.blocks import Block, Model
-from tracelens_graph.architectures.blocks.block import Op, Share, Slot, ops_of
+from tracelens_graph.architectures.blocks.block import BlockOp, OpSlot, Share, ops_of
 from tracelens_graph.architectures.blocks.stem import logits_dtype
 from tracelens_graph.architectures.forms import group_and_role
-from tracelens_graph.architectures.marks import Kernel
+from tracelens_graph.architectures.marks import RunKernel
 from tracelens_graph.architectures.ordering import Named
 from tracelens_graph.classify import Category
 
@@ -26,20 +26,20 @@ _ADDS = re.compile("add|resid", re.IGNORECASE)
 _STOPS = marks.PRODUCTS + marks.CORES + marks.SAMPLING
 _BY_PLACE = "kernels whose names do not tell are taken to compute it, by their place; one pass over its data is counted"
 
-_Zones = dict[str, tuple[Op, list[int]]]  # by role: a small op, and the kernels that run in its place
+_Zones = dict[str, tuple[BlockOp, list[int]]]  # by role: a small op, and the kernels that run in its place
 
 
 class PlacedCall(NamedTuple):
-    slot: Slot
+    slot: OpSlot
     places: list[int]  # a main kernel first
 
 
 def place_calls(
-    kernels: Sequence[Kernel], found: Pass, named: list[Named], model: Model, share: Share
+    kernels: Sequence[RunKernel], found: FoundPass, named: list[Named], model: Model, share: Share
 ) -> list[PlacedCall]:
     calls = _Placer(kernels, model, share).place(found, named)
     # A call with fewer helpers than its like in most layers has lost one, and the later stages see that it has.
-    sizes: defaultdict[Slot, list[int]] = defaultdict(list)
+    sizes: defaultdict[OpSlot, list[int]] = defaultdict(list)
     for slot, places in calls:
         sizes[slot].append(sum(kernels[at].facts.category != Category.MEMORY for at in places) or 1)
     usual = {slot: slot._replace(kernels=max(multimode(own))) for slot, own in sizes.items()}
@@ -47,13 +47,13 @@ def place_calls(
 
 
 class _Placer:
-    def __init__(self, kernels: Sequence[Kernel], model: Model, share: Share) -> None:
+    def __init__(self, kernels: Sequence[RunKernel], model: Model, share: Share) -> None:
         self.kernels, self.model, self.share, self.word = kernels, model, share, marks.word_of(kernels)
         self.uses = Counter(kernel.name for kernel in kernels)
         self.calls: list[PlacedCall] = []
         self.taken: set[int] = set()
 
-    def place(self, found: Pass, named: list[Named]) -> list[PlacedCall]:
+    def place(self, found: FoundPass, named: list[Named]) -> list[PlacedCall]:
         zones = [self._zones(own, names) for own, names in zip(found.blocks, named, strict=True)]
         counts: defaultdict[tuple[Block, str], list[int]] = defaultdict(list)
         for own, small in zip(found.blocks, zones, strict=True):
@@ -74,10 +74,10 @@ class _Placer:
         self._ends(found)
         return self.calls
 
-    def _add(self, block: Block, role: str, mains: list[int], helpers: Iterable[int] = (), **fields: Any) -> Slot:
+    def _add(self, block: Block, role: str, mains: list[int], helpers: Iterable[int] = (), **fields: Any) -> OpSlot:
         main, places, (group, role) = self.kernels[mains[0]], [*mains, *helpers], group_and_role(role)
         names = tuple(self.kernels[at].name for at in mains)
-        slot = Slot(block, role, names, main.facts.category, main.in_graph, group)._replace(**fields)
+        slot = OpSlot(block, role, names, main.facts.category, main.in_graph, group)._replace(**fields)
         if slot.role == "attention" and slot.has("v_absorb"):
             slot = slot._replace(category=Category.MLA)
         self.calls.append(PlacedCall(slot, places))
@@ -100,7 +100,7 @@ class _Placer:
     def _helpers(self, letter: str, main: int) -> list[int]:
         return list(takewhile(lambda at: self.word[at] == letter, self._gap(main, 1, own_stream=True)))
 
-    def _products(self, own: Found, named: Named, beside: frozenset[str]) -> None:
+    def _products(self, own: FoundBlock, named: Named, beside: frozenset[str]) -> None:
         ops, quantization = ops_of(own.block, self.share), self.model.quantization
         for at, role in named.roles.items():
             module = ops[group_and_role(role)[1]].module
@@ -130,7 +130,7 @@ class _Placer:
         if len(quantisers) == 1 and (quantisers == nearest or self.word[at] == marks.EXPERTS):
             self._add(block, "quantize", quantisers, feeds=slot, group=slot.group)
 
-    def _zones(self, own: Found, named: Named) -> _Zones:
+    def _zones(self, own: FoundBlock, named: Named) -> _Zones:
         """Each small op whose neighbours were found, with the kernels that run between them."""
         at_role = {role: at for at, role in named.roles.items()}
         starts = at_role | {"^": min(own.before.places, default=-1), "@": own.core.stop - 1}
@@ -182,7 +182,7 @@ class _Placer:
             copies = [at for at in places if at not in working]
             self._add(block, role, working, copies, beside=beside, category=category, assumes=_BY_PLACE)
 
-    def _norms(self, found: Pass) -> None:
+    def _norms(self, found: FoundPass) -> None:
         """Places the norms of the residual stream, which run between the blocks."""
         model, layer = self.model, -1
         for number, own in enumerate(found.blocks):
@@ -223,7 +223,7 @@ class _Placer:
         is_added = any(k.facts.category == Category.ELEMENTWISE and _ADDS.search(k.name) for k in earlier)
         return bool(_ADDS.search(name)) or not is_added
 
-    def _ends(self, found: Pass) -> None:
+    def _ends(self, found: FoundPass) -> None:
         """Places the embedding, the LM head and the sampler."""
         stem = self.model.stem
         if found.head is not None:

@@ -16,7 +16,7 @@ class Typed(NamedTuple):
     assumptions: tuple[str, ...] = ()
 
 
-class Formats(NamedTuple):
+class DTypes(NamedTuple):
     """Of a product's operands."""
 
     x: DType
@@ -49,21 +49,21 @@ def query_dtype(names: Iterable[str], activations: DType) -> DType:
     return DType.FP8 if any(name_facts(name).precision.fp8_queries for name in names) else activations
 
 
-def product_formats(name: str, quantization: Quantization | None, own: Scheme | None, activations: DType) -> Formats:
+def product_formats(name: str, quantization: Quantization | None, own: Scheme | None, activations: DType) -> DTypes:
     """The formats of the product that a kernel of this name computes. `own` is how the config quantises it."""
     said = name_facts(name).precision
     if said.floats == DType.FP32:
-        return Formats(DType.FP32, DType.FP32)
+        return DTypes(DType.FP32, DType.FP32)
     if said.unquantised or not (said.narrow or said.packed or own):
-        return Formats(activations, activations)
+        return DTypes(activations, activations)
     scheme, assumptions = own or (quantization and quantization.scheme) or Scheme(None), []
     named = DType.MXFP4 if said.narrow == DType.FP4 else said.narrow
     if named and not (scheme.weights and int(scheme.weights.bits) == int(named.bits)):
         scheme = Scheme(named, None if named in (DType.MXFP4, DType.INT4) else named)
         assumptions.append(f"{named} weights, by the kernel's name and not the config")
     if scheme.weights is None:
-        return Formats(activations, None)
+        return DTypes(activations, None)
     x = scheme.activations or activations
     if said.activation_bits and said.activation_bits != int(x.bits):
         x = {16: activations, 8: DType.FP8, 4: scheme.weights}[said.activation_bits]
-    return Formats(x, scheme.weights, scheme.scale_bytes, tuple(assumptions))
+    return DTypes(x, scheme.weights, scheme.scale_bytes, tuple(assumptions))

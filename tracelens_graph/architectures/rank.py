@@ -7,9 +7,9 @@ from functools import partial
 from perf_models import DType
 from tracelens_graph.architectures.batch import Count
 from tracelens_graph.architectures.blocks import Model
-from tracelens_graph.architectures.blocks.block import Op, Slot, Stated, Use, ops_of
+from tracelens_graph.architectures.blocks.block import BlockOp, OpSlot, Stated, Use, ops_of
 from tracelens_graph.architectures.parallel import Split
-from tracelens_graph.architectures.precision import Formats, Typed, product_formats
+from tracelens_graph.architectures.precision import DTypes, Typed, product_formats
 from tracelens_graph.architectures.roles import RoleOp
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.servers.step_load import Lengths, StepLoad
@@ -35,10 +35,12 @@ class Rank:
     cache: Typed
     state: DType
 
-    def op(self, slot: Slot) -> Op:
-        return Op(self._quantize) if slot.feeds else ops_of(slot.block, self.split.share)[slot.role.partition("+")[0]]
+    def op(self, slot: OpSlot) -> BlockOp:
+        return (
+            BlockOp(self._quantize) if slot.feeds else ops_of(slot.block, self.split.share)[slot.role.partition("+")[0]]
+        )
 
-    def work(self, slot: Slot, rows: int, context_length: float | None = None, phase: str = "") -> Work:
+    def work(self, slot: OpSlot, rows: int, context_length: float | None = None, phase: str = "") -> Work:
         """The work of one call on so many tokens."""
         stated, formats = self._stated(slot, rows, phase), self._formats(slot.feeds or slot)
         if formats.weights is None:
@@ -47,7 +49,7 @@ class Rank:
             return Estimate(missing="the config does not show what this kernel quantises")
         return work_of(stated.op, slot.names, Hints(context_length, self.op(slot).window), **stated.operands)
 
-    def role_op(self, slot: Slot, count: Count, padded: int | None, context_length: float | None) -> RoleOp:
+    def role_op(self, slot: OpSlot, count: Count, padded: int | None, context_length: float | None) -> RoleOp:
         stated = self._stated(slot, count.rows or 1)
         dims: list[list[int | None]] = [list(tensor.dims) for tensor in stated.shown]
         if count.rows is None:  # the sizes that change with the batch are not known
@@ -68,13 +70,13 @@ class Rank:
             slot.role, slot.category, json.dumps(dims), dtypes, work, slot.kernels, padded, self.op(slot).window
         )
 
-    def _formats(self, slot: Slot) -> Formats:
+    def _formats(self, slot: OpSlot) -> DTypes:
         dtype, op = self.activations.dtype, self.op(slot)
         if not op.weight and not op.module:
-            return Formats(dtype, dtype)
+            return DTypes(dtype, dtype)
         return product_formats(slot.names[0], self.model.quantization, slot.scheme, dtype)
 
-    def _stated(self, slot: Slot, rows: int, phase: str = "") -> Stated:
+    def _stated(self, slot: OpSlot, rows: int, phase: str = "") -> Stated:
         use = Use(slot, rows, self.activations.dtype, self.cache, self.state, self._formats(slot), phase)
         return self.op(slot).operands(use)
 
@@ -83,7 +85,7 @@ class Rank:
         return Stated("quantize", x=Tensor(use.dtype, (narrow.rows, narrow.width)), out=narrow)
 
     def _in_step(
-        self, slot: Slot, count: Count, context_length: float | None, notes: tuple[str, ...], load: StepLoad
+        self, slot: OpSlot, count: Count, context_length: float | None, notes: tuple[str, ...], load: StepLoad
     ) -> Estimate:
         """The work of an op that depends on the step's requests, such as attention."""
         if not count.is_of_step:

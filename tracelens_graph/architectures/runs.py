@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.marks import Kernel
+from tracelens_graph.architectures.marks import RunKernel
 from tracelens_graph.base.arrays import NONE, Ints, distinct, groups, mix, pick, range_hashes
 from tracelens_graph.classify import Classifier
 from tracelens_graph.classify.libraries import CUBLAS_WITH_COUNTER
@@ -24,7 +24,7 @@ _SKIPPED = " "
 
 @dataclass(frozen=True)
 class Runs:
-    kinds: list[list[Kernel]]
+    kinds: list[list[RunKernel]]
     captured_tokens: list[int | None]  # per kind: the padded batch that a capture gives
     kind: Ints  # per run, as are the next two
     step: Ints
@@ -89,12 +89,12 @@ class _Reader:
             self.letters[name] = marks.letter_of(classifier.classify(trace.names[name]))
         self.is_kept = (self.letters != _SKIPPED)[trace.gpu.name] & trace.gpu.timed
 
-    def kernels(self, events: Ints, sites: list[OpSite | None], in_graph: bool) -> list[Kernel]:
+    def kernels(self, events: Ints, sites: list[OpSite | None], in_graph: bool) -> list[RunKernel]:
         gpu, names = self.trace.gpu, self.trace.names
         columns = [column[events].tolist() for column in (gpu.name, gpu.stream, gpu.geometry, gpu.duration)]
         letters = self.letters[gpu.name[events]].tolist()
         return [
-            Kernel(
+            RunKernel(
                 names[name],
                 self.classifier.classify(names[name]),
                 letter,
@@ -112,7 +112,7 @@ def _shaped(site: OpSite | None) -> Op | None:
     return site.op if site and site.op.has_tensors else None
 
 
-def _read_graphs(reader: _Reader, replays: Replays) -> tuple[list[list[Kernel]], Ints]:
+def _read_graphs(reader: _Reader, replays: Replays) -> tuple[list[list[RunKernel]], Ints]:
     """Each graph's kernels, from its most complete replay, and each replayed event's index among them."""
     replayed = np.flatnonzero(replays.of_event != NONE)
     replay, node = replays.of_event[replayed], replays.node_of_event[replayed]
@@ -123,7 +123,7 @@ def _read_graphs(reader: _Reader, replays: Replays) -> tuple[list[list[Kernel]],
     # One more place for each graph takes the events whose node is not settled.
     first_node = np.cumsum([1, *(len(graph.nodes) + 1 for graph in replays.graphs)])
     place = np.full(first_node[-1], NONE, np.int32)
-    graphs: list[list[Kernel]] = [[] for _ in replays.graphs]
+    graphs: list[list[RunKernel]] = [[] for _ in replays.graphs]
     for number, rows in groups(replays.graph[replays.of_event[shown]]):
         nodes = replays.node_of_event[shown[rows]]
         place[first_node[number] + nodes[nodes != NONE]] = np.flatnonzero(nodes != NONE)
@@ -132,7 +132,9 @@ def _read_graphs(reader: _Reader, replays: Replays) -> tuple[list[list[Kernel]],
     return graphs, place[first_node[replays.graph[replay]] + node]
 
 
-def _read_kinds(reader: _Reader, graphs: list[list[Kernel]], examples: list[tuple[Ints, Ints]]) -> list[list[Kernel]]:
+def _read_kinds(
+    reader: _Reader, graphs: list[list[RunKernel]], examples: list[tuple[Ints, Ints]]
+) -> list[list[RunKernel]]:
     trace = reader.trace
     eager = np.concatenate([np.empty(0, np.int64), *(items[graph == NONE] for items, graph in examples)])
     sites: list[OpSite | None] = [None] * len(eager)

@@ -19,7 +19,7 @@ _SAMPLER = re.compile("G[^GEAxLc]*S(?![^GEAxLcS]*S)(?=[^GEAxLc]*$|[^GEAxLcrs]*[N
 _EMBEDDING_AFTER_LAYERS = re.compile("(?:E|a[^G]*G)[^EK]*?[NZ][^EK]*?(i)[^Ei]*[NZ][^EG]*G[^E]*$")
 
 
-class Span(NamedTuple):
+class PartSpan(NamedTuple):
     start: int
     end: int
     part: str | None
@@ -29,7 +29,7 @@ class Span(NamedTuple):
 class Pass(NamedTuple):
     start: int
     end: int
-    spans: tuple[Span, ...]
+    spans: tuple[PartSpan, ...]
     layers: int  # 0 where they cannot be counted from the first one
     sampled: bool  # it ends with an LM head and a sampler
     has_head: bool
@@ -67,7 +67,7 @@ def _without_planning(word: str, begins: bool) -> str:
 @lru_cache(maxsize=256)
 def _passes_up_to_sampler(word: str, begins: bool, serves: bool) -> list[Pass]:
     """Return the passes of a run with no sampler inside. An embedding after some layers begins another pass."""
-    stacks: list[list[Span]] = [[]]
+    stacks: list[list[PartSpan]] = [[]]
     starts = [0]
     for mixer in _mixers(word):
         if stacks[-1] and (embedding := _EMBEDDING_AFTER_LAYERS.search(word, stacks[-1][-1].end, mixer.start)):
@@ -82,7 +82,7 @@ def _passes_up_to_sampler(word: str, begins: bool, serves: bool) -> list[Pass]:
     return [each for each in read if each]
 
 
-def _mixers(word: str) -> Iterator[Span]:
+def _mixers(word: str) -> Iterator[PartSpan]:
     """Yield each layer's run from its first mixer kernel to its last. It has no part if it holds both kinds."""
     current = None
     for found in _MIXER_KERNEL.finditer(word):
@@ -90,16 +90,16 @@ def _mixers(word: str) -> Iterator[Span]:
         if current and (
             word[current.end - 1] + found[0] in _SAME_MIXER or not _BETWEEN_MIXERS.search(word, current.end, at)
         ):
-            current = Span(current.start, at + 1, part if part == current.part else None)
+            current = PartSpan(current.start, at + 1, part if part == current.part else None)
             continue
         if current:
             yield current
-        current = Span(at, at + 1, part)
+        current = PartSpan(at, at + 1, part)
     if current:
         yield current
 
 
-def _read_pass(word: str, start: int, end: int, mixers: list[Span], begins: bool, serves: bool) -> Pass | None:
+def _read_pass(word: str, start: int, end: int, mixers: list[PartSpan], begins: bool, serves: bool) -> Pass | None:
     """Return the pass around these mixers; None if the kernels do not look like a decoder's."""
     opening, closing = word[start : mixers[0].start], word[mixers[-1].end : end]
     gaps = [word[one.end : other.start] for one, other in pairwise(mixers)]
@@ -125,13 +125,13 @@ def _read_pass(word: str, start: int, end: int, mixers: list[Span], begins: bool
     spans = list(_blocks(mixers, [*inner, last], begin, end, block_is_layer))
     layers = spans[-1].layer + 1 if has_start and all(each.regular for each in inner) else 0
     if first_block != NONE and (serves or embedding != NONE):
-        spans.insert(0, Span(start if serves else start + embedding, begin, "input"))
+        spans.insert(0, PartSpan(start if serves else start + embedding, begin, "input"))
     has_head = head != NONE and last.regular and bool(last.feed_forward or block_is_layer)
     if has_head:
         after_head = re.sub("^g*(?: *[CD])?", "", closing[head + 1 :])  # less its helpers and the logits' gathering
-        spans.append(Span(spans[-1].end, end - len(after_head), "lm_head"))
+        spans.append(PartSpan(spans[-1].end, end - len(after_head), "lm_head"))
         if sampled or serves:
-            spans.append(Span(spans[-1].end, end, "sampling"))
+            spans.append(PartSpan(spans[-1].end, end, "sampling"))
     return Pass(start, end, tuple(spans), layers, sampled and has_head, has_head)
 
 
@@ -143,14 +143,16 @@ def _is_decoder(gaps: list[str], inner: list[Seams], last: Seams, *, generates: 
     return bool(inner) and all(kind == "experts" or (kind == "mlp" and gap.count("a") < 2) for gap, kind in kinds)
 
 
-def _blocks(mixers: list[Span], seams: list[Seams], start: int, end: int, block_is_layer: bool) -> Iterator[Span]:
+def _blocks(
+    mixers: list[PartSpan], seams: list[Seams], start: int, end: int, block_is_layer: bool
+) -> Iterator[PartSpan]:
     layer = 0
     for mixer, seam in zip(mixers, seams, strict=True):
         mixer_end, next_start = (min(mixer.end + at, end) for at in (seam.mixer_end, seam.next_start))
-        yield Span(start, mixer_end, mixer.part, layer)
+        yield PartSpan(start, mixer_end, mixer.part, layer)
         if seam.feed_forward:
             layer += block_is_layer
-            yield Span(mixer_end, next_start, None if seam.feed_forward == UNNAMED else seam.feed_forward, layer)
+            yield PartSpan(mixer_end, next_start, None if seam.feed_forward == UNNAMED else seam.feed_forward, layer)
         start, layer = next_start, layer + 1
 
 

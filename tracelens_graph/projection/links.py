@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from perf_models import Collective, Device
-from tracelens_graph.projection.timing import Span, total
+from tracelens_graph.projection.timing import Ranged, total
 
 _GPUS_IN_NODE = 8
 _PCIE_GB_PER_S = 31  # PCIe 4, 16 lanes
 _NETWORK_GB_PER_S = 50  # a 400 Gbit/s adapter for each GPU
-_DIRECT_LATENCY_US = Span(8, 4, 20)
-_INDIRECT_LATENCY_US = Span(25, 10, 60)
-_SLOWDOWN = Span(1 / 0.7, 1 / 0.9, 1 / 0.4)  # against the link's peak
+_DIRECT_LATENCY_US = Ranged(8, 4, 20)
+_INDIRECT_LATENCY_US = Ranged(25, 10, 60)
+_SLOWDOWN = Ranged(1 / 0.7, 1 / 0.9, 1 / 0.4)  # against the link's peak
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,9 @@ class Link:
     name: str
     ranks: int
     gb_per_s: float  # of one GPU, in one direction
-    latency_us: Span
+    latency_us: Ranged
 
-    def time(self, kind: str, message_bytes: float) -> Span:
+    def time(self, kind: str, message_bytes: float) -> Ranged:
         crossings = Collective(kind=kind, message_bytes=message_bytes, ranks=self.ranks).bus_factor or 0
         return total(self.latency_us, _SLOWDOWN.times(crossings * message_bytes / self.gb_per_s / 1e3))
 

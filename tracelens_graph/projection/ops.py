@@ -15,12 +15,12 @@ from tracelens_graph.projection.links import link_of
 from tracelens_graph.projection.measured import BLOCKS, Attending, MeasuredOp, MeasuredStep
 from tracelens_graph.projection.scenario import Scenario
 from tracelens_graph.projection.sizes import Resizer
-from tracelens_graph.projection.timing import Rework, Span
+from tracelens_graph.projection.timing import Ranged, Rework
 from tracelens_graph.shapes.ledger import is_synthetic
 
 _LONGEST_CONTEXT = 2**24
 _LEAST_EXPLAINED = 0.25  # of an attention's time, where only that time hints at its KV length
-_QUANTISE_LATENCY_US = Span(2, 0, 4)  # none where a compiler fuses it into the norm before it
+_QUANTISE_LATENCY_US = Ranged(2, 0, 4)  # none where a compiler fuses it into the norm before it
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class ProjectedOp:
     phase: str
     calls: float
     before_us: float  # of all its calls
-    after_us: Span
+    after_us: Ranged
     how: str
     source: MeasuredOp | None = None  # None for an op that the change adds
     work: Rework | None = None
@@ -55,10 +55,10 @@ class OpProjector:
         if op.collective:
             time, how = self._collective(op)
         elif self._drops_quantising and label.category == Category.QUANT and op.part in BLOCKS and not op.is_draft:
-            time, how = Span.around(0), "removed: the products take 16-bit inputs"
+            time, how = Ranged.around(0), "removed: the products take 16-bit inputs"
         elif works := self._works(op):
             spans = [timing.call_time(op, each, self._measured, self._target) for each in works]
-            work, time = works[0], Span.around(*(value for span in spans for value in span))
+            work, time = works[0], Ranged.around(*(value for span in spans for value in span))
             how = _describe(work, self._measured != self._target)
         else:
             growth, per_query = self._resizer.unmodelled_growth(op), self._resizer.key_growth(op, None)
@@ -115,11 +115,11 @@ class OpProjector:
         sizes = range(1, most + 1)
         return max(bisect_right(sizes, time_us, key=lambda size: timing.work_us(work_of(size), self._measured)), 1)
 
-    def _collective(self, op: MeasuredOp) -> tuple[Span, str]:
+    def _collective(self, op: MeasuredOp) -> tuple[Ranged, str]:
         """A measured collective changes by as much as the link's model does."""
         step, scenario = self._step, self._scenario
         if scenario.tensor_parallel == 1 and scenario.split != 1:
-            return Span.around(0), "removed: one GPU"
+            return Ranged.around(0), "removed: one GPU"
         rows = step.padded_tokens or step.tokens
         size = op.model.message_bytes if isinstance(op.model, Collective) else self._hidden_bytes(rows)
         kind = "all_reduce" if op.collective == "all_reduce" else "all_gather"
@@ -127,7 +127,7 @@ class OpProjector:
         after = link_of(scenario.device, max(scenario.tensor_parallel or 1, 2))
         pairs = list(zip(before, after.time(kind, size * self._resizer.row_growth(op)), strict=True))
         added = [max(op.call_us + new - old, op.call_us * min(new / old, 1)) for old, new in pairs]
-        time = Span.around(*added, *(op.call_us * new / old for old, new in pairs))
+        time = Ranged.around(*added, *(op.call_us * new / old for old, new in pairs))
         return time, "kept" if time.least == time.most else "follows the message and the link"
 
     def _added_quantising(self, kept: list[ProjectedOp]) -> Iterator[ProjectedOp]:
@@ -139,7 +139,7 @@ class OpProjector:
                     continue
                 rows, width = _input_shape(after)
                 work = Quantize(rows=rows, width=width, x=self._step.activations, out=inputs_of(after))
-                time = timing.total(_QUANTISE_LATENCY_US, Span.around(timing.work_us(work, self._target)))
+                time = timing.total(_QUANTISE_LATENCY_US, Ranged.around(timing.work_us(work, self._target)))
                 how = f"added: quantises the products' inputs to {inputs_of(after)}"
                 yield ProjectedOp("quantize", Category.QUANT, op.part, op.phase, op.calls, 0, time.times(op.calls), how)
 

@@ -16,7 +16,7 @@ from tracelens_graph.projection.memory import memory_of
 from tracelens_graph.projection.ops import OpProjector, ProjectedOp
 from tracelens_graph.projection.result import Projection, ops_table
 from tracelens_graph.projection.scenario import scenarios_of
-from tracelens_graph.projection.timing import Span, total
+from tracelens_graph.projection.timing import Ranged, total
 from tracelens_graph.report import Report
 
 _BETWEEN_RUNS = 0.05  # of the step: two runs of one server differ by this much
@@ -64,7 +64,7 @@ def predict(step: MeasuredStep, change: Change) -> Projection:
     scenarios = scenarios_of(step, change)
     outcomes = [OpProjector(step, each).ops() for each in scenarios]
     scenario, ops = scenarios[0], outcomes[0]
-    time = Span.around(*(value for own in outcomes for value in _step_time(step, own)))
+    time = Ranged.around(*(value for own in outcomes for value in _step_time(step, own)))
     memory = memory_of(step, ops, scenario.device.memory_gib)
     gained = scenario.requests * (step.accepted or 1) * 1e6
     products = quantisable(step)
@@ -96,13 +96,13 @@ def predict(step: MeasuredStep, change: Change) -> Projection:
     )
 
 
-def _step_time(step: MeasuredStep, ops: list[ProjectedOp]) -> Span:
+def _step_time(step: MeasuredStep, ops: list[ProjectedOp]) -> Ranged:
     """Return the ops' sum. Its range has every op at its extreme, and a margin for what no op's range covers."""
     likely, least, most = total(*(op.after_us for op in ops))
     fast, slow = (np.percentile(step.step_times, (25, 75)) / step.gpu_us).tolist()
     if all(isclose(op.after_us.likely, op.before_us) for op in ops):
-        return Span.around(likely, likely * fast, likely * slow)
+        return Ranged.around(likely, likely * fast, likely * slow)
     moved = _OF_CHANGE * sum(min(abs(op.after_us.likely - op.before_us), op.after_us.likely) for op in ops)
-    return Span.around(
+    return Ranged.around(
         likely, (least - moved) * min(fast, 1 - _BETWEEN_RUNS), (most + moved) * max(slow, 1 + _BETWEEN_RUNS)
     )

@@ -27,7 +27,7 @@ _USUAL_BANDWIDTH_SHARE, _USUAL_COMPUTE_SHARE = 0.9, 0.75  # where neither GPU's 
 _OTHER_LATENCY = (0.8, 1.25)  # of the kernel that runs on other sizes, or on another GPU
 
 
-class Span(NamedTuple):
+class Ranged(NamedTuple):
     """A likely value and its range."""
 
     likely: float
@@ -35,11 +35,11 @@ class Span(NamedTuple):
     most: float
 
     @classmethod
-    def around(cls, likely: float, *others: float) -> "Span":
+    def around(cls, likely: float, *others: float) -> "Ranged":
         return cls(likely, min((likely, *others)), max((likely, *others)))
 
-    def times(self, factor: float) -> "Span":
-        return Span(*(value * factor for value in self))
+    def times(self, factor: float) -> "Ranged":
+        return Ranged(*(value * factor for value in self))
 
 
 @dataclass(frozen=True)
@@ -100,12 +100,14 @@ def latency_us(op: MeasuredOp) -> float:
     return op.kernels * (_ATTENTION_LATENCY_US if attends else _LATENCY_US)
 
 
-def call_time(op: MeasuredOp, work: Rework, measured: Device, target: Device) -> Span:
+def call_time(op: MeasuredOp, work: Rework, measured: Device, target: Device) -> Ranged:
     """Return one call's time with the new work on the target GPU."""
     before_us, resized_us = work_us(work.before, measured), work_us(work.resized, measured)
     if not before_us:
         return unmodelled_time(op, 1, 1, measured, target)
-    new_us = Span.around(*(work_us(work.after, target, unpacking) for unpacking in _unpackings(work, measured, target)))
+    new_us = Ranged.around(
+        *(work_us(work.after, target, unpacking) for unpacking in _unpackings(work, measured, target))
+    )
     floor_us = min(op.call_us, op.kernels * SHORTEST_KERNEL_US)
     if op.call_us - floor_us < before_us:
         # It beat the memory: the cache helped, or it had less work than assumed. More work gets no more of the cache.
@@ -114,18 +116,18 @@ def call_time(op: MeasuredOp, work: Rework, measured: Device, target: Device) ->
         scaled = [floor_us + share * each for each in new_us]
         uncached = [max(each, op.call_us + own - before_us) for each, own in zip(scaled, new_us, strict=True)]
         if new_us.likely <= before_us:
-            return Span.around(*scaled)
-        return Span.around(*(uncached + scaled if is_cached else scaled + uncached))
+            return Ranged.around(*scaled)
+        return Ranged.around(*(uncached + scaled if is_cached else scaled + uncached))
 
     fixed_us = min(op.call_us - before_us, latency_us(op))
     growth, by_device = resized_us / before_us / work.per_query, _by_device(measured, target)
-    by_format = Span.around(1, work_us(work.after, measured) / resized_us if resized_us else 1)
+    by_format = Ranged.around(1, work_us(work.after, measured) / resized_us if resized_us else 1)
     excess = _excess_change(op, growth, work.per_query, _filled(before_us), by_format, by_device)
     latency = _latency_change(work.after != work.before or measured != target)
     return total(new_us, latency.times(fixed_us), excess.times(op.call_us - before_us - fixed_us))
 
 
-def unmodelled_time(op: MeasuredOp, growth: float, per_query: float, measured: Device, target: Device) -> Span:
+def unmodelled_time(op: MeasuredOp, growth: float, per_query: float, measured: Device, target: Device) -> Ranged:
     """Return the time of a call with no model. All but its latency is treated as excess."""
     fixed_us = min(op.call_us, latency_us(op))
     filled = _filled(op.call_us * _UNMODELLED_EFFICIENCY)
@@ -134,14 +136,14 @@ def unmodelled_time(op: MeasuredOp, growth: float, per_query: float, measured: D
     return total(latency.times(fixed_us), excess.times(op.call_us - fixed_us))
 
 
-def total(*spans: Span) -> Span:
-    return Span(*map(sum, zip(Span(0, 0, 0), *spans, strict=True)))
+def total(*spans: Ranged) -> Ranged:
+    return Ranged(*map(sum, zip(Ranged(0, 0, 0), *spans, strict=True)))
 
 
-def _excess_change(op: MeasuredOp, growth: float, per_query: float, filled: float, *others: Span) -> Span:
+def _excess_change(op: MeasuredOp, growth: float, per_query: float, filled: float, *others: Ranged) -> Ranged:
     """Return the factor on the excess. It follows the work fully if that filled the GPU, and else as its root."""
-    by_size = _within_waves(op, Span.around(growth ** ((1 + filled) / 2), growth ** (filled / 2), growth), growth)
-    return Span.around(*map(prod, product(by_size, Span.around(per_query, per_query**0.5), *others)))
+    by_size = _within_waves(op, Ranged.around(growth ** ((1 + filled) / 2), growth ** (filled / 2), growth), growth)
+    return Ranged.around(*map(prod, product(by_size, Ranged.around(per_query, per_query**0.5), *others)))
 
 
 def _unpackings(work: Rework, measured: Device, target: Device) -> tuple[float, ...]:
@@ -149,15 +151,15 @@ def _unpackings(work: Rework, measured: Device, target: Device) -> tuple[float, 
     return (1,) if packed_elements(work.before) and measured == target else (1, 0.25, 2)
 
 
-def _by_device(measured: Device, target: Device) -> Span:
+def _by_device(measured: Device, target: Device) -> Ranged:
     """Memory does not explain the excess, so it only shrinks or grows as far as the arithmetic does too."""
     memory = measured.bandwidth_gb_per_s / target.bandwidth_gb_per_s
     compute = _peak(measured, "bf16") / _peak(target, "bf16")
-    return Span.around(median((1, memory, compute)), 1, memory, compute)
+    return Ranged.around(median((1, memory, compute)), 1, memory, compute)
 
 
-def _latency_change(is_changed: bool) -> Span:
-    return Span.around(1, *_OTHER_LATENCY) if is_changed else Span.around(1)
+def _latency_change(is_changed: bool) -> Ranged:
+    return Ranged.around(1, *_OTHER_LATENCY) if is_changed else Ranged.around(1)
 
 
 def _filled(time_us: float) -> float:
@@ -165,13 +167,13 @@ def _filled(time_us: float) -> float:
     return time_us / (time_us + _FILLS_GPU_US)
 
 
-def _within_waves(op: MeasuredOp, factor: Span, growth: float) -> Span:
+def _within_waves(op: MeasuredOp, factor: Ranged, growth: float) -> Ranged:
     """Limit the excess's change to that of the kernel's waves of blocks. Less than a wave takes as long as one."""
     is_product = op.entry.label.category in categories_with(Trait.PRODUCT)
     if op.waves is None or is_product or op.waves == 1:  # these choose their grid to fill the GPU at any size
         return factor
     low, high = sorted((1, max(op.waves * growth, 1) / max(op.waves, 1)))
-    return Span.around(*(min(max(each, low), high) for each in factor), factor.likely**0.5)
+    return Ranged.around(*(min(max(each, low), high) for each in factor), factor.likely**0.5)
 
 
 def _peak(device: Device, precision: str) -> float:

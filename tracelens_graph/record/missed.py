@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tracelens_graph.base.grouping import grouped
 from tracelens_graph.record.injected.tracelens_recorder.registry import Target
 from tracelens_graph.record.probing import package_of
-from tracelens_graph.record.recording import Event, Recording
+from tracelens_graph.record.recording import LogEvent, Recording
 
 NOT_IMPORTED, NOT_FOUND, NEVER_CALLED, SKIPPED = "not imported", "not found", "never called", "skipped"
 
@@ -31,7 +31,7 @@ def find_missed(targets: Sequence[Target], recording: Recording) -> list[Miss]:
     return sorted(misses, key=lambda miss: not miss.asked)
 
 
-def _explain(target: Target, events: Sequence[Event], recording: Recording) -> tuple[str, str]:
+def _explain(target: Target, events: Sequence[LogEvent], recording: Recording) -> tuple[str, str]:
     by_kind = {event.event: event for event in events}
     if "activated" in by_kind:
         always = all(start.settings.sample_rate and start.settings.max_records for start in recording.of("start"))

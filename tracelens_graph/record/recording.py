@@ -15,24 +15,24 @@ from tracelens_graph.record import folder
 from tracelens_graph.record.injected.tracelens_recorder.journal import VERSION
 
 
-class Tensor(msgspec.Struct, frozen=True, omit_defaults=True):
+class LoggedTensor(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str = ""
     shape: tuple[int, ...] | None = None
     dtype: str | None = None
     strides: tuple[int, ...] | None = None
 
 
-class Argument(Tensor, frozen=True):
+class LoggedArgument(LoggedTensor, frozen=True):
     value: bool | int | float | str | tuple[bool | int | float | str, ...] | None = None
-    tensors: tuple[Tensor, ...] = ()
+    tensors: tuple[LoggedTensor, ...] = ()
     type: str | None = None  # of what is neither a tensor nor a small value
 
-    def each_tensor(self) -> Iterator[Tensor]:
+    def each_tensor(self) -> Iterator[LoggedTensor]:
         if self.shape is not None:
-            yield Tensor(self.name, self.shape, self.dtype, self.strides)
+            yield LoggedTensor(self.name, self.shape, self.dtype, self.strides)
         for position, item in enumerate(self.tensors):
             if item.shape is not None:
-                yield Tensor(f"{self.name}.{position}", item.shape, item.dtype, item.strides)
+                yield LoggedTensor(f"{self.name}.{position}", item.shape, item.dtype, item.strides)
 
 
 class _Settings(msgspec.Struct):
@@ -42,7 +42,7 @@ class _Settings(msgspec.Struct):
     profile_replays: int = 0
 
 
-class Event(msgspec.Struct):
+class LogEvent(msgspec.Struct):
     """Any line; docs/recorder.md says which fields each event has."""
 
     event: str
@@ -52,7 +52,7 @@ class Event(msgspec.Struct):
     kind: str = ""
     discovered: bool = False
     decorator: str | None = None
-    arguments: tuple[Argument, ...] = ()
+    arguments: tuple[LoggedArgument, ...] = ()
     grid: tuple[int | None, ...] | None = None
     id: str = ""
     location: str = ""
@@ -67,26 +67,28 @@ class Event(msgspec.Struct):
 
 
 @dataclass
-class Launcher:
+class LoggedLauncher:
     name: str
     target: str
     kind: str
     discovered: bool
-    workloads: Counter[tuple[tuple[Argument, ...], tuple[int | None, ...] | None]] = field(default_factory=Counter)
+    workloads: Counter[tuple[tuple[LoggedArgument, ...], tuple[int | None, ...] | None]] = field(
+        default_factory=Counter
+    )
     calls: int | None = 0  # all, recorded or not; None if a process that called it did not end in order
 
 
 @dataclass
 class Recording:
-    events: list[Event] = field(default_factory=list)  # all but the calls
-    launchers: dict[str, Launcher] = field(default_factory=dict)  # by target
+    events: list[LogEvent] = field(default_factory=list)  # all but the calls
+    launchers: dict[str, LoggedLauncher] = field(default_factory=dict)  # by target
     snapshots: list[Path] = field(default_factory=list)
     unreadable_lines: int = 0
 
-    def of(self, event: str) -> list[Event]:
+    def of(self, event: str) -> list[LogEvent]:
         return [line for line in self.events if line.event == event]
 
-    def named_launchers(self) -> dict[str, Launcher]:
+    def named_launchers(self) -> dict[str, LoggedLauncher]:
         """The most recorded first. A name that several share gives way to the target."""
         uses = Counter(launcher.name for launcher in self.launchers.values())
         ranked = sorted(self.launchers.values(), key=lambda launcher: (-launcher.workloads.total(), launcher.target))
@@ -103,7 +105,7 @@ def read_recording(output: Path) -> Recording:
 def _read_process(path: Path, recording: Recording) -> None:
     with path.open("rb") as file:
         lines = Counter(file)  # most lines repeat, and each is decoded once
-    called: dict[str, Launcher] = {}
+    called: dict[str, LoggedLauncher] = {}
     totals: dict[str, int] = {}
     for line, count in lines.items():
         event = _decode(line, path)
@@ -111,7 +113,7 @@ def _read_process(path: Path, recording: Recording) -> None:
             recording.unreadable_lines += count
             continue
         if event.event in ("call", "called"):
-            new = Launcher(event.name, event.target, event.kind, event.discovered)
+            new = LoggedLauncher(event.name, event.target, event.kind, event.discovered)
             called[event.target] = recording.launchers.setdefault(event.target, new)
             called[event.target].discovered &= event.discovered
         if event.event == "call":
@@ -123,12 +125,12 @@ def _read_process(path: Path, recording: Recording) -> None:
         launcher.calls = launcher.calls + totals[target] if launcher.calls is not None and target in totals else None
 
 
-def _decode(line: bytes, path: Path) -> Event | None:
+def _decode(line: bytes, path: Path) -> LogEvent | None:
     try:
         # The standard library wrote it: a path may hold lone surrogates, and an integer may be of any size.
         fields: Any = json.loads(line)
         if fields["version"] != VERSION:
             raise TraceError(f"{path}: 'version' is {fields['version']!r}, and this release reads version {VERSION}")
-        return msgspec.convert(fields, Event)
+        return msgspec.convert(fields, LogEvent)
     except (ValueError, TypeError, KeyError, RecursionError, msgspec.ValidationError):
         return None

@@ -61,14 +61,14 @@ class _Process:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class TakenSnapshot:
     folder: Path
     profiles: dict[Path, SnapshotFacts]
     left_out: list[str]  # why a process has no profile
     is_whole: bool  # every process that began a profile has saved it
 
 
-def take_snapshot(recording: Path, *, steps: int, timed_steps: int, timeout: float, tell: Tell) -> Snapshot:
+def take_snapshot(recording: Path, *, steps: int, timed_steps: int, timeout: float, tell: Tell) -> TakenSnapshot:
     """Raises TraceError if no process gives a profile. The request is withdrawn however this ends."""
     if not any((recording / name).is_dir() for name in (folder.LAUNCH, folder.JOURNALS)):
         raise TraceError(f"{recording}: no recording here. {_how_to_start(recording)}")
@@ -195,7 +195,7 @@ def _obstacle(pending: list[_Process]) -> str:
     return "no request has arrived; send the server some load"
 
 
-def _file_away(recording: Path, request: Request, processes: list[_Process]) -> Snapshot:
+def _file_away(recording: Path, request: Request, processes: list[_Process]) -> TakenSnapshot:
     """Moves the profiles into the next numbered folder, which appears with all of them at once."""
     saved = {Path(result.file).name: result.facts for p in processes if (result := p.result) and result.file}
     missing = [process for process in processes if not (process.result and process.result.file)]
@@ -209,7 +209,7 @@ def _file_away(recording: Path, request: Request, processes: list[_Process]) -> 
     number = max((int(earlier.name) for earlier in snapshots.snapshots_in(recording)), default=0) + 1
     place = staging.rename(staging.with_name(str(number)))
     is_whole = all(process.alive and not (process.begun or process.result) for process in missing)
-    return Snapshot(place, {place / name: facts for name, facts in saved.items()}, left_out, is_whole)
+    return TakenSnapshot(place, {place / name: facts for name, facts in saved.items()}, left_out, is_whole)
 
 
 def _why_missing(process: _Process) -> str:

@@ -14,7 +14,7 @@ from tracelens_graph.base.atomic import write_text
 from tracelens_graph.base.text import counted, printable
 from tracelens_graph.record import folder
 from tracelens_graph.record.missed import Miss
-from tracelens_graph.record.recording import Argument, Launcher, Recording, Tensor
+from tracelens_graph.record.recording import LoggedArgument, LoggedLauncher, LoggedTensor, Recording
 
 SHAPES_VERSION = 1
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~$!]|(?<![^\W_])_|_(?![^\W_])")
@@ -85,7 +85,7 @@ def notes(recording: Recording) -> Iterator[str]:
         yield f"{counted(recording.unreadable_lines, 'line')} could not be read; a killed process can cut its last"
 
 
-def _range_arguments(arguments: Iterable[Argument], grid: Sequence[int | None] | None) -> Iterator[Any]:
+def _range_arguments(arguments: Iterable[LoggedArgument], grid: Sequence[int | None] | None) -> Iterator[Any]:
     for argument in arguments:
         yield from (workload_ranges.Argument(item.name, item.shape, item.dtype) for item in argument.each_tensor())
         if argument.value is not None:
@@ -94,11 +94,11 @@ def _range_arguments(arguments: Iterable[Argument], grid: Sequence[int | None] |
         yield workload_ranges.Argument(f"grid.{axis}", value=size)
 
 
-def _shapes_document(launchers: Mapping[str, Launcher]) -> dict[str, Any]:
+def _shapes_document(launchers: Mapping[str, LoggedLauncher]) -> dict[str, Any]:
     document: dict[str, Any] = {"version": SHAPES_VERSION, "targets": {}, "discovered": {}}
     for name, launcher in launchers.items():
-        calls: Counter[tuple[Tensor, ...]] = Counter()
-        grids: defaultdict[tuple[Tensor, ...], dict[object, None]] = defaultdict(dict)
+        calls: Counter[tuple[LoggedTensor, ...]] = Counter()
+        grids: defaultdict[tuple[LoggedTensor, ...], dict[object, None]] = defaultdict(dict)
         for (arguments, grid), count in launcher.workloads.items():
             tensors = tuple(tensor for argument in arguments for tensor in argument.each_tensor())
             calls[tensors] += count
@@ -113,7 +113,7 @@ def _shapes_document(launchers: Mapping[str, Launcher]) -> dict[str, Any]:
     return document
 
 
-def describe_launcher(launcher: Launcher) -> dict[str, Any]:
+def describe_launcher(launcher: LoggedLauncher) -> dict[str, Any]:
     recorded = launcher.workloads.total()
     return {"target": launcher.target, "kind": launcher.kind, "calls": launcher.calls, "recorded_calls": recorded}
 
@@ -129,7 +129,7 @@ def _markdown(recording: Recording, ranges: Mapping[str, Any], missed: Sequence[
             for name, it in launchers.items()
             if it.discovered == discovered
         ]
-        yield from _table(f"## {title}", ("Launcher", "Target", "Kind", "Calls", "Recorded"), rows)
+        yield from _table(f"## {title}", ("LoggedLauncher", "Target", "Kind", "Calls", "Recorded"), rows)
     misses = [(miss.id, miss.reason, miss.detail) for miss in missed]
     yield from _table("## Missed targets", ("Target", "Reason", "Detail"), misses)
     yield from _table("## Profiles of replays", ("File", "Replays"), list(replay_profiles(recording).items()))
@@ -138,10 +138,10 @@ def _markdown(recording: Recording, ranges: Mapping[str, Any], missed: Sequence[
     for name, kernel in ranges.items():
         arguments = [(argument, *_range_cells(seen)) for argument, seen in kernel["arguments"].items()]
         title = f"### {_escape(name)}: {counted(kernel['distinct_workloads'], 'distinct call')}"
-        yield from _table(title, ("Argument", "Type", "Range"), arguments)
+        yield from _table(title, ("LoggedArgument", "Type", "Range"), arguments)
 
 
-def _calls_cell(launcher: Launcher) -> str:
+def _calls_cell(launcher: LoggedLauncher) -> str:
     """A killed process leaves no total, so only its records are known."""
     return f"at least {max(launcher.workloads.total(), 1)}" if launcher.calls is None else str(launcher.calls)
 

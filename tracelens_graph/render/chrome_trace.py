@@ -14,7 +14,7 @@ _EVENTS_AT_ONCE = 5_000
 _FIRST_TID = 100_000  # above every pid: Perfetto calls a thread whose tid is its pid the main one
 
 
-class Places(NamedTuple):
+class Anchors(NamedTuple):
     """The track and start time of some slices, to attach flow arrows to."""
 
     pid: Ints
@@ -22,15 +22,15 @@ class Places(NamedTuple):
     start: Ints
 
     @classmethod
-    def nowhere(cls, count: int) -> "Places":
+    def nowhere(cls, count: int) -> "Anchors":
         return cls(np.zeros(count, np.int32), np.zeros(count, np.int32), np.zeros(count, np.int64))
 
-    def put(self, rows: Ints, places: "Places") -> None:
+    def put(self, rows: Ints, places: "Anchors") -> None:
         for column, values in zip(self, places, strict=True):
             column[rows] = values
 
-    def take(self, rows: Ints) -> "Places":
-        return Places(*(column[rows] for column in self))
+    def take(self, rows: Ints) -> "Anchors":
+        return Anchors(*(column[rows] for column in self))
 
 
 class TraceWriter:
@@ -45,7 +45,7 @@ class TraceWriter:
 
     def track(
         self, process: str, name: str, start: Ints, end: Ints, describe: Callable[[slice], Iterable[Event]]
-    ) -> Places:
+    ) -> Anchors:
         """Write slices, sorted by start, and return their places. `describe` gives their names and arguments."""
         pid, lane = self._pid(process), lanes(start, end)
         tid = self._next_tid + lane
@@ -59,9 +59,9 @@ class TraceWriter:
                 {"ph": "X", "pid": pid, "tid": thread, "ts": ts, "dur": dur, **rest}
                 for thread, ts, dur, rest in zip(tid[part].tolist(), times, lengths, describe(part), strict=True)
             )
-        return Places(np.full(len(start), pid, np.int32), tid, start)
+        return Anchors(np.full(len(start), pid, np.int32), tid, start)
 
-    def flows(self, name: str, sources: Places, targets: Places) -> None:
+    def flows(self, name: str, sources: Anchors, targets: Anchors) -> None:
         for ends, phase in ((sources, {"ph": "s"}), (targets, {"ph": "f", "bp": "e"})):
             for part in _parts(len(ends.start)):
                 rows = zip(ends.pid[part].tolist(), ends.tid[part].tolist(), self._ts(ends.start[part]), strict=True)

@@ -16,7 +16,7 @@ from isal import igzip
 from tracelens_graph.base.arrays import NONE, Floats, Ints, distinct, groups, pick
 from tracelens_graph.base.atomic import replacing
 from tracelens_graph.base.text import printable
-from tracelens_graph.render.chrome_trace import Event, Places, TraceWriter
+from tracelens_graph.render.chrome_trace import Anchors, Event, TraceWriter
 from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import ratio
@@ -51,7 +51,7 @@ def _packed(file: BinaryIO) -> BinaryIO:
     return cast(BinaryIO, igzip.IGzipFile("", "wb", fileobj=file, mtime=0))  # type: ignore[no-untyped-call]
 
 
-def _write_host(writer: TraceWriter, analysis: Analysis) -> Places:
+def _write_host(writer: TraceWriter, analysis: Analysis) -> Anchors:
     trace, api, steps = analysis.trace, analysis.trace.api, analysis.steps
     chosen = np.flatnonzero(analysis.selection.steps & (steps.start != 0))
     for rank, rows in groups(steps.rank[chosen]):
@@ -61,7 +61,7 @@ def _write_host(writer: TraceWriter, analysis: Analysis) -> Places:
     wanted = (api.parent == NONE) & pick(analysis.selection.steps, steps.of_api, analysis.selection.in_steps.all())
     launched = trace.launch[analysis.selection.shown]
     wanted[launched[launched != NONE]] = True
-    calls, places = np.flatnonzero(wanted & (api.start != 0)), Places.nowhere(len(api))
+    calls, places = np.flatnonzero(wanted & (api.start != 0)), Anchors.nowhere(len(api))
     names = {number: printable(trace.names[number]) for number in np.unique(api.name).tolist()}
 
     def describe_calls(own: Ints, part: slice) -> Iterator[Event]:
@@ -75,10 +75,10 @@ def _write_host(writer: TraceWriter, analysis: Analysis) -> Places:
     return places
 
 
-def _write_gpus(writer: TraceWriter, tables: Tables) -> Places:
+def _write_gpus(writer: TraceWriter, tables: Tables) -> Anchors:
     analysis, gpu = tables.analysis, tables.analysis.trace.gpu
     timed = np.flatnonzero(analysis.selection.in_steps & gpu.timed)
-    places, kernels = Places.nowhere(len(gpu)), _Kernels(tables)
+    places, kernels = Anchors.nowhere(len(gpu)), _Kernels(tables)
     spans = (
         ("steps", analysis.steps.of_event, _describe_steps),
         ("replays", analysis.replays.of_event, _describe_replays),

@@ -5,7 +5,7 @@ from typing import Any
 
 from perf_models import DType
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.blocks.block import Block, Op, Share, Stated, Use, norm, projection, streamed
+from tracelens_graph.architectures.blocks.block import Block, BlockOp, Share, Stated, Use, norm, projection, streamed
 from tracelens_graph.architectures.config import Config
 from tracelens_graph.architectures.forms import in_turn
 from tracelens_graph.architectures.precision import query_dtype
@@ -57,7 +57,7 @@ class Attention(Block):
             return f"{heads} do not split over {share.tensor} tensor-parallel ranks"
         return ""
 
-    def ops(self, share: Share) -> dict[str, Op]:
+    def ops(self, share: Share) -> dict[str, BlockOp]:
         heads, kv_heads, width = share.of(self.heads), share.of(self.kv_heads), self.head_dim
         queries, keys = heads * width, kv_heads * width
 
@@ -65,7 +65,7 @@ class Attention(Block):
             notes = [_CHUNKED] * self.is_chunked
             return attention(use, heads, kv_heads, (width, width), use.cache.dtype, *notes)
 
-        def of_input(name: str, outputs: int) -> Op:
+        def of_input(name: str, outputs: int) -> BlockOp:
             return projection(self.hidden, outputs, f"{self.module}.{name}", bias=self.qkv_bias)
 
         ops = {
@@ -73,7 +73,7 @@ class Attention(Block):
             "q_proj": of_input("q_proj", queries * (1 + self.gated)),
             "k_proj": of_input("k_proj", keys),
             "v_proj": of_input("v_proj", keys),
-            "attention": Op(attend, window=self.window),
+            "attention": BlockOp(attend, window=self.window),
             "o_proj": projection(queries, self.hidden, f"{self.module}.o_proj", bias=self.o_bias),
             "kv_cache_write": cache_write(2 * keys),
         }
@@ -102,21 +102,21 @@ def rotary_share(config: Config) -> float:
     return (nested if nested.has("partial_rotary_factor") else config).share("partial_rotary_factor")
 
 
-def output_gate(width: int) -> Op:
+def output_gate(width: int) -> BlockOp:
     gate, category = streamed(width, width, out=width), Category.ELEMENTWISE
-    return Op(gate, letters=marks.ACTIVATION, between=("@", "o_proj"), category=category, takes_all=True)
+    return BlockOp(gate, letters=marks.ACTIVATION, between=("@", "o_proj"), category=category, takes_all=True)
 
 
-def rope(heads: int, width: int, rotary: int) -> Op:
+def rope(heads: int, width: int, rotary: int) -> BlockOp:
     def operands(use: Use) -> Stated:
         q, table = use.tensor(heads, width), Tensor(use.dtype, (1, rotary))
         return Stated("rope", shown=(q,), q=q, table=table, index=use.tensor(dtype=DType.INT64))
 
-    return Op(operands, letters=marks.ROPE, category=Category.ROPE)
+    return BlockOp(operands, letters=marks.ROPE, category=Category.ROPE)
 
 
-def cache_write(width: int) -> Op:
+def cache_write(width: int) -> BlockOp:
     def operands(use: Use) -> Stated:
         return Stated("cache_write", *use.cache.assumptions, k=use.tensor(width), cache_dtype=use.cache.dtype)
 
-    return Op(operands, letters=marks.CACHE)
+    return BlockOp(operands, letters=marks.CACHE)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from perf_models import DType
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.precision import Formats, Typed
+from tracelens_graph.architectures.precision import DTypes, Typed
 from tracelens_graph.architectures.quantization import Scheme
 from tracelens_graph.classify import Category
 from tracelens_graph.workloads import Tensor
@@ -38,7 +38,7 @@ class Block(ABC):
         """The known orders of its matrix products, in the notation of `forms.py`."""
 
     @abstractmethod
-    def ops(self, share: Share) -> dict[str, "Op"]:
+    def ops(self, share: Share) -> dict[str, "BlockOp"]:
         """One rank's ops, by role."""
 
     def why_not_split(self, share: Share) -> str:
@@ -47,11 +47,11 @@ class Block(ABC):
 
 
 @lru_cache(maxsize=1024)
-def ops_of(block: Block, share: Share) -> dict[str, "Op"]:
+def ops_of(block: Block, share: Share) -> dict[str, "BlockOp"]:
     return block.ops(share)
 
 
-class Slot(NamedTuple):
+class OpSlot(NamedTuple):
     """All that sets a call's work, apart from the batch. Layers that look alike have equal slots."""
 
     block: Block
@@ -63,7 +63,7 @@ class Slot(NamedTuple):
     beside: frozenset[str] = frozenset()  # the roles that were found in its block
     scheme: Scheme | None = None  # how the config quantises it
     assumes: str = ""  # what was assumed to give it its role
-    feeds: "Slot | None" = None  # the product whose input it quantises
+    feeds: "OpSlot | None" = None  # the product whose input it quantises
     kernels: int = 1
 
     def has(self, role: str) -> bool:
@@ -74,12 +74,12 @@ class Slot(NamedTuple):
 class Use(NamedTuple):
     """One call of an op: what its operands depend on."""
 
-    slot: Slot
+    slot: OpSlot
     rows: int
     dtype: DType  # of the activations
     cache: Typed
     state: DType  # of a recurrent layer, by the server's default
-    formats: Formats  # of a product
+    formats: DTypes  # of a product
     phase: str  # of the step; empty for an op whose work is the same in all
 
     def tensor(self, *widths: int, dtype: DType | None = None) -> Tensor:
@@ -107,7 +107,7 @@ class Weight(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Op:
+class BlockOp:
     """A matrix product or an attention, which forms place, or a small op, which its letters and neighbours place."""
 
     operands: Callable[[Use], Stated]
@@ -126,7 +126,7 @@ class Op:
 
 def projection(
     k: int, n: int, module: str = "", *, batch: int = 1, bias: bool = False, needs: str = "", assumes: str = ""
-) -> Op:
+) -> BlockOp:
     def operands(use: Use) -> Stated:
         outer, formats = (batch,) * (batch > 1), use.formats
         x, weights = Tensor(formats.x, (*outer, use.rows, k)), formats.weights or formats.x
@@ -141,16 +141,16 @@ def projection(
             scale_bytes=formats.scale_bytes * batch * n * k,
         )
 
-    return Op(operands, Weight(k, n, batch), module, tuple(needs.split()))
+    return BlockOp(operands, Weight(k, n, batch), module, tuple(needs.split()))
 
 
-def norm(width: int, per_token: int = 1, *, pieces: tuple[str, ...] = (), letters: str = marks.NORMS) -> Op:
+def norm(width: int, per_token: int = 1, *, pieces: tuple[str, ...] = (), letters: str = marks.NORMS) -> BlockOp:
     def operands(use: Use) -> Stated:
         x, weight = Tensor(use.dtype, (use.rows * per_token, width)), Tensor(use.dtype, (width,))
         residual = Tensor(x.type, x.dims) if use.slot.has("residual") else None
         return Stated("norm", shown=(x, weight), x=x, weight=weight, residual=residual)
 
-    return Op(operands, letters=letters, category=Category.RMS_NORM if letters else "", pieces=pieces)
+    return BlockOp(operands, letters=letters, category=Category.RMS_NORM if letters else "", pieces=pieces)
 
 
 def streamed(*widths: int, out: int) -> Callable[[Use], Stated]:

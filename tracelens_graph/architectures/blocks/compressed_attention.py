@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from perf_models import DType
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.blocks.block import Block, Op, Share, Stated, Use, projection
-from tracelens_graph.architectures.blocks.indexer import Indexer
+from tracelens_graph.architectures.blocks.block import Block, BlockOp, Share, Stated, Use, projection
+from tracelens_graph.architectures.blocks.indexer import KeyIndexer
 from tracelens_graph.architectures.forms import in_turn
 from tracelens_graph.architectures.precision import query_dtype
 
@@ -22,7 +22,7 @@ class CompressedAttention(Block):
     o_rank: int
     window: int
     compression: int  # tokens for each compressed key; 0 where there is only the window
-    indexer: Indexer | None  # it picks among the compressed keys, whose spans then overlap
+    indexer: KeyIndexer | None  # it picks among the compressed keys, whose spans then overlap
 
     part = "attention"
     core = marks.ATTENTION
@@ -37,7 +37,7 @@ class CompressedAttention(Block):
         is_even = self.o_groups % share.tensor == 0
         return "" if is_even else f"{self.o_groups} groups of heads do not split over {share.tensor} ranks"
 
-    def ops(self, share: Share) -> dict[str, Op]:
+    def ops(self, share: Share) -> dict[str, BlockOp]:
         hidden, heads, groups, width = self.hidden, share.of(self.heads), share.of(self.o_groups), self.head_dim
 
         def attend(use: Use) -> Stated:
@@ -61,7 +61,7 @@ class CompressedAttention(Block):
             "kv_a_proj": projection(hidden, width, "attn.wkv"),
             "compressor_proj": projection(hidden, (4 if self.indexer else 2) * width),  # values and gates
             "q_b_proj": projection(self.q_rank, heads * width, "attn.wq_b", needs="q_a_proj qkv_a_proj"),
-            "attention": Op(attend, window=self.window),
+            "attention": BlockOp(attend, window=self.window),
             "o_a_proj": projection(heads * width // groups, self.o_rank, "attn.wo_a", batch=groups),
             "o_proj": projection(groups * self.o_rank, hidden, "attn.wo_b"),
         }

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.blocks.block import Block, Op, Share, Slot, Stated, Use, projection, streamed
+from tracelens_graph.architectures.blocks.block import Block, BlockOp, OpSlot, Share, Stated, Use, projection, streamed
 from tracelens_graph.architectures.blocks.mlp import Mlp, activation
 from tracelens_graph.architectures.config import Config
 from tracelens_graph.architectures.forms import in_turn
@@ -73,7 +73,7 @@ class Experts(Block):
         is_even = self.experts % share.expert == 0
         return "" if is_even else f"{self.experts} experts do not split over {share.expert} expert-parallel ranks"
 
-    def ops(self, share: Share) -> dict[str, Op]:
+    def ops(self, share: Share) -> dict[str, BlockOp]:
         width = -(-self.width // max(share.tensor // share.expert, 1))
         module, inputs = f"{self.module}.experts.0.down_proj", self.latent or self.hidden
 
@@ -89,37 +89,39 @@ class Experts(Block):
         shared = Mlp(hidden=self.hidden, width=self.shared_width, gated=self.gated, module=self.shared_module)
         return {
             "router": projection(self.hidden, self.experts, bias=self.router_bias),
-            **dict.fromkeys([*_FIRST.split(), "experts_down"], Op(partial(self._product, share, width), module=module)),
+            **dict.fromkeys(
+                [*_FIRST.split(), "experts_down"], BlockOp(partial(self._product, share, width), module=module)
+            ),
             "latent_down_proj": projection(self.hidden, self.latent, f"{self.module}.fc1_latent_proj"),
             "latent_up_proj": projection(self.latent, self.hidden, f"{self.module}.fc2_latent_proj"),
             **shared.ops(share, "shared_"),
             "shared_expert_gate": projection(self.hidden, 1),
-            "shared_scaling": Op(
+            "shared_scaling": BlockOp(
                 streamed(self.hidden, 1, out=self.hidden),
                 letters=marks.ACTIVATION,
                 between=("shared_expert_gate", "$"),
                 category=Category.ELEMENTWISE,
             ),
-            "routing": Op(
+            "routing": BlockOp(
                 lambda use: Stated("top_k", _ONLY_CHOICE, x=use.tensor(self.experts), k=self.top_k),
                 letters=marks.ROUTING,
                 between=("router", _FIRST),
                 category=Category.MOE_AUX,
                 takes_all=True,
             ),
-            "experts_activation": Op(
+            "experts_activation": BlockOp(
                 lambda use: activation(routed(use), width, self.gated),
                 letters=marks.ACTIVATION,
                 between=(_FIRST, "experts_down"),
                 category=Category.ELEMENTWISE,
                 takes_all=True,
             ),
-            "experts_sum": Op(
+            "experts_sum": BlockOp(
                 total, letters=marks.EXPERTS_SUM, between=("experts experts_down", "$"), category=Category.MOE_AUX
             ),
         }
 
-    def shared_among_routed(self, slot: Slot) -> int:
+    def shared_among_routed(self, slot: OpSlot) -> int:
         """How many shared experts run in the routed experts' kernels."""
         runs_apart = slot.has("shared_down_proj") or self.latent or self.shared_width % self.width
         return 0 if runs_apart else self.shared_width // self.width

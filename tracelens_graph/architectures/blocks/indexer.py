@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from perf_models import DType
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.blocks.block import Op, Stated, Use, projection
+from tracelens_graph.architectures.blocks.block import BlockOp, Stated, Use, projection
 from tracelens_graph.architectures.config import Config
 from tracelens_graph.classify import name_facts
 
 
-class Indexer(NamedTuple):
+class KeyIndexer(NamedTuple):
     """Every rank holds all of it."""
 
     heads: int
@@ -17,11 +17,11 @@ class Indexer(NamedTuple):
     top_k: int
 
     @classmethod
-    def of(cls, config: Config) -> "Indexer":
+    def of(cls, config: Config) -> "KeyIndexer":
         heads = config.size(config.first("index_n_heads", "index_num_heads"))
         return cls(heads, config.size("index_head_dim"), config.size("index_topk"))
 
-    def ops(self, hidden: int, q_rank: int, compression: int = 1) -> dict[str, Op]:
+    def ops(self, hidden: int, q_rank: int, compression: int = 1) -> dict[str, BlockOp]:
         def score(use: Use) -> Stated:
             narrow = name_facts(use.slot.names[0]).precision.narrow
             dtype = DType.FP4 if narrow and narrow.precision == "fp4" else DType.FP8
@@ -41,5 +41,5 @@ class Indexer(NamedTuple):
             "indexer_k_proj": projection(hidden, self.head_dim, f"{module}.wk"),
             "indexer_weights_proj": projection(hidden, self.heads),
             "indexer_kw_proj": projection(hidden, self.head_dim + self.heads),
-            "indexer": Op(score, window=0, letters=marks.INDEXER, takes_all=True),
+            "indexer": BlockOp(score, window=0, letters=marks.INDEXER, takes_all=True),
         }

@@ -10,8 +10,8 @@ from typing import Any
 from perf_models import DType
 from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.blocks.attention import attention, cache_write, output_gate, rope
-from tracelens_graph.architectures.blocks.block import Block, Op, Share, Stated, Use, norm, projection
-from tracelens_graph.architectures.blocks.indexer import Indexer
+from tracelens_graph.architectures.blocks.block import Block, BlockOp, Share, Stated, Use, norm, projection
+from tracelens_graph.architectures.blocks.indexer import KeyIndexer
 from tracelens_graph.architectures.config import Config
 from tracelens_graph.architectures.forms import in_turn
 from tracelens_graph.architectures.precision import query_dtype
@@ -49,7 +49,7 @@ class LatentAttention(Block):
     rotary: int  # `rope`, or 0 where the model does not turn it
     gated: bool = False  # a projection of the input gates the output
     top_k: int = 0  # the keys that a query attends to, if not all
-    indexer: Indexer | None = None  # a sparse layer without one takes an earlier layer's choice
+    indexer: KeyIndexer | None = None  # a sparse layer without one takes an earlier layer's choice
 
     part = "attention"
     core = marks.ATTENTION
@@ -79,7 +79,7 @@ class LatentAttention(Block):
     def why_not_split(self, share: Share) -> str:
         return f"{self.heads} heads do not split over {share.tensor} ranks" if self.heads % share.tensor else ""
 
-    def ops(self, share: Share) -> dict[str, Op]:
+    def ops(self, share: Share) -> dict[str, BlockOp]:
         heads, hidden, q_rank, kv_rank = share.of(self.heads), self.hidden, self.q_rank, self.kv_rank
         width, cached = self.nope + self.rope, kv_rank + self.rope
 
@@ -119,7 +119,7 @@ class LatentAttention(Block):
                 assumes="no cached tokens assumed to be expanded with the new ones",
             ),
             "k_absorb": projection(self.nope, kv_rank, batch=heads, needs="q_proj q_b_proj"),
-            "attention": Op(attend, window=0),
+            "attention": BlockOp(attend, window=0),
             "v_absorb": projection(kv_rank, self.value, batch=heads),
             "o_proj": projection(heads * self.value, hidden, "self_attn.o_proj"),
             "kv_cache_write": cache_write(cached),

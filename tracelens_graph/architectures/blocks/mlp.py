@@ -5,7 +5,7 @@ from typing import Any
 
 from perf_models import DType
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.blocks.block import Block, Op, Share, Stated, Use, projection
+from tracelens_graph.architectures.blocks.block import Block, BlockOp, Share, Stated, Use, projection
 from tracelens_graph.architectures.config import Config
 from tracelens_graph.classify import Category
 
@@ -28,7 +28,7 @@ class Mlp(Block):
             ("gate_up_proj - down_proj", "gate_proj - up_proj - down_proj") if self.gated else ("up_proj - down_proj",)
         )
 
-    def ops(self, share: Share, prefix: str = "") -> dict[str, Op]:
+    def ops(self, share: Share, prefix: str = "") -> dict[str, BlockOp]:
         """`prefix` stands before each role."""
         width, module = self.width if self.is_replicated else share.of(self.width), self.module
         ops = {
@@ -36,7 +36,7 @@ class Mlp(Block):
             "gate_proj": projection(self.hidden, width, f"{module}.gate_proj"),
             "up_proj": projection(self.hidden, width, f"{module}.up_proj"),
             "down_proj": projection(width, self.hidden, f"{module}.down_proj"),
-            "activation": Op(
+            "activation": BlockOp(
                 lambda use: activation(use, width, self.gated),
                 letters=marks.ACTIVATION,
                 between=(f"{prefix}gate_up_proj {prefix}gate_proj {prefix}up_proj", f"{prefix}down_proj"),

@@ -5,7 +5,7 @@ from typing import Any
 
 from perf_models import DType
 from tracelens_graph.architectures import marks
-from tracelens_graph.architectures.blocks.block import Block, Op, Share, Stated, Use, projection, streamed
+from tracelens_graph.architectures.blocks.block import Block, BlockOp, Share, Stated, Use, projection, streamed
 from tracelens_graph.architectures.config import Config
 from tracelens_graph.architectures.forms import in_turn
 from tracelens_graph.architectures.precision import float_named
@@ -37,7 +37,7 @@ class Recurrent(Block):
         """One rank's heads, the width of its keys, and that of its values."""
         return share.of(self.heads), share.of(self.key_heads) * self.key_dim, share.of(self.heads) * self.value_dim
 
-    def common_ops(self, share: Share, output: str, *, delta: bool, decays: int) -> dict[str, Op]:
+    def common_ops(self, share: Share, output: str, *, delta: bool, decays: int) -> dict[str, BlockOp]:
         """The ops after the first projections. `decays` is how many decay factors a token has."""
         heads, keys, values = self.widths(share)
         channels = 2 * keys + values
@@ -66,9 +66,9 @@ class Recurrent(Block):
             return Stated("norm", x=use.tensor(values), gate=use.tensor(values))
 
         return {
-            "causal_conv": Op(convolve, letters=marks.CONV, between=("@", "@"), takes_all=True),
-            "linear_attention": Op(recur),
-            "gated_norm": Op(
+            "causal_conv": BlockOp(convolve, letters=marks.CONV, between=("@", "@"), takes_all=True),
+            "linear_attention": BlockOp(recur),
+            "gated_norm": BlockOp(
                 gated_norm, letters=marks.NORMS, between=("@", "out_proj"), category=Category.RMS_NORM, takes_all=True
             ),
             "out_proj": projection(values, self.hidden, output),
@@ -91,7 +91,7 @@ class GatedDelta(Recurrent):
         separate = in_turn(("in_proj_qkvz", "in_proj_qkv in_proj_z"), ("in_proj_ba", "in_proj_b in_proj_a"))
         return in_turn((*separate, "in_proj"), _CORE)
 
-    def ops(self, share: Share) -> dict[str, Op]:
+    def ops(self, share: Share) -> dict[str, BlockOp]:
         heads, keys, values = self.widths(share)
         qkv = 2 * keys + values
         outputs = {"qkvz": qkv + values, "qkv": qkv, "z": values, "ba": 2 * heads, "b": heads, "a": heads}
@@ -101,7 +101,9 @@ class GatedDelta(Recurrent):
         return ops | {
             "in_proj": projection(self.hidden, qkv + values + 2 * heads, "linear_attn.in_proj_qkvz"),
             # Q, K and V are copied out of the projection's output, for the convolution.
-            "split": Op(streamed(qkv, out=qkv), letters=marks.FUSED, category=Category.ELEMENTWISE, takes_all=True),
+            "split": BlockOp(
+                streamed(qkv, out=qkv), letters=marks.FUSED, category=Category.ELEMENTWISE, takes_all=True
+            ),
             **self.common_ops(share, "linear_attn.out_proj", delta=True, decays=heads),
         }
 
@@ -122,7 +124,7 @@ class KimiDelta(Recurrent):
             fused = ("qkvfb_proj g_a_proj g_b_proj f_b_proj", "qkvfbg_a_proj fg_b_proj")
         return in_turn((*separate, *fused), _CORE)
 
-    def ops(self, share: Share) -> dict[str, Op]:
+    def ops(self, share: Share) -> dict[str, BlockOp]:
         (heads, width, _), rank = self.widths(share), self.key_dim
         outputs = {"q": width, "k": width, "v": width, "g": width, "qkv": 3 * width, "qkvg": 4 * width, "b": heads}
         outputs |= {"f_a": rank, "g_a": rank, "fb": rank + heads, "qkvfb": 3 * width + rank + heads}
@@ -148,7 +150,7 @@ class Mamba2(Recurrent):
     def forms(self) -> tuple[str, ...]:
         return in_turn("in_proj", _CORE)
 
-    def ops(self, share: Share) -> dict[str, Op]:
+    def ops(self, share: Share) -> dict[str, BlockOp]:
         heads, keys, values = self.widths(share)
         first = projection(self.hidden, 2 * values + 2 * keys + heads, f"{self.module}.in_proj")
         return {"in_proj": first, **self.common_ops(share, f"{self.module}.out_proj", delta=False, decays=heads)}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from perf_models import DType
-from tracelens_graph.architectures.blocks.block import Block, Op, Share, Stated, Use, norm, projection, streamed
+from tracelens_graph.architectures.blocks.block import Block, BlockOp, Share, Stated, Use, norm, projection, streamed
 from tracelens_graph.classify import name_facts
 from tracelens_graph.workloads import Tensor
 
@@ -28,7 +28,7 @@ class Stem(Block):
     def forms(self) -> tuple[str, ...]:
         return ()
 
-    def ops(self, share: Share) -> dict[str, Op]:
+    def ops(self, share: Share) -> dict[str, BlockOp]:
         vocabulary = share.of(self.vocabulary + (-self.vocabulary % VOCABULARY_PADDING if share.tensor > 1 else 0))
 
         def embed(use: Use) -> Stated:
@@ -51,12 +51,12 @@ class Stem(Block):
 
         residuals = (self.streams + 1) * self.hidden  # with a block's output, or its input
         return {
-            "last_tokens": Op(streamed(self.hidden, out=self.hidden)),  # the rows that get logits
-            "logits_cast": Op(cast),
-            "sample": Op(sample),
-            "stream_mixing": Op(streamed(residuals, out=residuals)),
-            "embedding": Op(embed),
-            "rope_angles": Op(angles),
+            "last_tokens": BlockOp(streamed(self.hidden, out=self.hidden)),  # the rows that get logits
+            "logits_cast": BlockOp(cast),
+            "sample": BlockOp(sample),
+            "stream_mixing": BlockOp(streamed(residuals, out=residuals)),
+            "embedding": BlockOp(embed),
+            "rope_angles": BlockOp(angles),
             **dict.fromkeys(HIDDEN_NORMS, norm(self.hidden)),
             "lm_head": projection(self.hidden, vocabulary),
         }

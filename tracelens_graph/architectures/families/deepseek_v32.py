@@ -1,13 +1,13 @@
 """DeepSeek V3.2 and GLM-5: DeepSeek V3's layers with sparse attention. Some layers share an indexer."""
 
-from tracelens_graph.architectures.blocks import Config, Indexer, LatentAttention, Model
+from tracelens_graph.architectures.blocks import Config, KeyIndexer, LatentAttention, Model
 from tracelens_graph.architectures.families.deepseek_v2 import feed_forward
 
 MODEL_TYPES = ("deepseek_v32", "glm_moe_dsa")
 
 
 def read(config: Config) -> Model:
-    indexer, pattern = Indexer.of(config), config.text("index_topk_pattern")
+    indexer, pattern = KeyIndexer.of(config), config.text("index_topk_pattern")
     every, offset = config.size("index_topk_freq", 1), config.size("index_skip_topk_offset", 2, least=0)
 
     def kind(layer: int) -> str:

@@ -1,6 +1,6 @@
 """DeepSeek V4: compressed attention, experts in every layer, and several residual streams."""
 
-from tracelens_graph.architectures.blocks import CompressedAttention, Config, Experts, Indexer, Model
+from tracelens_graph.architectures.blocks import CompressedAttention, Config, Experts, KeyIndexer, Model
 from tracelens_graph.architectures.blocks.attention import rotary_share
 
 MODEL_TYPES = ("deepseek_v4",)
@@ -21,7 +21,7 @@ def read(config: Config) -> Model:
             o_rank=config.size("o_lora_rank"),
             window=config.size("sliding_window"),
             compression=ratio,
-            indexer=Indexer.of(config) if ratio == _INDEXED else None,
+            indexer=KeyIndexer.of(config) if ratio == _INDEXED else None,
         )
         for ratio in _compression(config)
     ]

@@ -1,7 +1,7 @@
 """Kimi Linear and Kimi K3: KDA layers with latent attention among them. K3's experts work in a narrower width."""
 
 from perf_models import DType
-from tracelens_graph.architectures.blocks import Block, Config, Indexer, KimiDelta, LatentAttention, Model
+from tracelens_graph.architectures.blocks import Block, Config, KeyIndexer, KimiDelta, LatentAttention, Model
 from tracelens_graph.architectures.families.deepseek_v2 import feed_forward
 
 MODEL_TYPES = ("kimi_linear", "kimi_k3")
@@ -33,6 +33,6 @@ def read(config: Config) -> Model:
 
 def _attention(config: Config, layer: int) -> LatentAttention:
     sparse = config.nested("dsa_config").with_defaults(index_topk=2048, index_head_dim=64, index_num_heads=16)
-    indexer = Indexer.of(sparse) if layer + 1 in sparse.numbers("dsa_layers") else None
+    indexer = KeyIndexer.of(sparse) if layer + 1 in sparse.numbers("dsa_layers") else None
     gated, top_k = config.flag("mla_use_output_gate"), indexer.top_k if indexer else 0
     return LatentAttention.of(config, rotary=0, gated=gated, top_k=top_k, indexer=indexer)

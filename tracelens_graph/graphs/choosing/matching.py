@@ -28,7 +28,7 @@ class Match:
     option: Option | None = None
 
 
-class Hints(NamedTuple):
+class ReplayHints(NamedTuple):
     """What the host's side says about each replay."""
 
     rank: Ints
@@ -37,7 +37,7 @@ class Hints(NamedTuple):
     batches: list[StepHint]
 
 
-def hints_of(trace: Trace, steps: Steps, launch: Ints, first_event: Ints) -> Hints:
+def hints_of(trace: Trace, steps: Steps, launch: Ints, first_event: Ints) -> ReplayHints:
     step = pick(steps.of_api, launch)
     inside = pick(trace.api.start, launch) <= pick(steps.end, step)
     numbers, examples = distinct(pick(steps.load, step), inside)
@@ -48,11 +48,11 @@ def hints_of(trace: Trace, steps: Steps, launch: Ints, first_event: Ints) -> Hin
     launched = np.flatnonzero(launch != NONE)
     calls = trace.api.take(launch[launched])
     mark[launched] = pick(trace.annotations.name, annotations_over(trace, is_graph_mark, calls))
-    return Hints(trace.gpu.rank[first_event], np.array(batch, np.int32)[numbers], mark, batches.listed)
+    return ReplayHints(trace.gpu.rank[first_event], np.array(batch, np.int32)[numbers], mark, batches.listed)
 
 
 def match_replays(
-    forms: list[Form], form: Ints, hints: Hints, names: list[str], choosers: dict[int, Chooser]
+    forms: list[Form], form: Ints, hints: ReplayHints, names: list[str], choosers: dict[int, Chooser]
 ) -> tuple[Ints, list[Match]]:
     """The distinct matches, after each replay's index into them."""
     numbers = np.empty(len(form), np.int32)

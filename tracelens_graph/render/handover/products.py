@@ -30,7 +30,7 @@ _POSITIONS = {
 _BLAS_KERNEL = re.compile(r"nvjet|Cijk_|xmma|cublas|cutlass\w*_(?:simt|tensorop)|gemv|gemmk1|gemmSN|[hsd]\d*gemm")
 
 
-class Matrix(NamedTuple):
+class BlasMatrix(NamedTuple):
     dtype: str
     is_transposed: bool  # its columns are contiguous, not its rows
     leading: int  # the stride of the other axis
@@ -44,9 +44,9 @@ class Product:
     m: int
     n: int
     k: int
-    x: Matrix
-    w: Matrix
-    out: Matrix
+    x: BlasMatrix
+    w: BlasMatrix
+    out: BlasMatrix
     batch: int = 1
     alpha: float = 1
     beta: float = 0  # the factor of a matrix that is added
@@ -117,9 +117,9 @@ def linear_product(call: TracedCall) -> Product:
     m, n, k, dtype = gemm.m, gemm.n, gemm.k, PLAIN_FLOATS[gemm.a]
     return Product(
         *(m, n, k),
-        x=Matrix(dtype, False, k),
+        x=BlasMatrix(dtype, False, k),
         w=_matrix(dtype, (k, n), (1, k)),
-        out=Matrix(dtype, False, n),
+        out=BlasMatrix(dtype, False, n),
         bias=dtype if has_bias else "",
         is_tf32=gemm.compute == DType.TF32,
         assumptions=(*call.entry.estimate.assumptions, LINEAR_LAYOUT),
@@ -134,7 +134,7 @@ def _traced_product(op: Op, gemm: Gemm) -> Product:
     is_scaled = op.name == "aten::_scaled_mm"
     need(gemm.out in PLAIN_FLOATS and (is_scaled or gemm.out == gemm.a), "its result has a dtype of its own")
     need(is_scaled or not argument(op, out_at).text, "its result has a dtype of its own")
-    out, given = Matrix(PLAIN_FLOATS[gemm.out], False, n, m * n if batch > 1 else 0), argument(op, out_at)
+    out, given = BlasMatrix(PLAIN_FLOATS[gemm.out], False, n, m * n if batch > 1 else 0), argument(op, out_at)
     if given.dims == (*x.dims[:-1], n) and strides_of(given):
         out = _traced_matrix(given)
     need(not out.is_transposed, "its result is column-major")
@@ -162,7 +162,7 @@ def _scaling(op: Op, m: int, n: int) -> dict[str, object]:
     return {"scales": "tensor" if is_by_tensor else "row", "bias": dtype_of(bias) if bias.is_tensor else ""}
 
 
-def _traced_matrix(arg: Arg) -> Matrix:
+def _traced_matrix(arg: Arg) -> BlasMatrix:
     strides = strides_of(arg) or ()
     matrix = _matrix(dtype_of(arg), arg.dims[-2:], strides[-2:])
     if len(arg.dims) == 2 or arg.dims[0] == 1:
@@ -171,11 +171,11 @@ def _traced_matrix(arg: Arg) -> Matrix:
     return matrix._replace(batch_stride=arg.dims[1] * arg.dims[2] if is_copied else strides[0])
 
 
-def _matrix(dtype: str, dims: tuple[int, ...], strides: tuple[int, ...]) -> Matrix:
+def _matrix(dtype: str, dims: tuple[int, ...], strides: tuple[int, ...]) -> BlasMatrix:
     """Return the layout by torch's rule: BLAS reads a matrix in place if one axis is contiguous, else a copy."""
     (rows, columns), (row_stride, column_stride) = dims, strides
     is_contiguous = (columns == 1 or column_stride == 1) and (rows == 1 or row_stride == columns)
     if not is_contiguous and row_stride == 1 and column_stride >= rows:
-        return Matrix(dtype, True, column_stride)
+        return BlasMatrix(dtype, True, column_stride)
     is_in_place = (is_contiguous or column_stride == 1) and row_stride >= columns
-    return Matrix(dtype, False, row_stride if is_in_place else columns)
+    return BlasMatrix(dtype, False, row_stride if is_in_place else columns)

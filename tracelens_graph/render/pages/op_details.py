@@ -26,7 +26,7 @@ _CONTEXT = {
 _PREFIXES = (("P", 1e15), ("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3))
 
 
-class Kernel(NamedTuple):
+class KernelRow(NamedTuple):
     name: str
     short_name: str
     usage: str
@@ -35,7 +35,7 @@ class Kernel(NamedTuple):
 
 class Details(NamedTuple):
     facts: list[tuple[str, str]]  # a title and a text
-    kernels: list[Kernel]  # the slowest first
+    kernels: list[KernelRow]  # the slowest first
 
 
 def op_details(tables: Tables, ops: View) -> list[Details]:
@@ -90,7 +90,7 @@ def _describe_model(parameters: dict[str, Any]) -> str | None:
     return f"{parameters['model']}: {', '.join(sizes)}" if parameters else None
 
 
-def _kernels(tables: Tables, rows: int) -> dict[int, list[Kernel]]:
+def _kernels(tables: Tables, rows: int) -> dict[int, list[KernelRow]]:
     """Return the kernels of the first rows. The ops table names only the main one, and not its helpers."""
     analysis, gpu = tables.analysis, tables.analysis.trace.gpu
     row = tables.op_rows.of_entry[analysis.ledger.of_event]
@@ -104,5 +104,5 @@ def _kernels(tables: Tables, rows: int) -> dict[int, list[Kernel]]:
         kernel = known[name := analysis.trace.names[gpu.name[event]]]
         usage = f"{duration(time_us[at])} in {counted(launches[at], 'launch', 'launches')}"
         source = "; ".join(filter(None, (kernel["source"], kernel["source_note"])))
-        found[int(row[event])].append(Kernel(name, kernel["short_name"], usage, source))
+        found[int(row[event])].append(KernelRow(name, kernel["short_name"], usage, source))
     return found

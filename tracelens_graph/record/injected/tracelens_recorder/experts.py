@@ -33,7 +33,7 @@ _MOST_IDS_COPIED = 16_384  # of one layer; more are summed up on the GPU first
 _MOST_BYTES = 128 << 20  # of all the copies of one profile
 
 
-class Choice(NamedTuple):
+class ChosenExperts(NamedTuple):
     """Where one MoE layer sent its tokens, still on the GPU."""
 
     tensor: Any  # an expert's id for each token and slot or, if `is_histogram`, each expert's number of rows
@@ -45,7 +45,7 @@ class Site(NamedTuple):
     """A function that runs one layer's experts. Of nested ones, the outermost that gives a Choice counts."""
 
     location: str  # MODULE:ATTR
-    read: Callable[[Mapping[str, Any]], Choice | None]  # from its arguments by name, `self` included
+    read: Callable[[Mapping[str, Any]], ChosenExperts | None]  # from its arguments by name, `self` included
 
 
 class _Layer(NamedTuple):
@@ -57,11 +57,11 @@ class _Layer(NamedTuple):
     slots: int | None  # tokens times top-k, where known
 
 
-def triton_kernels_choice(routing_data: Any) -> Choice | None:
+def triton_kernels_choice(routing_data: Any) -> ChosenExperts | None:
     """Return the Choice in a `RoutingData` of the triton_kernels package, whose fields differ by release."""
     ragged = getattr(routing_data, "expt_data", None) or getattr(routing_data, "ragged", None)
     rows = getattr(ragged, "slice_sizes", getattr(ragged, "hist", None))
-    return None if rows is None else Choice(rows, range(len(rows)), is_histogram=True)
+    return None if rows is None else ChosenExperts(rows, range(len(rows)), is_histogram=True)
 
 
 class ExpertCounter:
@@ -73,7 +73,7 @@ class ExpertCounter:
     def _begin_process(self) -> None:
         self._lock = threading.RLock()  # a profile may be stopped from another thread
         self._numbers = itertools.count()
-        self._capturing: dict[int, list[tuple[int, Choice]]] = {}  # by graph; each choice with its thread
+        self._capturing: dict[int, list[tuple[int, ChosenExperts]]] = {}  # by graph; each choice with its thread
         self._copies: dict[int, tuple[Any, list[_Layer]]] = {}
         self._bytes = 0
 
@@ -104,7 +104,7 @@ class ExpertCounter:
         parameters = Parameters.of(run)
 
         @log.guarded(f"reading the chosen experts at {site.location}")
-        def read(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Choice | None:
+        def read(args: Sequence[Any], kwargs: Mapping[str, Any]) -> ChosenExperts | None:
             choice = site.read({"self": args[0] if args else None, **dict(parameters.bind(args, kwargs))})
             return choice if choice is not None and type(choice.tensor) is torch_api.torch.Tensor else None
 
@@ -128,7 +128,7 @@ class ExpertCounter:
 
         return run_unless_traced
 
-    def _keep(self, choice: Choice) -> None:
+    def _keep(self, choice: ChosenExperts) -> None:
         for choices in self._capturing.values():
             choices.append((threading.get_ident(), choice))
 
@@ -158,7 +158,7 @@ class ExpertCounter:
 
         return replay_counted
 
-    def _counted(self, run: Callable[[], Any], choices: list[Choice]) -> Any:
+    def _counted(self, run: Callable[[], Any], choices: list[ChosenExperts]) -> Any:
         """Run between two short marks. One long mark could still be open as the profile stops, which torch forbids."""
         number = self._begin()
         result = run()
@@ -179,7 +179,7 @@ class ExpertCounter:
                 return number
 
     @log.guarded("counting experts")
-    def _copy(self, number: int, choices: list[Choice]) -> None:
+    def _copy(self, number: int, choices: list[ChosenExperts]) -> None:
         with self._lock:
             if not torch_api.profiling:
                 return
@@ -214,7 +214,7 @@ def _stream_is_capturing() -> bool:
 
 
 @log.guarded("keeping a graph's expert ids")
-def _give_to_graph(graph: Any, kept: list[tuple[int, Choice]]) -> None:
+def _give_to_graph(graph: Any, kept: list[tuple[int, ChosenExperts]]) -> None:
     """Store the choices on the graph, so that they are freed with it."""
     choices = [choice for _, choice in kept]
     if len({choice.tensor.data_ptr() for choice in choices}) < len(choices):
@@ -228,7 +228,7 @@ def _give_to_graph(graph: Any, kept: list[tuple[int, Choice]]) -> None:
     setattr(graph, _CHOICES, choices)
 
 
-def _to_copy(choice: Choice) -> tuple[Any, _Layer]:
+def _to_copy(choice: ChosenExperts) -> tuple[Any, _Layer]:
     """Return a flat tensor to copy for one layer, and how to read it."""
     torch, values, held = torch_api.torch, choice.tensor.reshape(-1), choice.held
     if values.dtype is getattr(torch, "uint32", None):  # few kernels take it

@@ -9,7 +9,7 @@ from . import cupti, log, torch_api
 from .captures import Captures
 from .patches import Function, replace
 from .profiles import Profilers
-from .replays import Replays
+from .replays import ReplayHooks
 from .state import State
 
 _MARK = "_tracelens_mark"
@@ -20,7 +20,7 @@ class _Thread(threading.local):
 
 
 class Graphs:
-    def __init__(self, state: State, profilers: Profilers, replays: Replays) -> None:
+    def __init__(self, state: State, profilers: Profilers, replays: ReplayHooks) -> None:
         self._state = state
         self._profilers = profilers
         self._replays = replays

@@ -12,13 +12,13 @@ from .experts import ExpertCounter
 from .graphs import Graphs
 from .patches import replace
 from .profiles import Profilers, raise_kineto_limits
-from .replays import Replays
+from .replays import ReplayHooks
 from .servers import SERVERS
 from .settings import Settings, from_environment
 from .snapshots import Snapshots
 from .state import State
-from .steps import Steps
-from .targets import Targets
+from .steps import StepHooks
+from .targets import TargetHooks
 from .triton_hooks import TritonHooks
 
 
@@ -27,7 +27,7 @@ def start(environment: Mapping[str, str]) -> ExitStack:
     state = State(from_environment(environment))
     log.verbose = state.settings.debug
     raise_kineto_limits(state.undo)
-    targets = Targets(state, _chosen_targets(state.settings))
+    targets = TargetHooks(state, _chosen_targets(state.settings))
 
     def on_profiler_change(running: bool) -> None:
         steps.end_mark()
@@ -42,8 +42,8 @@ def start(environment: Mapping[str, str]) -> ExitStack:
 
     profilers = Profilers(on_profiler_change, give_way)
     snapshots = Snapshots(state, profilers)
-    steps = Steps(state, snapshots)
-    graphs = Graphs(state, profilers, Replays(snapshots, steps))
+    steps = StepHooks(state, snapshots)
+    graphs = Graphs(state, profilers, ReplayHooks(snapshots, steps))
 
     def on_torch(torch: ModuleType) -> None:
         torch_api.bind(torch)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from . import log
 from .loads import UNKNOWN
 from .snapshots import Snapshots
-from .steps import Steps
+from .steps import StepHooks
 
 
 class _AtThreadEnd:
@@ -21,10 +21,10 @@ class _AtThreadEnd:
         self._action()
 
 
-class Replays:
+class ReplayHooks:
     """`Graphs` calls `before_replay` and `after_replay` while `wanted` is true and no capture is under way."""
 
-    def __init__(self, snapshots: Snapshots, steps: Steps) -> None:
+    def __init__(self, snapshots: Snapshots, steps: StepHooks) -> None:
         self._snapshots = snapshots
         self._steps = steps
         self._of_thread = threading.local()

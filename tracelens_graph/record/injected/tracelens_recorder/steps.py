@@ -18,7 +18,7 @@ CONFIG = "config.json"
 Derive = Callable[[Load], Load]
 
 
-class Steps:
+class StepHooks:
     def __init__(self, state: State, snapshots: Snapshots) -> None:
         self._state = state
         self.snapshots = snapshots

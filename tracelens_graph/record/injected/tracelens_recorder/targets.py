@@ -39,7 +39,7 @@ class _WithSettings(Parameters):
         return bound
 
 
-class Targets:
+class TargetHooks:
     def __init__(self, state: State, targets: Iterable[Target]) -> None:
         self._state = state
         self._places = [(target, location) for target in targets for location in target.locations]

@@ -23,13 +23,13 @@ _SPAN = ("start", "end", "correlation", "tid", "kind", "operation")
 # Each list of `buffer_records`: its type, and the columns of a record's row.
 _RECORDS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "kernel_dispatch": (list[records.Dispatch], (*_SPAN[:3], "stream", "queue", "agent", "kernel", *GRID, *BLOCK)),
-    "memory_copy": (list[records.Copy], (*_SPAN, "stream", "source", "target", "bytes")),
+    "memory_copy": (list[records.CopyRecord], (*_SPAN, "stream", "source", "target", "bytes")),
     "hip_api": (list[records.Span], _SPAN),
     "marker_api": (list[records.Span], _SPAN),
 }
 _TYPES: dict[Place, Any] = {
     ("metadata",): records.Metadata,
-    ("agents",): list[records.Agent],
+    ("agents",): list[records.AgentRecord],
     ("kernel_symbols",): list[records.Symbol],
     ("strings", "buffer_records"): list[records.Names],
     ("strings", "marker_api"): list[records.Message],

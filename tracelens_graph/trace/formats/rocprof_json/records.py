@@ -13,7 +13,7 @@ class Correlation(Struct, frozen=True, gc=False):
     internal: int = -1
 
 
-class Size(Struct, frozen=True, gc=False):
+class Extent(Struct, frozen=True, gc=False):
     x: int = 0
     y: int = 0
     z: int = 0
@@ -38,8 +38,8 @@ class DispatchInfo(Struct, gc=False):
     kernel_id: int
     agent_id: Handle = Handle()
     queue_id: Handle = Handle()
-    grid_size: Size = Size()
-    workgroup_size: Size = Size()
+    grid_size: Extent = Extent()
+    workgroup_size: Extent = Extent()
 
 
 class Dispatch(Span, kw_only=True):
@@ -54,7 +54,7 @@ class Dispatch(Span, kw_only=True):
         return *times, self.correlation_id.internal, *ids, grid.x, grid.y, grid.z, block.x, block.y, block.z
 
 
-class Copy(Span, kw_only=True):
+class CopyRecord(Span, kw_only=True):
     src_agent_id: Handle = Handle()
     dst_agent_id: Handle = Handle()
     stream_id: Handle = Handle()
@@ -64,7 +64,7 @@ class Copy(Span, kw_only=True):
         return *Span.row(self), self.stream_id.handle, self.src_agent_id.handle, self.dst_agent_id.handle, self.bytes
 
 
-class Agent(rocprof.Agent):
+class AgentRecord(rocprof.Agent):
     id: Handle = Handle()
     type: int = 0
     node_id: int = -1

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import log
-from ..experts import Choice, Site, triton_kernels_choice
+from ..experts import ChosenExperts, Site, triton_kernels_choice
 from ..loads import IDLE, Group, Load
 from ..patches import Function
-from ..steps import Derive, Steps
+from ..steps import Derive, StepHooks
 
 _NEEDS = ("run_event_loop", "run_batch")
 _HEALTH_CHECK = "HEALTH_CHECK"  # the start of such a request's id
@@ -18,14 +18,14 @@ _WARM_UP_TOKENS = 8  # the most that the server's start-up request asks for
 _DRAFT_EXTENDS = ("_draft_extend_for_prefill", "_draft_extend_for_decode")
 
 
-def install(steps: Steps) -> None:
+def install(steps: StepHooks) -> None:
     def attach(scheduler_class: Any) -> None:
         steps.hook(scheduler_class, "run_event_loop", steps.preceded_by(lambda scheduler: _attach(steps, scheduler)))
 
     steps.watch("sglang.srt.managers.scheduler", "Scheduler", _NEEDS, attach)
 
 
-def _attach(steps: Steps, scheduler: Any) -> None:
+def _attach(steps: StepHooks, scheduler: Any) -> None:
     if not steps.is_first_sight(scheduler):
         return
 
@@ -51,7 +51,7 @@ def _target(load: Load) -> Load:
 
 
 @log.guarded("attaching to SGLang's draft model")
-def _attach_draft_model(steps: Steps, scheduler: Any) -> Derive | None:
+def _attach_draft_model(steps: StepHooks, scheduler: Any) -> Derive | None:
     """Marks the parts of a speculative step: draft, verify, draft extend. Returns what gives a step's first mark."""
     worker = getattr(scheduler, "draft_worker", None)
     drafter = getattr(worker, "draft_worker", None)
@@ -141,14 +141,14 @@ def _facts(scheduler: Any) -> dict[str, Any]:
     }
 
 
-def _chosen_experts(given: Mapping[str, Any]) -> Choice | None:
+def _chosen_experts(given: Mapping[str, Any]) -> ChosenExperts | None:
     """The ids that this rank's experts get; None where their own kernel routes, as FlashInfer's trtllm ones do."""
     layer, dispatched = given["self"], given["dispatch_output"]
     held = range(layer.num_local_experts)
     if hasattr(dispatched, "masked_m"):  # DeepEP's low-latency mode
-        return Choice(dispatched.masked_m, range(len(dispatched.masked_m)), is_histogram=True)
+        return ChosenExperts(dispatched.masked_m, range(len(dispatched.masked_m)), is_histogram=True)
     if hasattr(dispatched, "num_recv_tokens_per_expert"):  # its normal mode; other dispatchers keep global ids
-        return Choice(dispatched.topk_ids, held) if type(dispatched).__name__.startswith("DeepEP") else None
+        return ChosenExperts(dispatched.topk_ids, held) if type(dispatched).__name__.startswith("DeepEP") else None
     chosen: Any = getattr(dispatched, "topk_output", None)
     if hasattr(chosen, "routing_data"):
         return triton_kernels_choice(chosen.routing_data)
@@ -160,7 +160,7 @@ def _chosen_experts(given: Mapping[str, Any]) -> Choice | None:
             if layer.num_fused_shared_experts or type(dispatcher).__name__ != "StandardDispatcher":
                 return None
             held = range(layer.moe_ep_rank * len(held), (layer.moe_ep_rank + 1) * len(held))  # the ids are global
-    return Choice(chosen.topk_ids, held)
+    return ChosenExperts(chosen.topk_ids, held)
 
 
 EXPERT_SITES = (Site("sglang.srt.layers.moe.fused_moe_triton.layer:FusedMoE.run_moe_core", _chosen_experts),)

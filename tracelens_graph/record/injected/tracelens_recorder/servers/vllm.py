@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import log
-from ..experts import Choice, Site, triton_kernels_choice
+from ..experts import ChosenExperts, Site, triton_kernels_choice
 from ..loads import IDLE, Group, Load
 from ..patches import Function
-from ..steps import Steps
+from ..steps import StepHooks
 
 _NEEDS = ("compile_or_warm_up_model", "execute_model")
 # The later passes of a draft model in the V2 runner: the name in 0.35, then that in 0.26.
@@ -17,7 +17,7 @@ _LATER_PASSES = ("_run_multi_step_decode", "_multi_step_decode")
 _SAME_FIRST_PASS = ("eagle", "eagle3", "mtp")  # these methods' first pass has the target model's tokens
 
 
-def install(steps: Steps) -> None:
+def install(steps: StepHooks) -> None:
     def wrap_warm_up(warm_up: Function) -> Function:
         def warm_up_then_serve(worker: Any, /, *args: Any, **kwargs: Any) -> Any:
             result = warm_up(worker, *args, **kwargs)
@@ -33,7 +33,7 @@ def install(steps: Steps) -> None:
 
 
 @log.guarded("attaching to vLLM's worker")
-def _attach(steps: Steps, worker: Any) -> None:
+def _attach(steps: StepHooks, worker: Any) -> None:
     """Hooks the object only now, since the warm-up sends made-up requests through the same methods."""
     if not steps.is_first_sight(worker):
         return
@@ -47,7 +47,7 @@ def _attach(steps: Steps, worker: Any) -> None:
 
 
 @log.guarded("attaching to vLLM's draft model")
-def _attach_draft_model(steps: Steps, worker: Any) -> None:
+def _attach_draft_model(steps: StepHooks, worker: Any) -> None:
     runner = worker.model_runner
     drafter = getattr(runner, "speculator", None) or getattr(runner, "drafter", None)  # V2, V1
     if not hasattr(drafter, "model"):  # there is none, or it looks up n-grams
@@ -102,7 +102,7 @@ def _facts(config: Any) -> dict[str, Any]:
     }
 
 
-def _chosen_for_layer(given: Mapping[str, Any]) -> Choice | None:
+def _chosen_for_layer(given: Mapping[str, Any]) -> ChosenExperts | None:
     """The router's ids, as the layer hands them to its experts."""
     layer = given["self"]
     parallel = layer.moe_config.moe_parallel_config
@@ -110,19 +110,19 @@ def _chosen_for_layer(given: Mapping[str, Any]) -> Choice | None:
         return None  # other ranks' tokens are still to come
     # The `expert_map` property can be AITER's mask instead.
     held = range(layer.local_num_experts) if layer._expert_map is None else layer._expert_map
-    return Choice(given["topk_ids"], held)
+    return ChosenExperts(given["topk_ids"], held)
 
 
-def _chosen_after_dispatch(given: Mapping[str, Any]) -> Choice | None:
+def _chosen_after_dispatch(given: Mapping[str, Any]) -> ChosenExperts | None:
     """The ids that this rank's experts get, once the ranks have exchanged their tokens."""
     if given["a1q"].dim() == 3:  # batched by expert, and the ids are still those of this rank's own tokens
         rows = given["expert_tokens_meta"].expert_num_tokens
-        return Choice(rows, range(len(rows)), is_histogram=True)
+        return ChosenExperts(rows, range(len(rows)), is_histogram=True)
     local, expert_map = given["local_num_experts"], given["expert_map"]
     if expert_map is None:
-        return Choice(given["topk_ids"], range(local)) if local == given["global_num_experts"] else None
+        return ChosenExperts(given["topk_ids"], range(local)) if local == given["global_num_experts"] else None
     is_mask = expert_map.numel() != given["global_num_experts"]  # AITER's has further entries
-    return None if is_mask else Choice(given["topk_ids"], expert_map)
+    return None if is_mask else ChosenExperts(given["topk_ids"], expert_map)
 
 
 _MOE = "vllm.model_executor.layers.fused_moe"
