@@ -27,9 +27,9 @@ def test_a_killed_worker_and_a_broken_trace_fail_their_own_rows(tmp_path):
 def test_no_worker_or_helper_imports_from_the_working_directory(tmp_path):
     (tmp_path / "random.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     program = (
-        "import sys; del sys.path[0]; import os; from tracelens_graph.base.workers import running_apart, worker_pool\n"
-        "with worker_pool(1) as pool, running_apart(os.getcwd) as result:\n"
-        "    print(pool.submit(os.getcwd).result(), result())"
+        "import sys; del sys.path[0]; import os; from tracelens_graph.base.workers import copies_apart, worker_pool\n"
+        "with worker_pool(1) as pool, copies_apart(os.path.abspath, 1) as submit:\n"
+        "    print(pool.submit(os.getcwd).result(), submit(os.curdir).result())"
     )
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     assert printed.split() == [str(tmp_path)] * 2 and not (tmp_path / "ran").exists()

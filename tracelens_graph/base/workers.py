@@ -10,40 +10,74 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import IO, Any, cast
+from typing import Any
 
 # It sets the path before any import, so that a random.py in the working directory cannot hide Python's own.
-_RUN_ONE_CALL = (
-    "import sys; sys.path[:] = sys.argv[1:]; import pickle; "
-    "pickle.dump(pickle.load(sys.stdin.buffer)(), sys.stdout.buffer, 5); sys.stdout.flush(); import os; os._exit(0)"
-)
+_SERVE = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as workers; workers._serve()"
+_PIPE_BYTES = 1 << 20  # the most that Linux grants by default
+
+
+def free_cores() -> int:
+    """Return how many cores new processes may use. In a batch, the other workers use the other cores."""
+    if multiprocessing.parent_process() or getattr(sys, "frozen", False):
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager
-def running_apart(function: Callable[..., Any], *arguments: object) -> Iterator[Callable[[], Any]]:
-    """Start one call in another process, and yield a function that waits for its result. That is None if it failed.
+def copies_apart(function: Callable[[Any], Any], copies: int) -> Iterator[Callable[[object], Future[Any]]]:
+    """Yield a `submit` that calls one of several copies of the function, each in a process of its own.
 
-    A pool would start two helper processes as well, which take the cores just when both are needed.
+    Each copy gets its calls in the order of `submit`. A result is None if the call or its process failed.
+    Unlike a pool, this starts no helper processes, and sends large arguments side by side without copying them.
     """
-    command, pipe = [sys.executable, "-c", _RUN_ONE_CALL, *map(str, sys.path)], subprocess.PIPE
-    one_thread = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # its idle threads spin while NumPy loads
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=one_thread) as process:
-        try:
-            with cast(IO[bytes], process.stdin) as call:
-                pickle.dump(partial(function, *arguments), call)
-            yield partial(_result, cast(IO[bytes], process.stdout))
-        finally:
-            process.kill()
+    own = threading.local()
+    started: list[subprocess.Popen[bytes]] = []
 
+    def call(argument: object) -> Any:
+        with suppress(IndexError, OSError, EOFError, pickle.UnpicklingError):
+            if not hasattr(own, "process"):
+                own.process = unowned.pop()
+                pickle.dump(function, own.process.stdin)
+            pickle.dump(argument, own.process.stdin, 5)
+            own.process.stdin.flush()
+            return pickle.load(own.process.stdout)
 
-def _result(output: IO[bytes]) -> Any:
+    threads = ThreadPoolExecutor(copies)
     try:
-        return pickle.load(output)
-    except (EOFError, pickle.UnpicklingError):
-        return None
+        with suppress(OSError):
+            started.extend(_start_server() for _ in range(copies))
+        unowned = started.copy()
+        yield partial(threads.submit, call)
+    finally:
+        for process in started:
+            process.kill()
+        threads.shutdown(cancel_futures=True)
+        for process in started:
+            with suppress(OSError), process:  # closes its pipes, and waits for it
+                pass
+
+
+def _start_server() -> "subprocess.Popen[bytes]":
+    command, pipe = [sys.executable, "-c", _SERVE, *map(str, sys.path)], subprocess.PIPE
+    one_thread = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # its idle threads spin while NumPy loads
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=one_thread)
+
+
+def _serve() -> None:
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            for pipe in (sys.stdin, sys.stdout):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    function = pickle.load(sys.stdin.buffer)
+    while True:  # ends with an EOFError when the parent has gone
+        pickle.dump(function(pickle.load(sys.stdin.buffer)), sys.stdout.buffer, 5)
+        sys.stdout.flush()
 
 
 @contextmanager
@@ -67,10 +101,6 @@ def worker_pool(workers: int) -> Iterator[Executor]:
         finally:
             os.chdir(here)
         yield pool
-
-
-def in_worker() -> bool:
-    return multiprocessing.parent_process() is not None
 
 
 def _set_up_worker(folder: str) -> None:

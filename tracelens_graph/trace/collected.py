@@ -1,5 +1,6 @@
 """What a format's reader fills: a file's events as columns, in any order."""
 
+from array import array
 from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -37,6 +38,15 @@ _COLUMNS: dict[Table, dict[str, Any]] = {
 }
 _EMPTY_VALUES = {"key": Key("", 0, 0), "geometry": ((), ()), "kernel": "", "args": b"{}"}
 
+Renumbering = dict[str, "array[int]"]  # for each pooled column, the own number of each number of another `Collected`
+
+
+class Rows(NamedTuple):
+    """Rows on their way from one process to another, with the pooled values that the receiver has not seen."""
+
+    data: dict[Table, dict[str, bytearray]]
+    new_values: dict[str, list[Any]]
+
 
 class Collected:
     """The columns grow in place, so that reading needs no second copy of them.
@@ -50,7 +60,7 @@ class Collected:
         self.metadata: dict[str, Any] = {}
         self.ranks: dict[str, int] = {}  # by `Key.pid` as text, where the file holds several processes
         self.pools: dict[str, Pool[Any]] = {column: Pool() for column in _EMPTY_VALUES}
-        self._data = {table: {name: bytearray() for name in columns} for table, columns in _COLUMNS.items()}
+        self._data, self._handed = _no_rows(), dict.fromkeys(self.pools, 0)
         for column, value in _EMPTY_VALUES.items():
             self.numbers(column, [value])
 
@@ -73,11 +83,21 @@ class Collected:
     def pop(self, table: Table, column: str) -> NDArray[Any]:
         return np.frombuffer(self._data[table].pop(column), _COLUMNS[table][column].dtype)
 
-    def absorb(self, other: "Collected") -> None:
-        """Move the other's rows to the end of these."""
-        self.metadata |= other.metadata
-        renumber = {column: self.numbers(column, pool.listed) for column, pool in other.pools.items()}
-        for table, columns in self._data.items():
+    def hand_over(self) -> Rows:
+        """Return the rows and pooled values that were added since the last call, and drop those rows."""
+        rows = Rows(self._data, {column: pool.listed[self._handed[column] :] for column, pool in self.pools.items()})
+        self._data, self._handed = _no_rows(), {column: len(pool) for column, pool in self.pools.items()}
+        return rows
+
+    def absorb(self, rows: Rows, numbers: Renumbering) -> None:
+        """Add the rows that another `Collected` handed over. Pass the same `numbers`, at first empty, each time."""
+        for column, values in rows.new_values.items():
+            numbers.setdefault(column, array("i")).extend(map(self.pools[column].__getitem__, values))
+        for table, columns in rows.data.items():
             for name, data in columns.items():
-                values = other.pop(table, name)
-                data += (renumber[name][values] if name in renumber else values).data
+                own = np.asarray(numbers[name])[np.frombuffer(data, np.int32)].data if name in numbers else data
+                self._data[table][name] += own
+
+
+def _no_rows() -> dict[Table, dict[str, bytearray]]:
+    return {table: {name: bytearray() for name in columns} for table, columns in _COLUMNS.items()}

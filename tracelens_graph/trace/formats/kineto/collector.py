@@ -3,6 +3,9 @@
 import re
 import struct
 from array import array
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -21,7 +24,7 @@ from tracelens_graph.trace.formats.kineto.records import (
     OpArgs,
     RecordDecoder,
 )
-from tracelens_graph.trace.formats.kineto.scanner import Chunk
+from tracelens_graph.trace.formats.kineto.scanner import Chunk, Scanner, TakeEvents
 from tracelens_graph.trace.formats.kineto.units import Nanoseconds
 
 _GPU_KINDS = {"kernel": KERNEL, "gpu_memcpy": MEMCPY, "memcpy": MEMCPY, "gpu_memset": MEMSET, "memset": MEMSET}
@@ -36,6 +39,7 @@ _TABLES = {
 _ANNOTATION_NAMES = ("ProfilerStep#", "execute_context_", "execute_new_", "step[", "tracelens_graph#")
 # Where torch drops the inputs of an op made in Python, the recorder writes it as an annotation, with its inputs' names.
 _OP_AS_ANNOTATION = re.compile(r"tracelens_op#(.+)\(([^()]*)\)")
+_EVENTS_PER_APPEND = 256  # NumPy's cost per call would dominate where repairs make the chunks small
 _EXACT_BELOW_US = 2.0**43  # from here on a float no longer tells nanoseconds apart
 _MAX_US = 4e15  # so that start + duration fits 64 bits
 
@@ -63,26 +67,35 @@ class _Headers(dict[tuple[Any, ...], int]):
 class Collector:
     def __init__(self, in_ns: Nanoseconds) -> None:
         self.collected = Collected()
-        self.huge_starts = 0  # too large for microseconds, but not for nanoseconds
-        self._in_ns = in_ns
-        self.headers = _Headers(self.collected)
+        # repaired: events. huge_starts: too large for microseconds, but not for nanoseconds.
+        # typed, untyped: distinct headers with and without a `ph`.
+        self.counts: Counter[str] = Counter()
+        self.in_ns = in_ns
+        self._headers = _Headers(self.collected)
         self._op, self._api, self._gpu = RecordDecoder(OpArgs), RecordDecoder(ApiArgs), RecordDecoder(GpuArgs)
         self._encode = msgspec.json.Encoder().encode
 
-    @property
-    def repaired(self) -> int:
-        return self._op.repaired + self._api.repaired + self._gpu.repaired
+    def add_all(self, scanner: Scanner, take_events: TakeEvents | None = None) -> None:
+        """Add the scanner's events, and count what they show."""
+        known = len(self._headers)
+        for chunks in _gathered(scanner.chunks(take_events)):
+            self._add(chunks)
+        self.counts.update("typed" if ph else "untyped" for ph, *_ in islice(self._headers, known, None))
+        self.counts["repaired"] += scanner.repaired
+        for decoder in (self._op, self._api, self._gpu):
+            self.counts["repaired"] += decoder.repaired
+            decoder.repaired = 0
 
-    def add(self, chunks: list[Chunk]) -> None:
+    def _add(self, chunks: list[Chunk]) -> None:
         events = [event for chunk in chunks for event in chunk.events] if chunks[1:] else chunks[0].events
-        headers = self.headers
+        headers = self._headers
         header = _integers([headers[event.ph, event.cat, event.name, event.pid, event.tid] for event in events])
         table_of, key = np.frombuffer(headers.table, np.int8)[header], np.frombuffer(headers.key, np.int32)[header]
         durations = [event.dur for event in events]
-        start = _as_written([event.ts for event in events]) if self._in_ns.ts else _starts(events, chunks)
-        duration = _as_written(durations) if self._in_ns.dur else _nanoseconds(_floats(durations))
+        start = _as_written([event.ts for event in events]) if self.in_ns.ts else _starts(events, chunks)
+        duration = _as_written(durations) if self.in_ns.dur else _nanoseconds(_floats(durations))
         dropped = np.flatnonzero((start == 0) & (table_of != NONE)).tolist()
-        self.huge_starts += sum(_MAX_US <= events[row].ts < 1000 * _MAX_US for row in dropped)
+        self.counts["huge_starts"] += sum(_MAX_US <= events[row].ts < 1000 * _MAX_US for row in dropped)
         for table in Table:
             if len(rows := np.flatnonzero(table_of == table)):
                 details = self._details(table, events, rows, header)
@@ -98,7 +111,7 @@ class Collector:
 
     def _op_details(self, texts: list[msgspec.Raw], header: Ints) -> dict[str, NDArray[Any]]:
         records = self._op.all(texts)
-        if names := self.headers.argument_names:
+        if names := self._headers.argument_names:
             for record, number in zip(records, header.tolist(), strict=True):
                 record.argument_names = names.get(number) or record.argument_names
         serial = _integers([record.serial for record in records])
@@ -131,6 +144,17 @@ class Collector:
             "bytes": _integers([record.bytes for record in records]),
             "geometry": _integers([geometries[record.grid, record.block] for record in records]),
         }
+
+
+def _gathered(chunks: Iterator[Chunk]) -> Iterator[list[Chunk]]:
+    waiting, count = [], 0
+    for chunk in chunks:
+        waiting.append(chunk)
+        if (count := count + len(chunk.events)) >= _EVENTS_PER_APPEND:
+            yield waiting
+            waiting, count = [], 0
+    if count:
+        yield waiting
 
 
 def _integers(values: list[int]) -> Ints:

@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,9 @@ _HOLE = bytes(8)  # what a file system leaves of data that never reached the dis
 _SMALL_BYTES = 2048
 _REPAIR_BYTES = 1 << 20
 _REPAIR_TRIES = 4
+
+# Gets the text from the first event on, and returns it without the events that it has read.
+TakeEvents = Callable[[Iterator[bytes]], Iterator[bytes]]
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,11 @@ class Scanner:
     def repaired(self) -> int:
         return self._single.repaired
 
-    def chunks(self) -> Iterator[Chunk]:
+    def chunks(self, take_events: TakeEvents | None = None) -> Iterator[Chunk]:
         bare = self._open_array()
+        if take_events:
+            self._blocks = take_events(chain([self._buffer[self._at :]], self._blocks))
+            self._buffer, self._at, self._exhausted = b"", 0, False
         yield from self._events()
         if self._fill(1):
             self._close_array(bare)
