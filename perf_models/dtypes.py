@@ -1,6 +1,7 @@
 """Element types: their size in memory, and the arithmetic that they run on."""
 
 from enum import Enum
+from functools import cache
 
 
 class DType(str, Enum):
@@ -36,8 +37,8 @@ class DType(str, Enum):
     INT4 = "int4", 4
     BOOL = "bool", 8
 
-    def __str__(self) -> str:
-        return str.__str__(self)
+    __str__ = str.__str__
+    __hash__ = str.__hash__  # an Enum's own is written in Python
 
     @classmethod
     def _missing_(cls, value: object) -> "DType":
@@ -62,9 +63,10 @@ _ALIASES = {
 
 def size_of(elements: float, dtype: DType | str) -> float:
     """The bytes that so many elements take."""
-    return elements * DType(dtype).bits / 8
+    return elements * (dtype if isinstance(dtype, DType) else DType(dtype)).bits / 8
 
 
+@cache
 def executing_precision(activations: DType | str, weights: DType | str, compute: DType | str | None = None) -> str:
     """The narrower operand is widened before a product, unless `compute` says what the hardware runs."""
     first, second = DType(activations), DType(weights)

@@ -31,6 +31,8 @@ class Checked:
                 object.__setattr__(self, name, DType(value))
         for name in sizes:
             value = getattr(self, name)
+            if type(value) is int and 0 <= value < _LARGEST:  # the usual case, which a trace has by the thousand
+                continue
             for size in () if value is None else value if isinstance(value, Iterable) else (value,):
                 check_size(type(self).__name__, name, size)
 
@@ -41,14 +43,14 @@ class Checked:
     def parameters(self) -> dict[str, Parameter]:
         """The fields as plain values, fit for the columns of a table."""
         values: dict[str, Parameter] = {}
-        for field in fields(self):
-            value = getattr(self, field.name)
+        for name in _field_names(cast(type, type(self))):
+            value = getattr(self, name)
             if isinstance(value, Checked):
                 values.update(value.parameters())
             elif isinstance(value, tuple):
-                values[field.name] = "x".join(map(str, value))
+                values[name] = "x".join(map(str, value))
             else:
-                values[field.name] = str(value) if isinstance(value, DType) else value
+                values[name] = str(value) if isinstance(value, DType) else value
         return values
 
 
@@ -78,6 +80,11 @@ class Model(Checked, ABC):
     def precision(self) -> str:
         """The arithmetic that executes, as a key of `Device.peak_tflops`."""
         return "fp32"
+
+
+@cache
+def _field_names(cls: type[Checked]) -> list[str]:
+    return [field.name for field in fields(cls)]
 
 
 @cache

@@ -1,9 +1,12 @@
 import csv
+import io
+from math import inf, nan
 
 import pandas as pd
 
 from tests.builders import kernel
 from tests.reports import mm, relu, report_of
+from tracelens_graph.render.csv_files import write_table
 
 
 def files(folder):
@@ -59,3 +62,13 @@ def test_a_caller_s_edits_reach_no_file(tmp_path):
     report.ops["time_us"] = 0.0
     report.write(tmp_path / "out")
     assert pd.read_csv(tmp_path / "out/ops.csv").time_us.tolist() == report.categories.time_us.tolist() == [5]
+
+
+def test_cells_are_written_as_the_csv_module_writes_them(tmp_path):
+    floats = [0.0, -0.0, 0.1 + 0.2, 1e-4, 9.5e-5, -2.5e-300, 123456789012345.6, 9.9e15, 1e16, 1e22, inf, -inf]
+    mixed = [1, 1.0, True, "1", 'a "b", c', 2**70] * 2
+    expected = io.StringIO()
+    writer = csv.writer(expected, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerows([("float", "mixed"), *zip(floats, mixed, strict=True), ("", "")])
+    table = pd.DataFrame({"float": [*floats, nan], "mixed": [*mixed, None]})
+    assert write_table(table, tmp_path / "t.csv").read_text() == expected.getvalue()

@@ -61,4 +61,6 @@ def _subfolders(formats: Formats) -> tuple[str, ...]:
 def _fingerprint(tables: Tables) -> str:
     """Return a hash that changes with the trace, and with any option that changes a number or a source."""
     parts = (tables.ops, tables.kernels, tables.timeline)
-    return sha256(ascii([part.to_numpy(object).tolist() for part in parts]).encode()).hexdigest()
+    floats = b"".join(part.select_dtypes(float).to_numpy(float, na_value=-1).tobytes() for part in parts)
+    others = [part.select_dtypes(exclude=float).to_numpy(object).tolist() for part in parts]
+    return sha256(floats + ascii(others).encode()).hexdigest()

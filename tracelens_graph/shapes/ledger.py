@@ -1,11 +1,12 @@
 """Applies the models to a whole trace: once per distinct call, step load and GPU."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from perf_models import Device, Model, Roofline, roofline
 from tracelens_graph.architectures.roles import RoleOp
@@ -119,13 +120,12 @@ def build_ledger(
 def _spread(calls: Calls, parts: list[Part]) -> tuple[Ints, Bools]:
     """Each event's part, and whether it is that part's main kernel. The parts come kind by kind."""
     begin = np.cumsum([0, *(len(kind.kernels) for kind in calls.kinds)])
+    sizes = np.array([len(part.positions) for part in parts], np.int64)
+    positions = np.array([position for part in parts for position in part.positions], np.int64)
+    places = np.repeat(begin[:-1], np.diff(begin)) + positions
     part_at, main_at = np.full(begin[-1], NONE, np.int32), np.zeros(begin[-1], bool)
-    kind = filled = 0
-    for number, part in enumerate(parts):
-        kind += filled == begin[kind + 1]
-        part_at[begin[kind] + np.array(part.positions)] = number
-        main_at[begin[kind] + part.positions[0]] = True
-        filled += len(part.positions)
+    part_at[places] = np.repeat(np.arange(len(parts)), sizes)
+    main_at[places[np.cumsum(sizes) - sizes]] = True
     at = begin[calls.kind] + calls.position
     return part_at[at], main_at[at]
 

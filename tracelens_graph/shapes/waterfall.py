@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.architectures.roles import RoleOp, Roles
 from tracelens_graph.base.arrays import NONE, Ints, distinct, mix, pick, run_starts, sort_order
@@ -18,8 +19,7 @@ RECORDED = ("torch_trace", "capture_link", "capture_backfill")
 PROVENANCES = (*RECORDED, "model_config", "launch_grid", "tile_name", "unresolved")  # best first
 
 
-@dataclass(frozen=True)
-class CallKind:
+class CallKind(Struct, frozen=True):
     """What calls that look alike have in common. The tuples have one entry per GPU event, in launch order."""
 
     site: OpSite | None

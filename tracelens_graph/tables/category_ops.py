@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.ops import OpRows
 
@@ -13,7 +14,7 @@ def category_tables(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFrame]
     entries_of = rows.entries_by_row()
     tables = {}
     for category, ops in rows.table.groupby("category"):
-        found = [model_parameters(analysis, rows, list(entries_of.get(row, ()))) for row in ops.index]
+        found = [model_parameters(analysis, rows, entries_of.get(row, [])) for row in ops.index]
         parameters = pd.DataFrame(found, index=ops.index, dtype=object).convert_dtypes()
         if "message_bytes" in parameters:
             parameters["algorithm_gb_per_s"] = ops.gb_per_s
@@ -28,14 +29,20 @@ def category_tables(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFrame]
 
 def model_parameters(analysis: Analysis, rows: OpRows, entries: list[int]) -> dict[str, Any]:
     """Return the name and the parameters of the model behind these ledger entries; nothing if they have none."""
+    found = [_parameters_of(analysis.ledger.entries[entry]) for entry in entries]
+    if len(found) == 1:
+        return found[0]
     calls_with: defaultdict[str, defaultdict[Any, int]] = defaultdict(lambda: defaultdict(int))
-    for entry in entries:
-        model, cut = analysis.ledger.entries[entry].estimate.model, analysis.ledger.entries[entry].cut
-        if model:
-            parameters = model.parameters() | (cut.sizes if cut else {})
-            for name, value in {"model": type(model).__name__, **parameters}.items():
-                calls_with[name][value] += int(rows.calls[entry])
+    for parameters, calls in zip(found, rows.calls[entries].tolist(), strict=True):
+        for name, value in parameters.items():
+            calls_with[name][value] += calls
     return {name: _typical(calls) for name, calls in calls_with.items()}
+
+
+def _parameters_of(entry: Entry) -> dict[str, Any]:
+    if not (model := entry.estimate.model):
+        return {}
+    return {"model": type(model).__name__, **model.parameters(), **(entry.cut.sizes if entry.cut else {})}
 
 
 def _typical(calls: dict[Any, int]) -> Any:

@@ -38,17 +38,22 @@ def list_by_weight(
 ) -> NDArray[np.object_]:
     """Return, for each row, a text that lists the descriptions of its events, by falling weight."""
     pair, first = distinct(row, *values)
-    weights: list[defaultdict[str, int]] = [defaultdict(int) for _ in range(rows)]
-    columns = (row[first], sums(pair, weight, len(first)), *(column[first] for column in values))
-    for number, total, *own in zip(*(column.tolist() for column in columns), strict=True):
-        if text := describe(*own):
-            weights[number][text] += total
-    return texts(_join(found) for found in weights)
+    value, examples = distinct(*(column[first] for column in values))
+    described = list(map(describe, *(column[first[examples]].tolist() for column in values)))
+    weights: defaultdict[int, dict[str, int]] = defaultdict(dict)
+    columns = (row[first], sums(pair, weight, len(first)), value)
+    for number, total, at in zip(*(column.tolist() for column in columns), strict=True):
+        if text := described[at]:
+            weights[number][text] = weights[number].get(text, 0) + total
+    listed = np.full(rows, None, object)
+    listed[list(weights)] = texts(map(_join, weights.values()))
+    return listed
 
 
-def _join(weights: dict[str, int]) -> str | None:
-    ranked = sorted(weights, key=lambda text: (-weights[text], text))
-    return first_few(ranked, _MAX_LISTED, "; ") or None
+def _join(weights: dict[str, int]) -> str:
+    if len(weights) == 1:
+        return next(iter(weights))
+    return first_few(sorted(weights, key=lambda text: (-weights[text], text)), _MAX_LISTED, "; ")
 
 
 def largest_first(table: pd.DataFrame, size: str, *tie_breaks: str) -> pd.DataFrame:

@@ -1,12 +1,12 @@
 """The ops table: a row per op, category, main kernel, shapes, dtypes, provenance and phase, and per GEMM layout."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, Pool, distinct, groups, places_among_equals, sums
+from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, Pool, distinct, places_among_equals, run_starts, sums
 from tracelens_graph.classify import Category
 from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.shapes.ledger import Entry, Label
@@ -39,9 +39,12 @@ class OpRows:
         """Return which rows' work agrees with their time. No gain is promised from the others."""
         return ~(self.table.above_roofline | self.table.assumption_refuted).to_numpy(bool)
 
-    def entries_by_row(self) -> dict[int, Ints]:
-        used = np.where(self.calls > 0, self.of_entry, NONE)
-        return {row: entries for row, entries in groups(used) if row != NONE}
+    def entries_by_row(self) -> dict[int, list[int]]:
+        used = np.flatnonzero((self.calls > 0) & (self.of_entry != NONE))
+        entries = defaultdict(list)
+        for entry, row in zip(used.tolist(), self.of_entry[used].tolist(), strict=True):
+            entries[row].append(entry)
+        return dict(sorted(entries.items()))
 
 
 def op_rows(analysis: Analysis) -> OpRows:
@@ -105,10 +108,11 @@ def _gemm_layout(entry: Entry) -> str | None:
 
 def _main_strides(analysis: Analysis, rows: _RowSums) -> object:
     """Return, for each row, the strides that most of its calls have."""
-    counts: list[Counter[str | None]] = [Counter() for _ in range(rows.rows)]
-    for entry, row, calls in zip(analysis.ledger.entries, rows.row_of_entry.tolist(), rows.entry_calls, strict=True):
-        counts[row][_strides(entry)] += calls
-    return texts(own.most_common(1)[0][0] for own in counts)
+    known: Pool[str | None] = Pool()
+    strides = np.array([known[_strides(entry)] for entry in analysis.ledger.entries], np.int32)
+    pair, first = distinct(rows.row_of_entry, strides)
+    ranked = first[np.lexsort((-sums(pair, rows.entry_calls, len(first)), rows.row_of_entry[first]))]
+    return texts(known.listed)[strides[ranked[run_starts(rows.row_of_entry[ranked])]]]
 
 
 def _context(analysis: Analysis, rows: _RowSums) -> dict[str, object]:
@@ -189,26 +193,29 @@ def _node_of_call(analysis: Analysis) -> Ints:
 
 
 def _add_notes(table: pd.DataFrame, analysis: Analysis, rows: _RowSums) -> None:
-    assumed: list[dict[str, None]] = [{} for _ in range(rows.rows)]
-    missing: list[dict[str, None]] = [{} for _ in range(rows.rows)]
-    causes: list[dict[str, None]] = [{} for _ in range(rows.rows)]
-    entries: list[list[tuple[Entry, int]]] = [[] for _ in range(rows.rows)]
-    above = table.above_roofline.tolist()
-    for entry, row, calls in zip(analysis.ledger.entries, rows.row_of_entry.tolist(), rows.entry_calls, strict=True):
-        if calls:
-            entries[row].append((entry, int(calls)))
-            assumed[row].update(dict.fromkeys(assumptions_of(entry)))
-            missing[row][_why_no_roofline(entry)] = None
-            causes[row].update(dict.fromkeys(_causes_of_excess(entry) if above[row] else ()))
+    """Add `assumptions` and `why_no_roofline`. Most rows have neither."""
+    assumed, missing, causes = (defaultdict[int, list[str]](list) for _ in range(3))
+    refuted: dict[int, list[tuple[Entry, int]]] = {row: [] for row in np.flatnonzero(table.assumption_refuted).tolist()}
+    above, row_of, calls_of = table.above_roofline.tolist(), rows.row_of_entry.tolist(), rows.entry_calls.tolist()
+    for entry, row, calls in zip(analysis.ledger.entries, row_of, calls_of, strict=True):
+        if not calls:
+            continue
+        if assumptions := assumptions_of(entry):
+            assumed[row] += assumptions
+        if reason := _why_no_roofline(entry):
+            missing[row].append(reason)
+        if above[row]:
+            causes[row] += _causes_of_excess(entry)
+        if row in refuted:
+            refuted[row].append((entry, calls))
     for row in np.flatnonzero(table.launches < rows.count(rows.whole)).tolist():
-        assumed[row][_PARTLY_SHOWN] = None
-    for row in np.flatnonzero(table.assumption_refuted).tolist():
-        assumed[row][refutation(entries[row])] = None
-    for row, found in enumerate(causes):
-        if found:
-            assumed[row][f"above the roofline, likely from {' or '.join(found)}"] = None
-    table["assumptions"] = texts("; ".join(found) for found in assumed)
-    table["why_no_roofline"] = texts("; ".join(filter(None, found)) for found in missing)
+        assumed[row].append(_PARTLY_SHOWN)
+    for row, entries in refuted.items():
+        assumed[row].append(refutation(entries))
+    for row, found in causes.items():
+        assumed[row].append(f"above the roofline, likely from {' or '.join(dict.fromkeys(found))}")
+    for name, notes in (("assumptions", assumed), ("why_no_roofline", missing)):
+        table[name] = texts("; ".join(dict.fromkeys(notes[row])) if row in notes else "" for row in range(rows.rows))
 
 
 def assumptions_of(entry: Entry) -> tuple[str, ...]:

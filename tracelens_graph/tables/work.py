@@ -1,12 +1,14 @@
 """The ledger's entries as columns, for sums over ops, categories and steps."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import dataclass
 from math import nan
 
 import numpy as np
 
+from perf_models import Device
 from perf_models.rooflines import attainable_share
-from tracelens_graph.base.arrays import Floats
+from tracelens_graph.base.arrays import Floats, Pool
 from tracelens_graph.shapes.ledger import Entry
 
 _TUNED = 0.8  # of what the best kernels reach on their best shapes: what tuning can be trusted to give
@@ -31,32 +33,58 @@ class Work:
 
     @classmethod
     def of(cls, entries: list[Entry]) -> "Work":
-        return cls(*np.array([_numbers(entry) for entry in entries], np.float64).reshape(-1, len(fields(cls))).T)
+        flops, moved, fewest_bytes, most_bytes, fewest_flops, most_flops = _columns(map(_work, entries), 6)
+        compute_us, memory_us, attainable_us = _columns(map(_limits, entries), 3)
+        of_compute, of_memory, measured_compute, measured_memory = _shares(entries)
+        least_compute, most_compute = (_scaled(compute_us, amount, flops) for amount in (fewest_flops, most_flops))
+        least_memory, most_memory = (_scaled(memory_us, amount, moved) for amount in (fewest_bytes, most_bytes))
+        return cls(
+            flops=flops,
+            bytes=moved,
+            fewest_bytes=fewest_bytes,
+            most_bytes=most_bytes,
+            roofline_us=np.maximum(compute_us, memory_us),
+            shortest_roofline_us=np.maximum(least_compute, least_memory),
+            longest_roofline_us=np.maximum(most_compute, most_memory),
+            compute_us=compute_us,
+            memory_us=memory_us,
+            attainable_us=attainable_us,
+            hopeful_us=np.maximum(least_compute / measured_compute, least_memory / measured_memory),
+            cautious_us=np.maximum(most_compute / of_compute, most_memory / of_memory) / _TUNED,
+        )
 
 
-def _numbers(entry: Entry) -> tuple[float, ...]:
-    model, limit, device = entry.work, entry.roofline, entry.device
-    if not model:
-        return (nan,) * len(fields(Work))
-    fewest, most = model.bytes_range or (model.bytes, model.bytes)
-    work = (model.flops, model.bytes, fewest, min(most, entry.most_bytes))
-    if not limit or not device:
-        return work + (nan,) * (len(fields(Work)) - len(work))
-    least_compute, most_compute = (
-        _scaled(limit.compute_us, flops, model.flops)
-        for flops in (entry.cut.flops_range if entry.cut else (model.flops, model.flops))
-    )
-    least_memory, most_memory = (_scaled(limit.memory_us, moved, model.bytes) for moved in work[2:])
-    of_compute, of_memory = (attainable_share(device, peak) for peak in (limit.precision, "bandwidth"))
-    measured = device.attainable
-    return (
-        *work,
-        *(limit.time_us, max(least_compute, least_memory), max(most_compute, most_memory)),
-        *(limit.compute_us, limit.memory_us, limit.attainable_time_us),
-        max(least_compute / measured.get(limit.precision, 1), least_memory / measured.get("bandwidth", 1)),
-        max(most_compute / of_compute, most_memory / of_memory) / _TUNED,
-    )
+def _columns(rows: Iterable[tuple[float, ...] | None], width: int) -> Floats:
+    return np.array([row or (nan,) * width for row in rows], np.float64).reshape(-1, width).T
 
 
-def _scaled(time_us: float, amount: float, expected: float) -> float:
-    return time_us * (amount / expected) if expected else time_us
+def _work(entry: Entry) -> tuple[float, ...] | None:
+    if not (model := entry.work):
+        return None
+    flops, moved = model.flops, model.bytes
+    fewest, most = model.bytes_range or (moved, moved)
+    return flops, moved, fewest, min(most, entry.most_bytes), *(entry.cut.flops_range if entry.cut else (flops, flops))
+
+
+def _limits(entry: Entry) -> tuple[float, ...] | None:
+    return (limit.compute_us, limit.memory_us, limit.attainable_time_us) if (limit := entry.roofline) else None
+
+
+def _shares(entries: list[Entry]) -> Floats:
+    """Return the attainable shares of the compute peak and of the bandwidth, then both with 1 for an assumed one."""
+    peaks: Pool[tuple[Device | None, str]] = Pool()
+    peak = [peaks[entry.device, entry.roofline.precision if entry.roofline else ""] for entry in entries]
+    shares = [
+        (
+            *(attainable_share(device, name) for name in (precision, "bandwidth")),
+            *(device.attainable.get(name, 1) for name in (precision, "bandwidth")),
+        )
+        if device
+        else None
+        for device, precision in peaks.listed
+    ]
+    return _columns(shares, 4)[:, peak]
+
+
+def _scaled(time_us: Floats, amount: Floats, expected: Floats) -> Floats:
+    return time_us * np.divide(amount, expected, out=np.ones(len(amount)), where=expected != 0)

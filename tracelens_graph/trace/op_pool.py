@@ -7,6 +7,7 @@ from typing import Any
 from tracelens_graph.trace.ops import Arg, Dims, Op
 
 _INPUT_KEYS = ("Input type", "Input Dims", "Input Strides", "Concrete Inputs")
+_decode = json.JSONDecoder(strict=False).decode
 
 
 class OpPool:
@@ -26,7 +27,7 @@ class OpPool:
 
 def _parse(name: str, text: bytes) -> Op:
     try:
-        fields = json.loads(text.decode("utf-8", "replace"), strict=False)
+        fields = _decode(text.decode("utf-8", "replace"))
     except (ValueError, RecursionError):  # a number or a nesting beyond all reason
         return Op(name)
     if "Input dims" in fields:
@@ -38,19 +39,18 @@ def _parse(name: str, text: bytes) -> Op:
 
 
 def _arg(kind: Any, dims: Any, strides: Any, value: Any) -> Arg:
-    items = [_dims(item) for item in _as_list(dims) if isinstance(item, list)]
     shape, steps = _dims(dims) or (), _dims(strides)
     return Arg(
         type=kind if isinstance(kind, str) else "",
         dims=shape,
         strides=steps if steps is not None and len(steps) == len(shape) else None,
         text="" if value is None else str(value),
-        items=tuple(item or () for item in items),
+        items=() if shape else tuple(_dims(item) or () for item in _as_list(dims) if isinstance(item, list)),
     )
 
 
 def _dims(value: Any) -> Dims | None:
-    return tuple(value) if isinstance(value, list) and all(type(size) is int for size in value) else None
+    return tuple(value) if isinstance(value, list) and set(map(type, value)) <= {int} else None
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -2,9 +2,11 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
+
+from msgspec import Struct
 
 Dims = tuple[int, ...]
 
@@ -13,10 +15,10 @@ _NOT_TENSORS = frozenset(
     {"", "Scalar", "ScalarList", "TensorList", "GenericList", "Int", "Double", "Bool", "None", "String", "Device"}
     | {"Tuple", "Object", "Generator", "GenericDict", "Storage", "Stream", "SymInt", "ComplexDouble", "PyObject"}
 )
+_as_json = lru_cache(1024)(json.dumps)
 
 
-@dataclass(frozen=True)
-class Arg:
+class Arg(Struct, frozen=True, gc=False):
     """One positional input."""
 
     type: str = ""  # as in the trace: "c10::BFloat16", "Scalar", "TensorList"
@@ -71,16 +73,15 @@ class Op:
         """The strides as JSON text, as in the trace; None if it has none. Those of a list of tensors are empty."""
         return json.dumps([arg.strides or () for arg in self.args]) if any(arg.strides for arg in self.args) else None
 
-    @cached_property
+    @property
     def dtypes(self) -> str:
-        return json.dumps([arg.type for arg in self.args])
+        return _as_json(tuple([arg.type for arg in self.args]))
 
     def attribute(self, key: str) -> str | None:
         return dict(self.attributes).get(key)
 
 
-@dataclass(frozen=True, eq=False)
-class OpSite:
+class OpSite(Struct, frozen=True, eq=False):
     """An op with the ops around and inside it. Equal calls share one object, so it compares by identity."""
 
     op: Op

@@ -56,7 +56,8 @@ def _sites(trace: Trace, owner: Ints, with_tensors: Ints) -> tuple[Ints, list[Op
     numbers, first = distinct(path_hashes(ops.op, ops.parent)[owner], *surroundings)
 
     def between(bounds: tuple[Ints, Ints], example: int) -> tuple[Op, ...]:
-        return tuple(pool[op] for op in ops.op[bounds[0][example] : bounds[1][example]].tolist())
+        begin, end = bounds[0][example], bounds[1][example]
+        return tuple(pool[op] for op in ops.op[begin:end].tolist()) if begin < end else ()
 
     def ancestors(row: int) -> tuple[Op, ...]:
         found = []

@@ -1,13 +1,12 @@
 """One call of an op, and what is known about it beyond its operands."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from tracelens_graph.classify import NameFacts, name_facts
 from tracelens_graph.trace.ops import OpSite
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(Struct, frozen=True):
     """A GPU event of a call: a kernel, memcpy or memset."""
 
     name: str
@@ -20,14 +19,12 @@ class Kernel:
         return name_facts(self.name)
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(Struct, frozen=True):
     site: OpSite
     kernels: tuple[Kernel, ...]  # in launch order; those of nested ops with tensor inputs are calls of their own
 
 
-@dataclass(frozen=True)
-class Hints:
+class Hints(Struct, frozen=True):
     """What the user's options and the model's config add to a call's own shapes."""
 
     context_length: float | None = None

@@ -1,10 +1,12 @@
 """An op's tensors, and the roles that a layout or their structure gives them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
+
+from msgspec import Struct
 
 from perf_models import DType
 from tracelens_graph.base.torch_dtypes import TORCH_DTYPES
@@ -37,8 +39,7 @@ def require(holds: object, reason: str = "") -> None:
         raise Unfit(reason)
 
 
-@dataclass(frozen=True, eq=False)
-class Tensor:
+class Tensor(Struct, frozen=True, eq=False):
     """A traced tensor has the profiler's type name and its stored sizes; a stated one a DType and its logical sizes."""
 
     type: str
@@ -80,6 +81,8 @@ class Tensor:
     @property
     def stored(self) -> int:
         """The elements in memory: an axis of stride 0 repeats one."""
+        if not self.strides or 0 not in self.strides:
+            return prod(self.dims)
         return prod(size for axis, size in enumerate(self.dims) if not size or not self.is_broadcast(axis))
 
     @property
@@ -114,19 +117,16 @@ class Operands:
     call: Call
     hints: Hints
     inputs: tuple[Any, ...]  # by position: a Tensor, a list's dims as a tuple, or a scalar's value
+    tensors: list[Tensor]  # without the empty ones, which stand for None or for an output that the op resizes
     roles: Roles = field(default_factory=dict)
 
     @classmethod
-    def of(cls, call: Call, hints: Hints) -> "Operands":
-        return cls(call, hints, inputs_of(call.site.op))
+    def of(cls, call: Call, hints: Hints, inputs: tuple[Any, ...] | None = None) -> "Operands":
+        inputs = inputs_of(call.site.op) if inputs is None else inputs
+        return cls(call, hints, inputs, [value for value in inputs if isinstance(value, Tensor) and value.numel > 0])
 
     def bound(self, roles: Roles) -> "Operands":
-        return replace(self, roles=roles)
-
-    @cached_property
-    def tensors(self) -> list[Tensor]:
-        """Without the empty ones, which stand for None or for an output that the op resizes."""
-        return [value for value in self.inputs if isinstance(value, Tensor) and value.numel > 0]
+        return Operands(self.call, self.hints, self.inputs, self.tensors, roles)
 
     @property
     def rest(self) -> list[Tensor]:
@@ -182,6 +182,7 @@ class Operands:
         return tuple(values) if all(type(each) is int and abs(each) < _TOO_LARGE for each in values) else None
 
 
+@lru_cache(256, typed=True)
 def dtype_named(name: str) -> DType | None:
     if isinstance(name, DType):
         return name
@@ -214,4 +215,4 @@ def _input(arg: Arg) -> Any:
 
 
 def _is_possible(dims: Dims) -> bool:
-    return min(dims, default=0) >= 0 and prod(dims) < _TOO_LARGE
+    return not dims or (min(dims) >= 0 and prod(dims) < _TOO_LARGE)

@@ -2,8 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.base.grouping import grouped
@@ -37,8 +40,7 @@ _COMPOSITE = categories_with(Trait.PRODUCT | Trait.ATTENTION) | {Category.COMMUN
 _UNREAD = Reading(Estimate())
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True):
     """Kernels of one call that share a row of the ops table, and the work that they do together."""
 
     positions: tuple[int, ...]  # in `Call.kernels`; the main kernel comes first
@@ -46,8 +48,7 @@ class Part:
     estimate: Work
 
 
-@dataclass(frozen=True)
-class _Claim:
+class _Claim(Struct, frozen=True):
     """The kernels that do an op's own work."""
 
     mains: list[int]
@@ -76,6 +77,8 @@ def plan(call: Call, hints: Hints, schemas: Schemas = BUILT_IN) -> tuple[Part, .
     if claim and claim.takes_all:
         parts[0] = replace(parts[0], positions=(*parts[0].positions, *(i for i in local if i not in taken)))
         taken.update(local)
+    if len(parts) == 1 and len(taken) == len(call.kernels):
+        return (parts[0],)
     loose = [i for i in range(len(call.kernels)) if i not in taken and (i in candidates or i not in local)]
     return _with_helpers(call, parts + _side_parts(call, claim, loose))
 
@@ -96,19 +99,19 @@ def _named_by_op(call: Call, schemas: Schemas) -> Call:
 def _claim(operands: Operands, candidates: list[int], schemas: Schemas) -> _Claim | None:
     """The first reading that fits, known schemas before inferred ones. If none fits, the claim says why."""
     op = operands.call.site.op
-    attempts = [*_by_schema(operands, candidates, schemas), *_by_inference(operands, candidates, schemas)]
-    reasons = []
-    for claim, read in attempts if op.has_tensors or op.attributes else ():
-        try:
-            return replace(claim, reading=read())
-        except Unfit as unfit:
-            reasons.append(unfit)
-    if not attempts:
+    claims, reasons = [], []
+    for claim, read in chain(_by_schema(operands, candidates, schemas), _by_inference(operands, candidates, schemas)):
+        claims.append(claim)
+        if op.has_tensors or op.attributes:
+            try:
+                return replace(claim, reading=read())
+            except Unfit as unfit:
+                reasons.append(unfit)
+    if not claims:
         return None
-    claim = attempts[0][0]
     missing = str(max(reasons, key=lambda unfit: unfit.weight)) if op.has_tensors else _NO_SHAPES
     copied = by_own_size([operands.call.kernels[i] for i in candidates])
-    return replace(claim, reading=Reading(copied or Estimate(missing=missing)))
+    return replace(claims[0], reading=Reading(copied or Estimate(missing=missing)))
 
 
 def _by_schema(operands: Operands, candidates: list[int], schemas: Schemas) -> Iterator[_Attempt]:

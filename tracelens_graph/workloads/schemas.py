@@ -23,8 +23,7 @@ class Schema(NamedTuple):
     def bind(self, operands: Operands) -> Operands:
         roles: dict[str, Any] = {}
         position = 0
-        for word in self.roles.split():
-            role, sign, value = re.split("([=:@]|$)", word, maxsplit=1)
+        for role, sign, value in _words(self.roles):
             if sign == "=":
                 roles[role] = int(value) if value.isdecimal() else value
             elif sign == ":":
@@ -34,6 +33,12 @@ class Schema(NamedTuple):
                 roles[role] = operands.inputs[position - 1] if position <= len(operands.inputs) else None
         roles.pop("_", None)
         return operands.bound(roles)
+
+
+@cache
+def _words(roles: str) -> list[list[str]]:
+    """Return each word as its role, its sign and what follows that."""
+    return [re.split("([=:@]|$)", word, maxsplit=1) for word in roles.split()]
 
 
 class Schemas:

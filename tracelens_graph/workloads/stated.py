@@ -20,6 +20,6 @@ def work_of(op: str, kernels: Iterable[str], hints: Hints, /, **roles: Any) -> W
     reader, constants = CONFIG[op]
     call = Call(OpSite(Op(op)), tuple(Kernel(name, Category.OTHER) for name in kernels))
     try:
-        return read_with(reader, Operands(call, hints, tuple(roles.values()), {**constants, **roles})).estimate
+        return read_with(reader, Operands.of(call, hints, tuple(roles.values())).bound({**constants, **roles})).estimate
     except Unfit as unfit:
         return Estimate(missing=str(unfit))

@@ -1,9 +1,11 @@
 """Ops with shapes but no dtypes, as `emit_nvtx` writes them. Their kernels' names may show the dtype."""
 
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from perf_models import DType
+from tracelens_graph.trace.ops import Op
 from tracelens_graph.workloads.call import Call, Kernel
 from tracelens_graph.workloads.operands import Tensor
 from tracelens_graph.workloads.transfers import is_driver_call
@@ -33,7 +35,7 @@ def with_dtype_of_kernels(call: Call) -> Call | None:
     if len(named) != 1 or not (dtype := named.pop()):
         return None
     args = tuple(replace(arg, type=Tensor(dtype, ()).trace_type) if arg.dims else arg for arg in op.args)
-    return replace(call, site=replace(call.site, op=replace(op, args=args)))
+    return replace(call, site=replace(call.site, op=Op(op.name, args, op.attributes)))
 
 
 def _element_type(kernel: Kernel) -> DType | None:

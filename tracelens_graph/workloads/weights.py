@@ -11,6 +11,7 @@ from tracelens_graph.workloads.operands import Operands, Tensor, require
 
 FINEST_SCALES = 8  # values per scale: NVFP4 has 16, and its scales may be padded to twice their number
 _MARLIN_TILE = 16
+_PACKINGS = {DType.UINT8: (1, 2), DType.INT8: (1, 2), DType.INT32: (8, 4)}
 
 
 class Matrix(NamedTuple):
@@ -30,7 +31,7 @@ class Arithmetic(NamedTuple):
 
 def matrices(weight: Tensor) -> Iterator[Matrix]:
     rows, columns = weight.dims[-2:]
-    packings = {DType.UINT8: (1, 2), DType.INT8: (1, 2), DType.INT32: (8, 4)}.get(weight.dtype, (1,))
+    packings = _PACKINGS.get(weight.dtype, (1,))
     for packing in (1,) if weight.is_stated else (2,) if weight.is_fp4 else packings:
         yield Matrix("nk", columns * packing, rows, packing)
         yield Matrix("kn", rows * packing, columns, packing)
@@ -43,8 +44,8 @@ def matrices_for(operands: Operands, x: Tensor, weight: Tensor) -> list[Matrix]:
     """The matrices in `weight` that x can be multiplied with. If packing hides N, another operand must show it."""
     width, form = logical_width(operands, x), operands.roles.get("form")
     fitting = [matrix for matrix in matrices(weight) if matrix.k == width and form in (None, matrix.form)]
-    others = [tensor for tensor in operands.tensors if tensor not in (x, weight)]
-    shown = [matrix for matrix in fitting if any(matrix.n in tensor.dims[-2:] for tensor in others)]
+    sizes = {size for tensor in operands.tensors if tensor not in (x, weight) for size in tensor.dims[-2:]}
+    shown = [matrix for matrix in fitting if matrix.n in sizes]
     return shown if shown or weight.dtype == DType.INT32 else fitting
 
 
