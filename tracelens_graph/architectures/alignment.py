@@ -65,7 +65,7 @@ def _side(forms: tuple[str, ...], core: str, is_before: bool) -> _Side:
 
 @lru_cache(maxsize=8)
 def _chains(model: Model) -> tuple[list[int], list[_Chain]]:
-    """Where the blocks with a core are among the model's blocks, and the chain that follows each."""
+    """Return the positions of the blocks with attention or a recurrence, and the products that follow each."""
     blocks = [block for _, block in model.blocks]
     cores, chains = [at for at, block in enumerate(blocks) if block.core], []
     for first, last in pairwise([*cores, len(blocks)]):
@@ -81,7 +81,7 @@ def find_passes(kernels: Sequence[RunKernel], model: Model) -> list[FoundPass]:
 
 
 class _Aligner:
-    """Stretch `n` lies before core `n`."""
+    """Matches a run's kernels to the model's blocks. Stretch `n` is the kernels just before core `n`."""
 
     def __init__(self, kernels: Sequence[RunKernel], model: Model) -> None:
         self.kernels, self.model, self.word = kernels, model, marks.word_of(kernels)
@@ -117,11 +117,11 @@ class _Aligner:
         return self.word[places.start : places.stop]
 
     def ends_a_pass(self, number: int) -> bool:
-        """It takes a sampler or an embedding. Else a small model's config would fit pieces of a large model."""
+        """Return whether a pass ends here, at a sampler or an embedding. Else a small config fits a large model."""
         return not self.readings[number] and has_any(self._text(self.stretches[number]), marks.SAMPLING + marks.INDEX)
 
     def read_pass(self, first: int, last: int) -> FoundPass | None:
-        """The pass whose cores are these, unless they are another model's."""
+        """Return the pass that has the cores from `first` to before `last`; None if they do not fit the model."""
         blocks = [FoundBlock(*each) for each in self.model.blocks]
         position, read, head = 0, 0, None
         for number in range(first + 1, last + 1):
@@ -145,14 +145,14 @@ class _Aligner:
         return FoundPass(blocks, head, extras) if is_whole else None
 
     def _may_be(self, chain: _Chain, number: int) -> bool:
-        """Whether lost kernels can explain that the stretch is not the chain. They do not make or remove experts."""
+        """Return whether the stretch may be the chain with kernels lost. Both must have experts, or neither."""
         text = self._text(self.stretches[number])
         if any(marks.EXPERTS in side.orders[0].letters for side in chain):
             return has_any(text, marks.EXPERTS + marks.ROUTING)
         return marks.EXPERTS not in text
 
     def _chains_in(self, number: int, position: int) -> int:
-        """How many chains a spoilt stretch holds: more than one if it lost a core, but as few as its products allow."""
+        """Return how many chains a stretch with lost kernels holds: the fewest that have room for its products."""
         left, count = len(self.anchors[number]), 0
         while left > 0 and position + count < len(self.chains):
             left -= sum(self.usual.get(side, left) for side in self.chains[position + count])
@@ -160,7 +160,7 @@ class _Aligner:
         return max(count, 1)
 
     def _read_start(self, blocks: list[FoundBlock], number: int) -> list[int]:
-        """Gives the first block its products, and returns the other GEMMs that come first or in between."""
+        """Give the first block its products, and return the other GEMMs that run before its core."""
         found, anchors = blocks[self.cores[0]], self.anchors[number]
         side = _side(found.block.forms(), found.block.core, True)
         known = {self.kernels[at].looks for other in blocks for at in other.before.places}
@@ -176,7 +176,7 @@ class _Aligner:
         return [at for at in anchors if at not in found.before.places]
 
     def _read_end(self, chain: _Chain, number: int) -> tuple[list[Products] | None, int | None]:
-        """The products after the last core, and the LM head, which is the next GEMM."""
+        """Return the products after the last core, and the place of the LM head, which is the next GEMM."""
         splits = self._splits(chain, number)
         if len(splits) != 1:
             return None, None
@@ -187,7 +187,7 @@ class _Aligner:
         return splits[0], rest[0] if has_head and marks.SAMPLING not in self.word[end : rest[0]] else None
 
     def _splits(self, chain: _Chain, number: int) -> list[list[Products]]:
-        """The ways to divide a stretch's products among the chain, with as many certain norms between as can be."""
+        """Return the ways to divide a stretch's products among the chain's sides, with the most norms between sides."""
         anchors, stretch = self.anchors[number], self.stretches[number]
         partial: list[tuple[list[Products], int, int]] = [([], 0, 0)]  # with the products and the norms so far
         for side in chain:

@@ -80,7 +80,7 @@ class Assignment:
             return mismatch
 
     def _demands(self, steps: Steps) -> tuple[list[Demand], Ints]:
-        """The distinct demands of the steps, and each run's index into them."""
+        """Return the distinct batches that the steps' annotations state, and each run's index into them."""
         runs, demands = self.runs, Pool[Demand]()
         alone = [Demand.of(load) for load in (*steps.loads, StepLoad())]
         of_load = np.array([(demands[each], demands[each.among_several()]) for each in alone])
@@ -99,7 +99,7 @@ class Assignment:
             case.cause = why_unfit(self.runs.kinds[case.kind], self.served.model)
 
     def _apply_option(self, tokens: int) -> bool:
-        """Gives `tokens` to the most frequent graph with no known batch, else with a guessed one; False if none."""
+        """Apply --tokens to the commonest graph whose batch is unknown, else guessed. Return whether there is one."""
         graphs: defaultdict[tuple[bool, object], list[tuple[_Case, int]]] = defaultdict(list)
         for case in self.cases:
             demand = case.demand
@@ -165,7 +165,7 @@ class Assignment:
         return self._spread(context_length)
 
     def _mismatch(self, cause: str) -> tuple[str, str]:
-        """The code and message for a config that fits no pass."""
+        """Return the diagnostic's code and message for a config that fits no pass."""
         model = self.served.model
         if model.guessed:
             cause = f"the model type {quoted(model.guessed)} is not known, and as a plain decoder, {cause}"
@@ -174,7 +174,7 @@ class Assignment:
         return "config_mismatch", f"{model.path} does not fit this trace, and gives no shapes: {cause}. {_ADVICE}"
 
     def _main_cause(self, cases: list[_Case]) -> tuple[str, float]:
-        """The cause with the most GPU time, and the time of all the causes."""
+        """Return the reason for no fit that covers the most GPU time, and the nanoseconds that all reasons cover."""
         weights: Counter[str] = Counter()
         chosen = set(map(id, cases))
         for number, case in enumerate(self.cases):

@@ -39,7 +39,7 @@ class Demand(NamedTuple):
         return cls(load.phase, load.tokens or None, load.requests or None, sampled or None, True, decoded)
 
     def among_several(self) -> "Demand":
-        """The demand of one of several passes in a step. Its tokens are known only in a decode step."""
+        """Return the batch of one of a step's several passes. Outside a decode step, its tokens are unknown."""
         return self if self.phase in ("decode", "unknown") else Demand(self.phase, None, self.requests, None, False)
 
 
@@ -81,7 +81,7 @@ class PassTokens(NamedTuple):
 
 
 def read_grids(kernels: Sequence[RunKernel], calls: list[PlacedCall], in_graph: bool) -> Grids:
-    """The batch that the launch grids show. A block may take several rows, so one kernel gives only a lower bound."""
+    """Return the batch that the launch grids show. One kernel gives only a lower bound: a block may take many rows."""
     blocks: defaultdict[str, set[int]] = defaultdict(set)
     sampled = None
     for slot, places in calls:
@@ -113,7 +113,7 @@ def read_grids(kernels: Sequence[RunKernel], calls: list[PlacedCall], in_graph: 
 
 
 def _argmax(after_head: Sequence[RunKernel]) -> RunKernel | None:
-    """ATen's argmax of the logits, whose grid has a column of blocks for each row."""
+    """Return ATen's argmax over the logits, if it is the sampler. Its grid's first axis counts the rows."""
     first = next(
         (kernel for kernel in after_head if kernel.letter in marks.PRODUCTS + marks.CORES + marks.SAMPLING), None
     )

@@ -1,4 +1,4 @@
-"""What can show that a config has a pass's layers but other widths: recorded shapes, launch grids and time."""
+"""Evidence that a config has the right layers but the wrong widths: recorded shapes, launch grids and time."""
 
 import re
 from collections import defaultdict
@@ -38,7 +38,7 @@ class Timed(NamedTuple):
 
 
 def why_not_product(kernel: RunKernel, role: str, weight: Weight, rows: int | None, sms: int | None) -> str:
-    """Empty unless the kernel's recorded shapes, its name or its grid rule out a product with this weight."""
+    """Return why the kernel's shapes, name or grid rule out a product with this weight; empty if they do not."""
     if weight.batch > 1:
         return ""
     if (matrices := _matrices(kernel.op)) and _weight_among(matrices, role, weight) is None:
@@ -54,7 +54,7 @@ def why_not_product(kernel: RunKernel, role: str, weight: Weight, rows: int | No
 
 
 def why_not_reduction(helper: RunKernel, role: str, weight: Weight) -> str:
-    """Empty unless this is cuBLAS's sum of a split product, and no axis of its grid spans the output's columns."""
+    """Return why the grid of cuBLAS's split-K sum rules out this weight; empty if it does not, or is no such sum."""
     tile = _REDUCTION.search(helper.facts.demangled)
     if not tile or len(helper.grid) < 2 or weight.batch > 1 or role == "lm_head":
         return ""
@@ -72,7 +72,7 @@ def recorded_rows(op: Op | None, role: str, weight: Weight) -> int | None:
 
 
 def _matrices(op: Op | None) -> list[Arg]:
-    """A recorded product's operands; none if they are packed, since those shapes are not the config's."""
+    """Return a recorded product's matrices; none if they are packed, since the config gives unpacked sizes."""
     matrices = [arg for arg in op.args if len(arg.dims) > 1] if op and _PRODUCT.search(op.name) else []
     return matrices if len(matrices) > 1 and all(_UNPACKED.search(arg.type) for arg in matrices) else []
 

@@ -1,4 +1,4 @@
-"""Holds a config against one distinct run of kernels, whatever the step that it ran in."""
+"""Fits a config to one forward pass: its calls, dtypes and split over ranks. The step's batch comes later."""
 
 import re
 from collections import Counter
@@ -44,7 +44,7 @@ class PassFit:
 
     @cached_property
     def places(self) -> dict[OpSlot, tuple[Ints, Ints]]:
-        """Each slot's kernels, and for each the first of its call."""
+        """The places of each slot's kernels in the run, and for each kernel the place of its call's main one."""
         pairs: dict[OpSlot, list[tuple[int, int]]] = {}
         for slot, places in self.calls:
             pairs.setdefault(slot, []).extend((at, places[0]) for at in places)
@@ -60,7 +60,7 @@ class PassFit:
 def fit_pass(
     kernels: Sequence[RunKernel], found: FoundPass, served: Served, world: World, captured: int | None
 ) -> PassFit:
-    """Raises Mismatch where the collectives speak against the config."""
+    """Return the pass with its calls and dtypes. Raises Mismatch if its kernels contradict the config."""
     model, split = served.model, find_split(kernels, found, served, world)
     named = name_products(kernels, found, split.share, world)
     calls = [call for call in place_calls(kernels, found, named, model, split.share) if split.knows(call.slot)]
@@ -101,7 +101,7 @@ def _confirm_guess(kernels: Sequence[RunKernel], found: FoundPass, is_spoilt: bo
 
 
 def why_unfit(kernels: Sequence[RunKernel], model: Model) -> str:
-    """Why a run holds no pass of the model; empty if it has no attention, and so is no model's."""
+    """Return why a run holds no pass of the model; empty for a run without attention, which needs no reason."""
     word = marks.word_of(kernels)
     spans, layers = marks.core_spans(word), [layer for layer, block in model.blocks if block.core]
     if not spans:

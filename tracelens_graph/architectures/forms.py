@@ -71,7 +71,7 @@ def _order(text: str) -> Order:
 
 @lru_cache(maxsize=4096)
 def fitting(orders: tuple[Order, ...], word: str) -> tuple[Order, ...]:
-    """The orders that these kernels can have. An unnamed kernel counts as an activation only if none fits otherwise."""
+    """Return the orders that fit these kernels. If none does, an unnamed kernel may count as an activation."""
     for reading in (word, re.sub(f"[{marks.FUSED}{marks.UNKNOWN}]", lambda found: found[0] + marks.ACTIVATION, word)):
         pieces = re.split(f"([{marks.PRODUCTS}])", reading)
         letters, gaps = "".join(pieces[1::2]), pieces[::2]
@@ -83,7 +83,7 @@ def fitting(orders: tuple[Order, ...], word: str) -> tuple[Order, ...]:
 
 @lru_cache(maxsize=4096)
 def fitting_reordered(orders: tuple[Order, ...], word: str) -> tuple[Order, ...]:
-    """Those that fit if the GEMMs and norms may run in any order, as compilers and streams make them."""
+    """Return the orders that fit if the GEMMs and norms may be reordered, as by a compiler or a second stream."""
     return tuple(
         order
         for order in orders

@@ -43,7 +43,7 @@ class _Choice(NamedTuple):
 
 
 def name_products(kernels: Sequence[RunKernel], found: FoundPass, share: Share, world: World) -> list[Named]:
-    """One entry for each block of the pass. Blocks whose kernels look alike are settled together."""
+    """Return the roles of each block's products. Blocks whose kernels look alike are decided together."""
     word, named = marks.word_of(kernels), []
     alike: dict[object, tuple[_Choice, list[tuple[Named, tuple[int, ...]]]]] = {}
     for own in found.blocks:
@@ -76,7 +76,7 @@ def name_products(kernels: Sequence[RunKernel], found: FoundPass, share: Share, 
 
 
 def _forms(own: FoundBlock, found: FoundPass, word: str) -> list[BlockForm]:
-    """The forms that fit a block. Where it lost kernels on one side, a like block stands in."""
+    """Return the forms that fit a block. Where its kernels were lost, those of an equal block are used."""
     like = [own] if own.before.places and own.after.places else [own, *found.blocks] if own.core else [own]
     before = next((each.before.orders for each in like if each.block == own.block and each.before.places), None)
     after = next((each.after.orders for each in like if each.block == own.block and each.after.places), None)
@@ -105,7 +105,7 @@ class _Settler:
         return not weight or not why_not_product(kernel, role, weight, rows, self.world.sms)
 
     def settle(self) -> tuple[_Roles, dict[str, str]]:
-        """A role for each kernel, empty where the best orders disagree, and what that assumes."""
+        """Return each kernel's role, empty where the best orders disagree, and the assumptions by role."""
         known, has_streams = self.choice.known, len({kernel.stream for kernel in self.kernels}) > 1
         if self.world.server.runs_query_projection_first:
             known = [order for order in known if order[0] == "q_proj"] or known
@@ -130,7 +130,7 @@ class _Settler:
         return tuple(role if len(own) == 1 else "" for role, own in zip(orders[0], shapes, strict=True))
 
     def _reorderings(self, done: _Roles, left: _Roles) -> Iterator[_Roles]:
-        """The possible orders in which each product follows those that it needs. Equal products are tried once."""
+        """Yield each order in which every product follows its inputs. Products of equal size are not permuted."""
         if not left:
             yield done
         needed = {need for role in left for need in self.ops[role].needs}
@@ -154,14 +154,14 @@ class _Settler:
         return any(set(other) == set(order) and all(follows(other, own) for own in streams.values()) for other in known)
 
     def _misfits(self, order: _Roles) -> int:
-        """How much speaks against an order: times, equal shapes on unlike kernels, or narrow formats where none is."""
+        """Count the faults of an order: implausible times, one shape on two kernels, wrongly quantised kernels."""
         pairs = list(zip(self.kernels, order, strict=True))
         shapes = {(self.weights[role], kernel.looks) for kernel, role in pairs}
         narrow = sum(bool(kernel.facts.precision.narrow) and not self.ops[role].module for kernel, role in pairs)
         return self._inversions(order, _FAR_SLOWER) + len(shapes) - len(dict(shapes)) + narrow
 
     def _inversions(self, order: _Roles, slower: float) -> int:
-        """How often a weight that is far larger than another took less time."""
+        """Count the pairs of products in which the far larger weight took less time."""
         timed = [
             (w, kernel.duration) for kernel, role in zip(self.kernels, order, strict=True) if (w := self.weights[role])
         ]

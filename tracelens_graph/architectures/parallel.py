@@ -77,7 +77,7 @@ def _tensor_size(reductions: list[NameFacts], moves_tokens: bool, world: World) 
 
 
 def _collectives(kernels: Sequence[RunKernel], found: FoundPass) -> tuple[list[NameFacts], list[NameFacts]]:
-    """Those that sum an attention's output before its norm, and those from there to the last experts or GEMM."""
+    """Return the collectives between attention and the next norm, and those inside the feed-forward block."""
     first: list[NameFacts] = []
     later: list[NameFacts] = []
     for own, following in pairwise(found.blocks):

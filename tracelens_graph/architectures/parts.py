@@ -17,7 +17,7 @@ _ONE_NORM = re.compile(f"[{marks.WHOLE_NORMS}]|(?:{marks.PLAIN}*{marks.NORM_PIEC
 
 
 def layers_and_parts(kernels: Sequence[RunKernel], found: FoundPass, model: Model) -> tuple[Ints, Ints]:
-    """For each kernel of the run; NONE outside the pass and where kernels were lost. A block begins with its norm."""
+    """Return each kernel's layer and part; NONE outside the pass or where kernels were lost. A norm opens a block."""
     word = marks.word_of(kernels)
     layers, parts = np.full((2, len(kernels)), NONE, np.int32)
     start = None
@@ -47,7 +47,7 @@ def layers_and_parts(kernels: Sequence[RunKernel], found: FoundPass, model: Mode
 
 
 def _end(word: str, last_product: int, model: Model) -> int:
-    """Where a block ends. The norm of its output is its own, unless that kernel also norms the next block's input."""
+    """Return where a block ends. It includes the norm of its output, unless that also norms the next one's input."""
     end = marks.block_end(word, last_product)
     own = _ONE_NORM.match(word, end) if model.post_norm else None
     if not own:

@@ -91,7 +91,7 @@ class _Placer:
         return list(takewhile(lambda at: self.word[at] not in letters, places))
 
     def _gap(self, anchor: int, step: int, *, own_stream: bool = False) -> list[int]:
-        """The kernels from a product or core to the next one in that direction, nearest first."""
+        """Return the kernels from `anchor` up to the next product or core in this direction, nearest first."""
         places: Iterable[int] = range(anchor + step, len(self.word) if step > 0 else -1, step)
         if own_stream:
             places = (at for at in places if self.kernels[at].stream == self.kernels[anchor].stream)
@@ -176,7 +176,7 @@ class _Placer:
         return self.kernels[places[0]].facts.category
 
     def _by_place(self, block: Block, role: str, places: list[int], category: str, beside: frozenset[str]) -> None:
-        """Gives unnamed kernels a role, unless they are only copies or a single plain op, which may be anything."""
+        """Give unnamed kernels the role of their place. Copies alone, or one generic op, are too little evidence."""
         working = [at for at in places if self.kernels[at].facts.category != Category.MEMORY]
         if len(working) > 1 or any(self.word[at] != marks.PLAIN for at in working):
             copies = [at for at in places if at not in working]

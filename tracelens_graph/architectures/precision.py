@@ -17,7 +17,7 @@ class Typed(NamedTuple):
 
 
 class DTypes(NamedTuple):
-    """Of a product's operands."""
+    """The dtypes of a product's operands."""
 
     x: DType
     weights: DType | None  # None where neither the config nor the kernel's name gives the format
@@ -30,7 +30,7 @@ def float_named(name: str) -> DType | None:
 
 
 def activation_dtype(names: Iterable[str], declared: DType | None) -> Typed:
-    """The dtype that most kernels name. Servers run fp32 checkpoints in 16 bits, and take a dtype option."""
+    """Return the dtype that most kernels name, else the config's. A server may run in another than the checkpoint's."""
     votes = Counter(filter(None, (name_facts(name).precision.floats for name in names)))
     if found := next((dtype for dtype, _ in votes.most_common(1)), declared):
         return Typed(found)
@@ -38,7 +38,7 @@ def activation_dtype(names: Iterable[str], declared: DType | None) -> Typed:
 
 
 def cache_dtype(names: Iterable[str], quantization: Quantization | None, activations: DType) -> Typed:
-    """From the names of the kernels that read or write the cache, else the config."""
+    """Return the KV cache's dtype: by the names of the kernels that use the cache, else by the config."""
     if said := {name_facts(name).precision.fp8_cache for name in names} - {None}:
         return Typed(DType.FP8 if True in said else activations)
     dtype = DType.FP8 if quantization and quantization.fp8_cache else activations

@@ -75,7 +75,7 @@ class Quantization:
 
 
 def read_quantization(config: Config) -> Quantization | None:
-    """From the config, or from the hf_quant_config.json that ModelOpt writes beside it."""
+    """Return the config's quantisation, or that of the hf_quant_config.json that ModelOpt writes beside it."""
     fields, beside = config.nested(config.first("quantization_config", "compression_config")), _beside(config)
     if beside and (not fields.values or ("modelopt" in fields.text("quant_method") and not fields.has("quant_algo"))):
         fields = beside
@@ -117,7 +117,7 @@ def _named(text: str) -> DType | None:
 
 
 def _per_group(fields: Config, size: float) -> float:
-    """A group size of -1 means one scale per channel, which is too little to count."""
+    """Return the bytes of scales per weight. A group size of -1, one scale per channel, counts as none."""
     group = whole_number(fields.values.get("group_size"))
     return size / group if group else 0
 

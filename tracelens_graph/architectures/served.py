@@ -20,7 +20,7 @@ _CACHE_DTYPES = (DType.BF16, DType.FP16, DType.FP32, DType.FP8, DType.INT8, DTyp
 
 @dataclass(frozen=True)
 class Served:
-    """None leaves a field to the trace."""
+    """A model and how it was served. A field that is None is worked out from the trace."""
 
     model: Model
     tensor_parallel: int | None

@@ -25,6 +25,6 @@ def read_collective(name: str) -> str | None:
 
 
 def read_ranks(name: str) -> int | None:
-    """Reads mangled names too, since a demangler may not know the element type's code."""
+    """Return the ranks that an all-reduce was compiled for. The name may be mangled, since demangling can fail."""
     found = _RANKS.search(name)
     return int(found[1]) if found else None

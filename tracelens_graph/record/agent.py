@@ -24,7 +24,7 @@ _DECORATION = re.compile(r"""^(?:[-*]|\d+\.)\s+|[\s`'"\[\]]""")  # of a Markdown
 
 
 def parse_command(command: str) -> list[str]:
-    """Split as by a shell, but not run by one."""
+    """Return the command's words, split as a shell would. No shell runs it."""
     try:
         words = shlex.split(command)
     except ValueError as error:
@@ -37,7 +37,7 @@ def parse_command(command: str) -> list[str]:
 def consult(
     command: Sequence[str], report: dict[str, Any], output: Path, interpreter: Interpreter | None
 ) -> dict[str, Any]:
-    """Without an interpreter, as for a container, only the form of an answer is checked here."""
+    """Ask the agent, save its usable targets and return the outcome. Without an interpreter, none is imported."""
     answers = _ask(command, {"instructions": INSTRUCTIONS, **report})
     rejected = {answer: problem for answer in answers if (problem := _refusal(answer))}
     if interpreter is not None:
@@ -75,12 +75,12 @@ def _listed(answer: bytes) -> str:
 
 
 def _is_one(item: str) -> bool:
-    """A sentence around the answers is none of them."""
+    """Return whether an item is a single word, and not a sentence around the answers."""
     return len(item.strip().lstrip("-*0123456789.[ ").rstrip("] ").split()) == 1
 
 
 def _refusal(answer: str) -> str:
-    """Checking imports the module, so what cannot be a launcher is refused unseen."""
+    """Return why an answer cannot be a launcher, or nothing. It is checked before its module is imported."""
     if not is_location(answer):
         return "not of the form MODULE:ATTR"
     if package_of(answer) in sys.stdlib_module_names:

@@ -34,7 +34,7 @@ def write_targets(path: Path, targets: Iterable[Target], **header: Any) -> None:
 
 
 def load(paths: Iterable[Path]) -> dict[str, Target]:
-    """A later file's entry replaces an earlier one of the same id."""
+    """Return the built-in targets and those of the files. A later entry replaces an earlier one of the same id."""
     return {name: target for path in (Path(registry.BUILT_IN), *paths) for name, target in read_targets(path).items()}
 
 

@@ -39,7 +39,7 @@ class DockerRun:
         return any(value != "false" for value in self.values("-d", "--detach"))
 
     def given_python_path(self) -> str | None:
-        """What the command sets; `-e` wins over a file, and a name alone takes the value from outside."""
+        """Return the PYTHONPATH that the command sets, if any. `-e` wins over a file; a bare name takes the host's."""
         lines = "\n".join(Path(file).read_text(errors="replace") for file in self.values("--env-file")).splitlines()
         for setting in reversed([*lines, *self.values("-e", "--env")]):
             name, has_value, value = setting.lstrip().partition("=")
@@ -48,7 +48,7 @@ class DockerRun:
         return None
 
     def image_python_path(self) -> str | None:
-        """None if the image cannot be inspected: it may not have been pulled yet."""
+        """Return the image's PYTHONPATH; None if it cannot be inspected, as before it is pulled."""
         question = [*self.client, "image", "inspect", "--format", "{{json .Config.Env}}", self.image]
         try:
             answer = subprocess.run(question, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=60)
@@ -79,7 +79,7 @@ class DockerRun:
     def recording(
         self, recorder: Path, folder: Path, variables: Mapping[str, str], command: Sequence[str]
     ) -> list[str]:
-        """Ours come last among the options, where they win."""
+        """Return the command with the recorder's mounts and variables. They come last, so that they override others."""
         for path in (recorder, folder):
             if ":" in str(path):
                 raise TraceError(f"{path}: a path with a colon cannot be mounted into a container")
@@ -89,7 +89,7 @@ class DockerRun:
 
 
 def parse(command: Sequence[str]) -> DockerRun | None:
-    """None for a command that is no `docker run`."""
+    """Return the parts of a `docker run` command; None for any other command."""
     names = [os.path.basename(word) for word in command]
     program = next((position for position, name in enumerate(names) if name in _PROGRAMS), None)
     if program is None or (program and names[0] not in ("sudo", "env")):

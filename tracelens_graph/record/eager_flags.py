@@ -33,7 +33,7 @@ def release_in(version: str | None) -> tuple[int, ...] | None:
 
 
 def flags_for(server: str, version: str | None) -> tuple[str, ...]:
-    """An unknown version counts as the newest, which is what an image tagged `latest` holds."""
+    """Return the flags that turn graphs off. An unknown version counts as the newest, as in a `latest` image."""
     release = release_in(version)
     return next(flags for first, flags in _LAUNCHES[server].eager_flags.items() if release is None or release >= first)
 
@@ -48,7 +48,7 @@ def server_of_image(image: str) -> str | None:
 
 
 def server_in(command: Sequence[str]) -> str | None:
-    """Words with spaces are left out: they are a shell's text, or a prompt."""
+    """Return the server that the command starts. Words with spaces, such as a prompt, are not searched."""
     found = _SERVER.search(" ".join(word for word in command if len(word.split()) == 1))
     return found.lastgroup if found else None
 

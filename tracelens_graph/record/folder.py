@@ -58,7 +58,7 @@ def is_locked(path: Path) -> bool:
 
 
 def try_lock(descriptor: int) -> bool:
-    """False only if another process holds the lock."""
+    """Take the lock, and return False only if another process holds it."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:  # some network file systems have no locks
@@ -87,7 +87,7 @@ def _set_aside(folder: Path) -> Path | None:
 
 @contextlib.contextmanager
 def writable_by_anyone(folder: Path, *, restore: bool) -> Iterator[None]:
-    """For a container, whose user is unknown here. The subfolders are ours, so that their files stay ours to move."""
+    """Let a container's unknown user write here. We make the subfolders, so that we can move their files later."""
     modes = {}
     for path in (folder, folder / CAPTURES, folder / JOURNALS, folder / control.FOLDER):
         path.mkdir(exist_ok=True)

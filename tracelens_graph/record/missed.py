@@ -20,7 +20,7 @@ class Miss(NamedTuple):
 
 
 def find_missed(targets: Sequence[Target], recording: Recording) -> list[Miss]:
-    """A default of the registry counts only if the program imported its module: no program has them all."""
+    """Return the targets without calls. One that the user did not ask for counts only if its module was imported."""
     called = {*recording.launchers, *(event.decorator for event in recording.of("called"))}
     events = grouped(recording.events, lambda event: event.id)
     misses = []

@@ -32,7 +32,7 @@ class Plan:
     notes: list[str] = field(default_factory=list)
 
     def add_file(self, name: str, content: bytes) -> str:
-        """Returns its path as the program sees it."""
+        """Add a file to write before the run, and return its path as the program sees it."""
         self.files[f"{folder.LAUNCH}/{name}"] = content
         return f"{self.folder_inside}/{folder.LAUNCH}/{name}"
 
@@ -120,7 +120,7 @@ class _EagerLaunch:
             plan.command = eager_flags.add_to_command(plan.command, self._flags_of(server))
 
     def _edit_word(self, position: int, entrypoint: Sequence[str]) -> bool:
-        """Tries the word as a shell's `-c` text, then as the name of a script."""
+        """Add the flags to this word, if it is a shell's `-c` text or names a script. Return whether it did."""
         command = self._plan.command
         word, before = command[position], [*entrypoint, *command[:position]]
         shell = next((name for name in reversed(before) if os.path.basename(name) in _SHELLS), None)
@@ -138,7 +138,7 @@ class _EagerLaunch:
         return bool(servers)
 
     def _run_copy(self, original: str, text: str) -> list[str]:
-        """A script that looks for files beside itself is sourced under its old name."""
+        """Return the words that run an edited copy of a script. One that reads $0 is sourced under its old name."""
         text = _OWN_PATH.sub(lambda found: "${0" if "{" in found[0] else "$0", text)
         copy = self._plan.add_file(f"eager_{os.path.basename(original)}", text.encode("utf-8", "surrogateescape"))
         self._plan.notes.append(f"{original} is run from a copy, {copy}")

@@ -33,7 +33,7 @@ class Interpreter:
     path: Sequence[str] = ()  # searched before its own
 
     def packages(self, names: Iterable[str]) -> dict[str, Package]:
-        """Those that are installed. None is imported."""
+        """Return the installed packages among these, without importing any."""
         answers = self._ask(packages=["sys", *names], locations=[])
         if answers.pop("sys", None) is None:
             raise TraceError(f"{self.python}: did not answer; it should be Python 3.10 or later")

@@ -89,7 +89,7 @@ class Recording:
         return [line for line in self.events if line.event == event]
 
     def named_launchers(self) -> dict[str, LoggedLauncher]:
-        """The most recorded first. A name that several share gives way to the target."""
+        """Return the launchers by name, the most recorded first. Those that share a name go by their target."""
         uses = Counter(launcher.name for launcher in self.launchers.values())
         ranked = sorted(self.launchers.values(), key=lambda launcher: (-launcher.workloads.total(), launcher.target))
         return {launcher.name if uses[launcher.name] == 1 else launcher.target: launcher for launcher in ranked}

@@ -25,7 +25,7 @@ class _Definition(NamedTuple):
 
 
 def refreshed(known: Sequence[Target], packages: Mapping[str, Package]) -> tuple[list[Target], list[Target]]:
-    """The known targets where they are now, then further launchers, which are off by default; and those not found."""
+    """Return the targets that exist, with further launchers that are off by default; and the known ones now gone."""
     wanted = {location.partition(":")[2] for target in known for location in target.locations}
     definitions = [found for name, package in packages.items() for found in _definitions(name, package, wanted)]
     by_attribute = defaultdict(list)
@@ -43,7 +43,7 @@ def refreshed(known: Sequence[Target], packages: Mapping[str, Package]) -> tuple
 
 
 def _locate(target: Target, by_attribute: Mapping[tuple[str, str], list[str]]) -> tuple[str, ...]:
-    """Its listed locations that exist. Failing those, the function of that name whose module is nearest to them."""
+    """Return a target's listed locations that exist, else the function of that name in the nearest module."""
     keys = [(package_of(location), location.partition(":")[2]) for location in target.locations]
     candidates = [location for key in keys for location in by_attribute.get(key, ())]
     if listed := tuple(location for location in target.locations if location in candidates):
@@ -68,7 +68,7 @@ def _definitions(name: str, package: Package, wanted: set[str]) -> Iterator[_Def
 
 
 def _statements(path: Path, defines: re.Pattern[bytes]) -> list[ast.stmt]:
-    """Empty for a file that cannot matter, which saves parsing most of them."""
+    """Return a file's statements; none, without parsing, if it has no Triton kernel and no wanted name."""
     try:
         source = path.read_bytes()
         with warnings.catch_warnings():
@@ -94,5 +94,5 @@ def _launches(function: ast.FunctionDef) -> bool:
 
 
 def _is_grid(index: ast.expr) -> bool:
-    """As against the key in `handlers[name](...)`."""
+    """Return whether a subscript is a Triton launch's grid, and not a key as in `handlers[name](...)`."""
     return isinstance(index, ast.Tuple | ast.Lambda) or "grid" in ast.unparse(index).lower()

@@ -18,7 +18,7 @@ from tracelens_graph.record.recording import Recording, read_recording
 
 
 def carry_out(plan: Plan, agent_command: Sequence[str], tell: Tell, *, keep_stdout_free: bool) -> dict[str, Any]:
-    """The result always has the program's exit status, whatever goes wrong afterwards."""
+    """Run the program and sum up its recording. The result has its exit status even if summing up fails."""
     detached = plan.container is not None and plan.container.is_detached
     with contextlib.ExitStack() as stack:
         stack.enter_context(folder.recording_into(plan.folder, tell))
@@ -46,7 +46,7 @@ def carry_out(plan: Plan, agent_command: Sequence[str], tell: Tell, *, keep_stdo
 
 
 def sum_up_folder(output: Path, registries: Sequence[Path], agent_command: Sequence[str], tell: Tell) -> dict[str, Any]:
-    """For a recording made by hand or in a detached container. Its targets are those that its processes were given."""
+    """Sum up a recording made by hand or in a detached container, with the targets that its processes were given."""
     recording = read_recording(output)
     if not recording.of("start"):
         raise TraceError(f"{output}: no recording here, since {folder.JOURNALS}/ has no readable JSONL file")
@@ -96,7 +96,7 @@ def _tell_outcome(output: Path, recording: Recording, missed: Sequence[Miss], te
 
 
 def _interpreter_of(recording: Recording) -> Interpreter:
-    """The program's own, with the folders in which it found its modules."""
+    """Return the program's Python, with its module search path."""
     starts = [start for start in recording.of("start") if Path(start.python).is_file()]
     return Interpreter(starts[0].python, starts[0].path) if starts else Interpreter()
 

@@ -69,7 +69,7 @@ class TakenSnapshot:
 
 
 def take_snapshot(recording: Path, *, steps: int, timed_steps: int, timeout: float, tell: Tell) -> TakenSnapshot:
-    """Raises TraceError if no process gives a profile. The request is withdrawn however this ends."""
+    """Return a new snapshot, or raise TraceError if no process gives a profile. The request is always withdrawn."""
     if not any((recording / name).is_dir() for name in (folder.LAUNCH, folder.JOURNALS)):
         raise TraceError(f"{recording}: no recording here. {_how_to_start(recording)}")
     exchange = recording / control.FOLDER
@@ -88,7 +88,7 @@ def take_snapshot(recording: Path, *, steps: int, timed_steps: int, timeout: flo
 
 @contextlib.contextmanager
 def _turn(exchange: Path, timeout: float, tell: Tell) -> Iterator[None]:
-    """One snapshot at a time: a process has one profiler."""
+    """Wait until no other snapshot is being taken, since a process has only one profiler."""
     deadline = time.monotonic() + timeout
     with (exchange / "snapshot.lock").open("a+b") as lock:
         for attempt in itertools.count():

@@ -50,7 +50,7 @@ def replay_profiles(recording: Recording) -> dict[str, int]:
 
 
 def notes(recording: Recording) -> Iterator[str]:
-    """What limits the recording."""
+    """Yield a sentence for each thing that the recording lacks."""
     starts, captures = recording.of("start"), recording.of("capture")
     if not starts:
         yield (
@@ -142,7 +142,7 @@ def _markdown(recording: Recording, ranges: Mapping[str, Any], missed: Sequence[
 
 
 def _calls_cell(launcher: LoggedLauncher) -> str:
-    """A killed process leaves no total, so only its records are known."""
+    """Return the number of calls. For a killed process, which wrote no total, it is a lower bound."""
     return f"at least {max(launcher.workloads.total(), 1)}" if launcher.calls is None else str(launcher.calls)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib import import_module
 
 from tracelens_graph.servers import vllm
-from tracelens_graph.servers.server import Label, Server
+from tracelens_graph.servers.server import CaptureLabel, Server
 from tracelens_graph.servers.step_load import StepLoad
 
 _MODULES = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
@@ -34,7 +34,7 @@ def read_step_mark(annotation: str) -> StepLoad | None:
     return next(filter(None, (server.read_step(annotation) for server in SERVERS)), None)
 
 
-def read_capture_mark(annotation: str) -> Label | None:
+def read_capture_mark(annotation: str) -> CaptureLabel | None:
     """The padded batch that a server's annotation around a capture states; None for any other annotation."""
     # In the order of the modules' names: SGLang takes its own modes, and vLLM any other.
     return next(filter(None, (server.read_capture(annotation) for server in SERVERS)), None)

@@ -11,7 +11,7 @@ from tracelens_graph.servers.step_load import StepLoad
 Ladder = tuple[tuple[int | None, int], ...]
 
 
-class Label(NamedTuple):
+class CaptureLabel(NamedTuple):
     """A captured graph's padded batch, as the annotation around its capture states it."""
 
     tokens: int | None
@@ -25,7 +25,7 @@ class Label(NamedTuple):
         return self.requests or self.tokens or 0
 
 
-class Launch(NamedTuple):
+class Startup(NamedTuple):
     """How the server is started, for `record --disable-cuda-graph`."""
 
     package: str
@@ -39,7 +39,7 @@ class Launch(NamedTuple):
 class Server:
     name: str  # as its makers write it
     read_step: Callable[[str], StepLoad | None]  # from an annotation's name; None if it is no step mark
-    read_capture: Callable[[str], Label | None] = lambda annotation: None
+    read_capture: Callable[[str], CaptureLabel | None] = lambda annotation: None
     name_prefixes: tuple[str, ...] = ()  # of events that only this server's traces have
     borrows_names: bool = False  # its traces may also have another server's marks or ops, so it is looked for first
     # Annotations around a draft model's work, and whether that runs before or after the target's step.
@@ -55,7 +55,7 @@ class Server:
     # Latent attention starts with q_proj and then kv_a_proj. False where the order varies between releases.
     runs_query_projection_first: bool = False
     keeps_states_in_fp32: bool = False  # of recurrent layers, by default; else they have the model's dtype
-    launch: Launch | None = None
+    launch: Startup | None = None
     actions: tuple[Action, ...] = ()  # a finding gets the first that fits
     by_compute_major: Mapping[int, "Server"] = field(default_factory=dict)  # on NVIDIA GPUs where its habits differ
 

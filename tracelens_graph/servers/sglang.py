@@ -18,7 +18,7 @@ from tracelens_graph.servers.action import (
     Action,
     Facts,
 )
-from tracelens_graph.servers.server import Label, Ladder, Launch, Server, next_size, tokens_per_request
+from tracelens_graph.servers.server import CaptureLabel, Ladder, Server, Startup, next_size, tokens_per_request
 from tracelens_graph.servers.step_load import SUMS, Lengths, StepLoad, numbers_in
 
 _STEP = re.compile(r"step\[(\w+)([^\]]*)\]?")
@@ -41,7 +41,7 @@ _CAPTURE_ADVICE = (
     "SGLang writes a capture with --enable-profile-cuda-graph and SGLANG_ENABLE_CUDA_GRAPH_CAPTURE_TRACE=1. Its "
     "pipeline stages write under one name, so only the last one written is kept."
 )
-_LAUNCH = Launch(
+_LAUNCH = Startup(
     package="sglang",
     commands=(
         r"sglang[\"']? serve",
@@ -88,11 +88,11 @@ def _with_queries(group: Lengths | None) -> Lengths | None:
     return replace(group, sk=group.sk + (group.sq or 0), sqsk=sqsk)
 
 
-def _read_capture(name: str) -> Label | None:
+def _read_capture(name: str) -> CaptureLabel | None:
     if not (found := _CAPTURE.fullmatch(name)):
         return None
     requests, mode = int(found[1]), found[2]
-    return Label(requests if mode == "DECODE" else None, mode, requests)
+    return CaptureLabel(requests if mode == "DECODE" else None, mode, requests)
 
 
 def _padded_tokens(phase: str, tokens: int, requests: int) -> int:

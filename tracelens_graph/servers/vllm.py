@@ -21,7 +21,15 @@ from tracelens_graph.servers.action import (
     Action,
     Facts,
 )
-from tracelens_graph.servers.server import Label, Ladder, Launch, Server, next_size, round_up, tokens_per_request
+from tracelens_graph.servers.server import (
+    CaptureLabel,
+    Ladder,
+    Server,
+    Startup,
+    next_size,
+    round_up,
+    tokens_per_request,
+)
 from tracelens_graph.servers.step_load import NUMBER, Lengths, StepLoad
 
 _STEP = re.compile(rf"execute_(?:\d+_)?context_{NUMBER}\(([^)]*)\)_generation_{NUMBER}\(([^)]*)\)")
@@ -38,7 +46,7 @@ _CAPTURE_ADVICE = (
     "writes no capture at all: it is the default for dense models in 0.26, and from 0.34 the option has no effect. "
     "The recorder works with both."
 )
-_LAUNCH = Launch(
+_LAUNCH = Startup(
     package="vllm",
     commands=(
         r"vllm[\"']? (?:serve|run-batch|bench (?:latency|throughput))",
@@ -68,11 +76,11 @@ def _lengths(requests: int, text: str) -> Lengths | None:
     return Lengths(requests, **{key: int(value) for key, value in _SUMS.findall(text)})
 
 
-def _read_capture(name: str) -> Label | None:
+def _read_capture(name: str) -> CaptureLabel | None:
     if not (found := _CAPTURE.fullmatch(name)):
         return None
     mode = found[2] or ""
-    return Label(int(found[1]), mode, is_auxiliary=mode.endswith(("_FULL", "_PIECEWISE")))
+    return CaptureLabel(int(found[1]), mode, is_auxiliary=mode.endswith(("_FULL", "_PIECEWISE")))
 
 
 def _padded_tokens(phase: str, tokens: int, requests: int) -> int:

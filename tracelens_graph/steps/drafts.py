@@ -14,7 +14,7 @@ _NEVER = np.iinfo(np.int64).max
 
 
 def with_unmarked_drafts(steps: list[Mark], launches: Launches, classifier: Classifier) -> list[Mark]:
-    """The steps, with a draft step wherever a server that speculates ran a model after a step's sampler.
+    """Return the steps, with a draft step added wherever a speculating server ran a model after the sampler.
 
     The target's LM head is a step's last GEMM, so a GEMM after the sampler is the draft model's. Its step begins
     right after the sampler's last kernel.
@@ -43,7 +43,7 @@ def _verifies(load: StepLoad) -> bool:
 
 
 def with_draft_loads(steps: list[Mark]) -> list[Mark]:
-    """The steps, where a draft step has no tokens, and its target's requests and lengths unless it has its own.
+    """Return the steps, each draft step without tokens, and with its target's requests if it states none.
 
     Its tokens are the target's again or are yet to be verified, so they must not add to the server's.
     """

@@ -18,7 +18,7 @@ from tracelens_graph.trace.steps import Steps
 
 
 def find_steps(trace: Trace, classifier: Classifier) -> Steps:
-    """A step holds the launches from its start until the next step's."""
+    """Return the steps of every rank. A step holds the launches from its start until the next step's."""
     server, api_rank = _server(trace), trace.rank_of(trace.api.thread)
     of_api = np.full(len(trace.api), NONE, np.int32)
     steps: list[Mark] = []

@@ -18,7 +18,7 @@ _LANDMARKS = (Role.GEMM, Role.EXPERTS, Role.SAMPLING, *_MIXING)
 
 
 def inferred_steps(launches: Launches, classifier: Classifier, *, is_training: bool) -> list[Mark]:
-    """The steps, with unknown batches. Each ends with its sampler or, without any, is a replay of a whole model."""
+    """Return steps with unknown batches. Each ends at a sampler or, if there are none, is a whole model's replay."""
     events, times = launches.of_kernels(lambda name: classifier.classify(name).role in _LANDMARKS)
     role = launches.by_name(events, lambda name: _LANDMARKS.index(classifier.classify(name).role))
     gemms, experts, samplers = (role == at for at in range(3))
@@ -46,7 +46,7 @@ def inferred_steps(launches: Launches, classifier: Classifier, *, is_training: b
 
 
 def _after_samplers(times: Ints, samplers: Bools, experts: Bools, mixes: Bools) -> Ints:
-    """The instant after each sampler that another pass follows. One that experts follow is a router's argmax."""
+    """Return the time just after each sampler that a pass follows. An argmax before experts is a router's."""
     last = np.flatnonzero(samplers[:-1] & ~samplers[1:] & (times[1:] > times[:-1]))
     cores = np.flatnonzero(experts | mixes)
     is_router = np.append(experts[cores], False)[np.searchsorted(cores, last)]
@@ -54,7 +54,7 @@ def _after_samplers(times: Ints, samplers: Bools, experts: Bools, mixes: Bools) 
 
 
 def _are_drafts(layers: Ints) -> Bools:
-    """Which passes have at most half the model's layers. The first and the last may only be cut off."""
+    """Return which passes are a draft model's: those with at most half the layers, unless cut off by the profile."""
     if len(layers) < 3 or not layers.any():
         return np.zeros(len(layers), bool)
     short = 2 * layers <= np.bincount(layers, layers).argmax()  # the depth that holds the most layers in all

@@ -11,7 +11,7 @@ from tracelens_graph.trace.owners import find_owners
 
 
 class Launches:
-    """Sorts on first use: most traces' annotations say all, and nothing is asked.
+    """One rank's launches, sorted on first use: most traces' annotations describe their steps without them.
 
     In a trace without any API calls, an event's own start stands in for the time of its launch.
     """

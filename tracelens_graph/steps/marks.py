@@ -82,7 +82,7 @@ def _nests(marks: list[Mark]) -> list[list[Mark]]:
 
 
 def _steps_of_nest(nest: list[Mark], gpu_time: GpuTime) -> list[Mark]:
-    """A nest is one step of the target model, with the draft steps that are marked inside it."""
+    """Return the steps of nested marks: one of the target model, and the draft steps marked inside it."""
     outer, *inner = nest
     if not inner:
         return nest
@@ -100,7 +100,7 @@ def _steps_of_nest(nest: list[Mark], gpu_time: GpuTime) -> list[Mark]:
 
 
 def _around_drafts(outer: Mark, targets: list[Mark], drafts: list[Mark], gpu_time: GpuTime) -> list[Mark]:
-    """Places the target's step in the gap between drafts that holds its own mark, or else the most GPU time."""
+    """Return the drafts and the target's step, which fills the gap with its own mark, else with the most GPU time."""
     starts, ends = [outer.start, *(draft.end for draft in drafts)], [*(draft.start for draft in drafts), outer.end]
     weights = [
         (any(start <= target.start <= end for target in targets), gpu_time(start, end))
@@ -114,7 +114,7 @@ def _around_drafts(outer: Mark, targets: list[Mark], drafts: list[Mark], gpu_tim
 
 
 def _merged(marks: list[Mark]) -> Mark:
-    """The first mark, with what all of them say about the step."""
+    """Return the first mark, with the loads of all merged."""
     return marks[0]._replace(
         load=reduce(_merged_load, (mark.load for mark in marks)),
         precedes_target=any(mark.precedes_target for mark in marks),
@@ -122,7 +122,7 @@ def _merged(marks: list[Mark]) -> Mark:
 
 
 def _merged_load(first: StepLoad, second: StepLoad) -> StepLoad:
-    """The lengths of the load that says more, and the more telling phase."""
+    """Return the load with more known lengths. Its phase is draft or verify if either load's is."""
     best, other = sorted((first, second), key=_detail, reverse=True)
     phases = (best.phase, other.phase)
     telling = next((phase for phase in ("draft", "verify") if phase in phases), phases[best.phase == "unknown"])

@@ -34,7 +34,7 @@ class Attention(Block):
 
     @classmethod
     def of(cls, config: Config, **given: Any) -> "Attention":
-        """From the usual fields. `given` holds what the family fixes, or reads from other fields."""
+        """Return the block from the config's usual fields. `given` replaces any of them."""
         hidden, heads, bias = config.hidden, config.size("num_attention_heads"), config.flag("attention_bias")
         head_dim = given.get("head_dim") or config.size("head_dim", None if hidden % heads else hidden // heads)
         usual: dict[str, Any] = {

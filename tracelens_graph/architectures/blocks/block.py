@@ -42,7 +42,7 @@ class Block(ABC):
         """One rank's ops, by role."""
 
     def why_not_split(self, share: Share) -> str:
-        """Empty if the block can be split in this way."""
+        """Return why the block cannot be split over the ranks in this way; empty if it can."""
         return ""
 
 
@@ -52,7 +52,7 @@ def ops_of(block: Block, share: Share) -> dict[str, "BlockOp"]:
 
 
 class OpSlot(NamedTuple):
-    """All that sets a call's work, apart from the batch. Layers that look alike have equal slots."""
+    """An op of a block with its kernels: all that decides its work but the batch. Like layers have equal slots."""
 
     block: Block
     role: str  # several are joined by `+` where unnamed kernels compute them together

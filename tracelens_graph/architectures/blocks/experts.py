@@ -41,7 +41,7 @@ class Experts(Block):
 
     @classmethod
     def of(cls, config: Config, field: str = "moe_intermediate_size", **given: Any) -> "Experts":
-        """`field` holds one expert's width."""
+        """Return the block from the config's usual fields. `field` names the one with an expert's width."""
         if not any(map(config.has, COUNTS)):
             raise config.error(f"the number of experts is missing: none of the fields {', '.join(COUNTS)} is set")
         experts, width = config.size(config.first(*COUNTS)), config.size(field)

@@ -10,7 +10,7 @@ from tracelens_graph.classify import name_facts
 
 
 class KeyIndexer(NamedTuple):
-    """Every rank holds all of it."""
+    """An indexer's sizes. It is not split over the ranks."""
 
     heads: int
     head_dim: int

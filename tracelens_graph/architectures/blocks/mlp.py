@@ -29,7 +29,7 @@ class Mlp(Block):
         )
 
     def ops(self, share: Share, prefix: str = "") -> dict[str, BlockOp]:
-        """`prefix` stands before each role."""
+        """Return one rank's ops, by role. Each role begins with `prefix`."""
         width, module = self.width if self.is_replicated else share.of(self.width), self.module
         ops = {
             "gate_up_proj": projection(self.hidden, 2 * width, f"{module}.gate_proj"),

@@ -41,7 +41,7 @@ class Model:
         return [(number, block) for number, layer in enumerate(self.layers) for block in layer]
 
     def why_not_split(self, share: Share) -> str:
-        """Empty if the model can be split in this way."""
+        """Return why the model cannot be split over the ranks in this way; empty if it can."""
         kinds = dict.fromkeys(block for _, block in self.blocks)
         if share.expert > 1 and all(block.part != "experts" for block in kinds):
             return f"0 experts do not split over {share.expert} expert-parallel ranks"

@@ -10,6 +10,6 @@ def read(config: Config) -> Model:
 
 
 def windows(config: Config) -> list[int]:
-    """Only the upper layers slide, and only where that is switched on."""
+    """Return each layer's window, or 0. With `use_sliding_window`, the layers from `max_window_layers` on have one."""
     is_on = config.flag("use_sliding_window")
     return config.windows(lambda layer: is_on and layer >= config.size("max_window_layers", least=0))

@@ -12,7 +12,7 @@ from tracelens_graph.classify import Role, name_facts
 from tracelens_graph.graphs.annotations import annotations_over
 from tracelens_graph.graphs.api_calls import BEGIN_CAPTURE, END_CAPTURE, WAIT, has_gpu_events
 from tracelens_graph.graphs.linked import NodeLink
-from tracelens_graph.servers import Label, read_capture_mark
+from tracelens_graph.servers import CaptureLabel, read_capture_mark
 from tracelens_graph.servers.recorder import is_graph_mark
 from tracelens_graph.trace.columns import KERNEL, MEMSET, Geometry, Trace
 from tracelens_graph.trace.ops import Op
@@ -105,7 +105,7 @@ class CapturedGraph:
     program: Program
     links: tuple[NodeLink, ...]  # per node
     rank: int | None
-    label: Label | None
+    label: CaptureLabel | None
     mark: str | None
     series: tuple[str, int] | None  # shared by the graphs under one annotation: the pieces of one forward pass
     in_trace: bool = False  # the trace of the replays holds it

@@ -11,7 +11,7 @@ from tracelens_graph.graphs.aligning.search import Slack
 from tracelens_graph.graphs.captures.captured import CapturedGraph, Program
 from tracelens_graph.graphs.choosing.padding import Padding, StepHint, padding
 from tracelens_graph.graphs.replays.folding import Form
-from tracelens_graph.servers import Label
+from tracelens_graph.servers import CaptureLabel
 
 _Rank = tuple[int, Padding, bool]  # better first
 
@@ -31,7 +31,7 @@ class Variant:
     """Captured graphs with the same launches and batch, such as the pieces of repeated layers."""
 
     program: Program
-    label: Label | None  # where the capture has none, the batch that the shapes suggest
+    label: CaptureLabel | None  # where the capture has none, the batch that the shapes suggest
     graphs: list[CapturedGraph]
 
 
@@ -123,7 +123,9 @@ def _variants(graphs: list[CapturedGraph]) -> list[Variant]:
     members = defaultdict(list)
     for graph in graphs:
         tokens = graph.program.tokens
-        members[graph.program, graph.label or (Label(tokens, is_from_shapes=True) if tokens else None)].append(graph)
+        members[graph.program, graph.label or (CaptureLabel(tokens, is_from_shapes=True) if tokens else None)].append(
+            graph
+        )
     return [Variant(program, label, found) for (program, label), found in members.items()]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
-from tracelens_graph.servers import Label, Server
+from tracelens_graph.servers import CaptureLabel, Server
 
 _POWERS_OF_TWO = [1 << power for power in range(20)]  # the coarsest set of graph sizes in common use
 
@@ -19,7 +19,7 @@ class StepHint(NamedTuple):
     phase: str = "unknown"
     inside: bool = True  # False for a launch after the annotation has ended, which may be another model's
 
-    def needs(self, label: Label) -> set[int]:
+    def needs(self, label: CaptureLabel) -> set[int]:
         """The batches, in the label's unit, that such a graph may have had to hold. Empty where that is unknown."""
         if label.requests:
             return {self.requests} if self.requests else set()
@@ -29,11 +29,11 @@ class StepHint(NamedTuple):
         is_own = self.inside and self.phase != "draft" and not label.is_auxiliary
         return {size for size in ([self.tokens or self.requests] if is_own else [self.tokens, self.requests]) if size}
 
-    def is_of_phase(self, label: Label) -> bool:
+    def is_of_phase(self, label: CaptureLabel) -> bool:
         """Whether the label names this step's speculative phase."""
         return self.phase in ("draft", "verify") and self.phase in label.mode.lower()
 
-    def default_sizes(self, need: int, label: Label) -> Iterator[int]:
+    def default_sizes(self, need: int, label: CaptureLabel) -> Iterator[int]:
         """The sizes from `need` upwards that the server captures by default, without end."""
         is_per_request = self.phase == "verify" and not label.requests and self.requests and need % self.requests == 0
         each = need // (self.requests or 1) if is_per_request else 1
@@ -53,7 +53,7 @@ class Padding(IntEnum):
     TOO_SMALL = 5
 
 
-def padding(step: StepHint, label: Label | None, captured: dict[str, list[int]]) -> Padding:
+def padding(step: StepHint, label: CaptureLabel | None, captured: dict[str, list[int]]) -> Padding:
     """How a graph with this label suits the step. `captured` has the sorted sizes of the graphs of each mode."""
     if label and (needs := step.needs(label)):
         return min(_padding(step, need, label, captured[label.mode]) for need in needs)
@@ -61,7 +61,7 @@ def padding(step: StepHint, label: Label | None, captured: dict[str, list[int]])
     return Padding.TOO_SMALL if label and label.size < fewest else Padding.UNKNOWN
 
 
-def _padding(step: StepHint, need: int, label: Label, captured: list[int]) -> Padding:
+def _padding(step: StepHint, need: int, label: CaptureLabel, captured: list[int]) -> Padding:
     size = label.size
     if need > size:
         return Padding.TOO_SMALL

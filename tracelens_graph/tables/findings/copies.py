@@ -15,7 +15,7 @@ _COMPILED_COPY = re.compile("^triton_poi.*(copy|clone|convert_element_type)")
 _NORMS = categories_with(Trait.NORM)
 
 
-class Copy(NamedTuple):
+class TensorCopy(NamedTuple):
     source: Arg
     result: Arg
 
@@ -33,7 +33,7 @@ class Copy(NamedTuple):
         strides = self.source.strides
         return len(self.dims) == 5 and self.dims[2] > 1 and strides is not None and strides[2:3] == (0,)
 
-    def undoes(self, first: "Copy") -> bool:
+    def undoes(self, first: "TensorCopy") -> bool:
         """Whether it restores the dtype and layout that the copy before it changed."""
         before, between = _form(first.source), _form(first.result)
         # Per-head norms in fp32 end Q's and begin K's with such casts, of two tensors.
@@ -57,7 +57,7 @@ class Copy(NamedTuple):
         )
 
 
-def copy_of(entry: Entry) -> Copy | None:
+def copy_of(entry: Entry) -> TensorCopy | None:
     """Return the two tensors of a call that only casts or copies floats on the GPU; None for any other call."""
     tensors = _tensors(entry)
     if entry.label.category != Category.MEMORY or len(tensors) != 2 or re.search("HtoD|DtoH|PtoP", entry.label.kernel):
@@ -65,8 +65,8 @@ def copy_of(entry: Entry) -> Copy | None:
     if any(arg.type not in _BITS or not arg.dims for arg in tensors) or tensors[0].numel != tensors[1].numel:
         return None
     if entry.label.op == "aten::copy_":
-        return Copy(tensors[1], tensors[0])
-    return Copy(*tensors) if _COMPILED_COPY.search(entry.label.op) else None
+        return TensorCopy(tensors[1], tensors[0])
+    return TensorCopy(*tensors) if _COMPILED_COPY.search(entry.label.op) else None
 
 
 def rope_operands(entry: Entry) -> tuple[tuple[Dims, ...], int] | None:

@@ -11,7 +11,7 @@ from tracelens_graph.classify import Category, Role
 from tracelens_graph.servers.action import Facts
 from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.tables.analysis import Analysis
-from tracelens_graph.tables.findings.copies import Copy, copy_of, rope_operands
+from tracelens_graph.tables.findings.copies import TensorCopy, copy_of, rope_operands
 from tracelens_graph.tables.findings.finding import Finding
 from tracelens_graph.tables.ops import OpRows
 from tracelens_graph.trace.ops import Dims
@@ -68,18 +68,18 @@ class _Copies:
         if not self._analysis.steps.is_training:  # there the weights change in every step
             tables = self._where(lambda copy, entry: copy.is_cast and copy.dims in self._rope_tables)
             yield "constant table", self._events[tables]
-            constants = np.union1d(self._before(Copy.is_parameter_of, _REACH), self._unrelated_to_batch())
+            constants = np.union1d(self._before(TensorCopy.is_parameter_of, _REACH), self._unrelated_to_batch())
             yield "constant", self._events[constants]
         yield "repeated heads", self._events[self._before(_repeats_heads_for, _REACH_OF_HEADS)]
         yield "round trip", self._events[self._round_trips()]
 
-    def _where(self, holds: Callable[[Copy, Entry], bool]) -> Ints:
+    def _where(self, holds: Callable[[TensorCopy, Entry], bool]) -> Ints:
         """Return the places of the copies for which this holds."""
         chosen = np.zeros(len(self._entries), bool)
         chosen[[number for number, copy in self._copies.items() if holds(copy, self._entries[number])]] = True
         return np.flatnonzero(chosen[self._entry])
 
-    def _before(self, fits: Callable[[Copy, Entry], bool], reach: int) -> Ints:
+    def _before(self, fits: Callable[[TensorCopy, Entry], bool], reach: int) -> Ints:
         """Return the places of the copies that fit one of the next calls of their step and stream."""
         copies, found = self._where(lambda copy, entry: True), []
         step, stream = self._analysis.steps.of_event, self._analysis.trace.gpu.stream
@@ -118,7 +118,7 @@ class _Copies:
         decoding = [load for number in steps.load.tolist() if (load := steps.loads[number]).phase == "decode"]
         tallest = _MOST_ROWS_PER_TOKEN * max((load.tokens or 0 for load in decoding), default=0)
 
-        def is_table(copy: Copy, entry: Entry) -> bool:
+        def is_table(copy: TensorCopy, entry: Entry) -> bool:
             is_large = len(copy.dims) == 2 and copy.dims[0] > tallest > 0 and copy.result.numel >= _LEAST_TABLE
             return is_large and copy.is_cast and entry.phase == "decode" and self._batches.isdisjoint(copy.dims)
 
@@ -126,7 +126,7 @@ class _Copies:
         return at[np.bincount(self._entry[at])[self._entry[at]] >= _LEAST_CALLS * len(decoding)]
 
 
-def _repeats_heads_for(copy: Copy, consumer: Entry) -> bool:
+def _repeats_heads_for(copy: TensorCopy, consumer: Entry) -> bool:
     return copy.repeats_heads and consumer.label.category == Category.SDPA_FWD
 
 
