@@ -55,6 +55,7 @@ class Server:
     # Latent attention starts with q_proj and then kv_a_proj. False where the order varies between releases.
     runs_query_projection_first: bool = False
     keeps_states_in_fp32: bool = False  # of recurrent layers, by default; else they have the model's dtype
+    experts_module: str = ""  # the module of its Triton experts, if a benchmark script can call them from sizes alone
     launch: Startup | None = None
     actions: tuple[Action, ...] = ()  # a finding gets the first that fits
     by_compute_major: Mapping[int, "Server"] = field(default_factory=dict)  # on NVIDIA GPUs where its habits differ

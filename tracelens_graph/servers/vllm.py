@@ -335,6 +335,7 @@ _SERVER = Server(
     rank_pattern="rank[-_]?",
     padded_tokens=_padded_tokens,
     padded_requests=lambda requests: next_size(requests, _GRAPH_SIZES),
+    experts_module="vllm.model_executor.layers.fused_moe.fused_moe",
     launch=_LAUNCH,
     actions=(*_GRAPHS, *_PASSES, *_EXPERTS, *_PRODUCTS, *_ATTENTION),
 )

@@ -7,6 +7,7 @@ import numpy as np
 from perf_models import Model
 from tracelens_graph.base.arrays import groups, sums
 from tracelens_graph.base.torch_dtypes import TORCH_DTYPES
+from tracelens_graph.servers import Server
 from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.shapes.waterfall import RECORDED
@@ -41,7 +42,7 @@ class TracedCall:
     part_us: float  # the same, with only the kernels that do this entry's work
     load: StepLoad  # of one of their steps
     geometry: Geometry  # of the main kernel
-    server: str  # its name
+    server: Server
 
     @property
     def op(self) -> Op | None:
@@ -79,7 +80,7 @@ def traced_calls(tables: Tables) -> list[TracedCall]:
                 float(np.median(of_part[events])) / 1000,
                 steps.load_of(steps.of_event[first_event[events[0]]]),
                 analysis.trace.geometries[gpu.geometry[events[0]]],
-                steps.server.name,
+                steps.server,
             )
         )
     return sorted(calls, key=lambda call: -call.time_us)

@@ -20,7 +20,7 @@ def body(call: TracedCall, layers: ExpertLayers) -> Body:
 
 
 def is_vllms_expert_product(call: TracedCall) -> bool:
-    return call.kernel == "fused_moe_kernel" and call.server.startswith("vLLM") and isinstance(call.model, Moe)
+    return call.kernel == "fused_moe_kernel" and bool(call.server.experts_module) and isinstance(call.model, Moe)
 
 
 def _linear(call: TracedCall) -> Body:
@@ -74,7 +74,7 @@ def _vllm_experts(call: TracedCall, layers: ExpertLayers) -> Body:
     used, block = round(model.active_experts), [128, 128] if is_fp8 else None
     weights, quantised = f"{(experts, 2 * width, hidden)}, {(experts, hidden, width)}", "fp8_w8a8" if is_fp8 else None
     lines = [
-        'moe = load("vllm.model_executor.layers.fused_moe.fused_moe")',
+        f'moe = load("{call.server.experts_module}")',
         f"config = moe.try_get_optimal_moe_config({weights}, {top_k}, {quantised!r}, {tokens}, {block})",
         f"chosen = (torch.arange({tokens * top_k}, device=DEVICE) % {used}).int().view({tokens}, {top_k})",
         f"routing = moe._prepare_expert_assignment(chosen, config, {tokens}, {top_k}, {experts}, None)",
