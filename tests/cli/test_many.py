@@ -69,3 +69,16 @@ def test_an_output_that_is_a_file_gets_one_line(tmp_path, names):
     result = run("report", *gemm_traces(tmp_path, *names), "-o", tmp_path / "out")
     assert (result.exit_code, result.output) == (2, f"tracelens-graph: {tmp_path / 'out'}: Not a directory\n")
     assert (tmp_path / "out").read_text() == "mine"
+
+
+def test_merged_ranks_get_a_summary_page_that_links_to_their_one_report(tmp_path):
+    merged(tmp_path / "run")
+    run("report", tmp_path / "run", "-o", tmp_path / "out", "--format", "html")
+    page = (tmp_path / "out/summary.html").read_text(encoding="utf-8")
+    assert '<a href="report.html">Rank 1, straggler</a>' in page and (tmp_path / "out/report.html").is_file()
+
+
+def test_the_summary_page_is_written_though_every_trace_fails(tmp_path):
+    result = run("report", tmp_path / "a.json", tmp_path / "b.json", "-o", tmp_path / "out", "--format", "html,xlsx")
+    assert result.exit_code == 1 and (tmp_path / "out/summary.xlsx").is_file()
+    assert (tmp_path / "out/summary.html").read_text(encoding="utf-8").count("No such file") == 2
