@@ -154,6 +154,7 @@ def _dots(tables: Tables, ops: pd.DataFrame) -> list[Series]:
                 "size": [
                     round(_SMALLEST_DOT + (_LARGEST_DOT - _SMALLEST_DOT) * sqrt(t / longest)) for t in own.time_us
                 ],
+                "line": {"width": [2 if refuted else 0.7 for refuted in own.assumption_refuted]},
                 "symbol": [
                     "diamond" if op.above_roofline else "circle-open" if op.assumption_refuted else "circle"
                     for op in own.itertuples()
