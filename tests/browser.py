@@ -64,15 +64,19 @@ class Tab:
     def __init__(self, driver):
         self.driver, self.errors = driver, []
         self.run = driver.execute_script
+        driver.set_script_timeout(120)
         driver.script.add_javascript_error_handler(lambda error: self.errors.append(error.text))
 
     def open(self, path, size=(1280, 900), fragment=""):
         self.driver.get("about:blank")
-        viewport = dict(zip(("width", "height"), size, strict=True))
-        self.driver.browsing_context.set_viewport(context=self.driver.current_window_handle, viewport=viewport)
+        self.resize(size)
         self.driver.get(path.as_uri() + fragment)
         self.wait(lambda: not self.all(".plot:empty"))
         return self
+
+    def resize(self, size):
+        viewport = dict(zip(("width", "height"), size, strict=True))
+        self.driver.browsing_context.set_viewport(context=self.driver.current_window_handle, viewport=viewport)
 
     def wait(self, condition):
         return WebDriverWait(self.driver, 20, poll_frequency=0.02).until(lambda _: condition())
@@ -124,6 +128,8 @@ class Tab:
         )
 
     def accessibility_faults(self):
+        """Return what axe-core objects to. What is hidden is removed first: axe would only spend time on it."""
+        self.run("document.querySelectorAll('.item[hidden], .details[hidden]').forEach((each) => each.remove())")
         self.run(_AXE.read_text(encoding="utf-8"))
         found = self.driver.execute_async_script(
             """axe.run({preload: false, resultTypes: ["violations"], rules: {"target-size": {enabled: true}}})

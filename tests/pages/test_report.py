@@ -6,7 +6,7 @@ from tests.pages import samples
 from tests.render.samples import MARKUP
 
 pytestmark = pytest.mark.browser
-ENTER, TAB, CONTROL, NO_MODIFIER = "\ue007", "\ue004", "\ue009", "\ue000"  # WebDriver's codes
+ENTER, TAB, CONTROL = "\ue007", "\ue004", "\ue009"  # WebDriver's codes
 
 
 def op_rows(tab):
@@ -14,11 +14,14 @@ def op_rows(tab):
 
 
 def search(tab, words):
-    tab.centred("#ops input").send_keys(CONTROL, "a", NO_MODIFIER, words)
+    tab.centred("#ops input").send_keys(CONTROL, "a")
+    tab.press(words)
 
 
 def test_from_a_finding_to_its_op_s_figures_and_back(tab):
-    tab.open(samples.many_ops()).click("#finding-0 .title a")
+    tab.open(samples.many_ops())
+    assert tab.texts("#finding-0 .action")[0].startswith("Try: ")
+    tab.click("#finding-0 .title a")
     assert tab.is_in_view("#op-0")
     facts = dict(zip(tab.texts("#op-0 dt"), tab.texts("#op-0 dd"), strict=True))
     assert (facts["FLOPs"], facts["Bytes"]) == ("2 GFLOP a call, 2 GFLOP in all", "6 MB a call, 6 MB in all")
