@@ -69,8 +69,8 @@ def _fill(sheet: Any, table: pd.DataFrame, header_style: Any) -> None:
         sheet.set_column(column, column, min(max(longest, 8) + 3, _WIDEST_COLUMN))  # 3 for the filter's button
         sheet.write_string(0, column, title, header_style)
     as_text = cache(_as_text)
-    for row, values in enumerate(table.itertuples(index=False, name=None), 1):
-        for column, value in enumerate(values):
+    for row, cells in enumerate(table.itertuples(index=False, name=None), 1):
+        for column, value in enumerate(cells):
             if isinstance(value, str):
                 sheet.write_string(row, column, as_text(value))  # never a formula or a link
             elif isinstance(value, bool | np.bool_):

@@ -140,7 +140,7 @@ def _table(tables: Tables, stretches: list[_Stretch], call_ns: Ints) -> pd.DataF
     def mean(values: Floats | Ints) -> Floats:
         return ratio(sums(np.repeat(np.arange(len(first)), repeats), values, len(first)), repeats)
 
-    ops = tables.ops.iloc[tables.op_rows.of_entry[ledger.of_event[first]]].reset_index(names="op_row")
+    ops = tables.ops.take(tables.op_rows.of_entry[ledger.of_event[first]]).reset_index(names="op_row")
     fraction = ratio(mean(tables.op_rows.work.roofline_us[ledger.of_event[events]]), mean(call_ns[events]) / 1000)
     names = [analysis.trace.names[name] for name in gpu.name[first].tolist()]
     headings = np.full(len(first), None)
