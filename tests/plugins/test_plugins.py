@@ -10,6 +10,7 @@ from tests.cases import case_folder
 from tests.cli.running import run
 from tests.reports import ALL_REDUCE, case_report, mm, quietly, report_of
 from tracelens_graph import TraceError, analyze_many
+from tracelens_graph.comparison.side import side_of
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/plugin.py"
@@ -104,6 +105,19 @@ def test_a_new_category_keeps_links_and_rooflines(tmp_path):
     assert report.ops.category[report.ops.kernel.str.contains("nvjet")].unique().tolist() == ["cuBLAS"]
     pd.testing.assert_frame_equal(report.ops.drop(columns="category"), plain.drop(columns="category"))
     assert set(report.kernels.rule[report.kernels.kernel.str.contains("nvjet")]) == {"plugin mine.py:nvjet"}
+
+
+def test_a_new_category_keeps_the_model_s_structure_and_the_findings(tmp_path):
+    plugin = registering(tmp_path, "add_category('Mine', kernels='.')")
+    report, plain = quietly(case_folder("serving"), plugins=plugin), case_report("serving")
+    assert set(report.events.category) == {"Mine"}
+    assert {"attention", "experts"} <= set(plain.events.part) and "fusion" in set(plain.priorities.kind)
+    pd.testing.assert_frame_equal(report.events[["layer", "part"]], plain.events[["layer", "part"]])
+    pd.testing.assert_frame_equal(report.layers.drop(columns="category"), plain.layers.drop(columns="category"))
+    found, expected = (each.priorities[["kind", "op", "recoverable_us"]] for each in (report, plain))
+    pd.testing.assert_frame_equal(found, expected)
+    sides = (side_of(each._tables).identity for each in (report, plain))
+    assert next(sides) == next(sides)
 
 
 def test_rules_come_first_and_communication_stays(tmp_path):

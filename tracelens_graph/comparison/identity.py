@@ -57,7 +57,7 @@ def _weights(analysis: Analysis) -> dict[tuple[int, int], float]:
     for entry, ns in zip(entries, time_ns, strict=True):
         if isinstance(gemm := entry.estimate.model, Gemm) and entry.label.shape_provenance in RECORDED:
             found[min(gemm.n, gemm.k), max(gemm.n, gemm.k)] += ns
-    in_all = sum(ns for entry, ns in zip(entries, time_ns, strict=True) if entry.label.category == Category.GEMM)
+    in_all = sum(ns for entry, ns in zip(entries, time_ns, strict=True) if entry.category == Category.GEMM)
     return {sizes: ns / found.total() for sizes, ns in found.items()} if found.total() > in_all / 2 else {}
 
 

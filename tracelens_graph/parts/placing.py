@@ -61,7 +61,7 @@ def place_events(
         _correct(places, roles, _has_role(letters, Role.GEMM, Role.EXPERTS), run)
 
     # A kernel that plans the attention of all layers runs before the first, and is still attention's work.
-    own = np.array([_PART_OF_CATEGORY.get(entry.label.category, NONE) for entry in ledger.entries], np.int8)
+    own = np.array([_PART_OF_CATEGORY.get(entry.category, NONE) for entry in ledger.entries], np.int8)
     own = own[ledger.of_event]
     np.copyto(places.part, own, where=(own != NONE) & (places.forward_pass != NONE))
     return places
@@ -110,7 +110,7 @@ def _launch_order(trace: Trace, replays: Replays, gpu_of_event: Ints) -> Ints:
 def _letters(trace: Trace, classifier: Classifier, ledger: Ledger) -> Ints:
     """Return each event's letter as a byte."""
     entry = np.where(ledger.is_main, ledger.of_event, NONE)
-    categories = [each.label.category for each in ledger.entries]
+    categories = [each.category for each in ledger.entries]
     category = pick(np.unique(categories, return_inverse=True)[1], entry)
     kind, first = distinct(trace.gpu.name, category, trace.gpu.kind)
     letters = (

@@ -9,7 +9,7 @@ from perf_models import Model
 from perf_models.model import check_size
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.classify import Category, Classifier
+from tracelens_graph.classify import CATEGORIES, Category, Classifier
 from tracelens_graph.classify.user_rules import RuleReader, RuleSource
 from tracelens_graph.plugins.plugin import OpCall, Plugin, Tensor, blaming
 from tracelens_graph.shapes.ledger import Entry, Ledger
@@ -39,10 +39,7 @@ class Additions:
         self.classifier, self.schemas = Classifier(read=kernel_rules), Schemas(rows) if rows else BUILT_IN
 
     def with_categories(self, ledger: Ledger) -> Ledger:
-        """Return the ledger with the plugins' categories.
-
-        They are applied last, because linking and the perf models go by the built-in ones.
-        """
+        """Return the ledger with the plugins' categories in its labels. `Entry.category` stays the built-in one."""
         return replace(ledger, entries=[self._recategorised(entry) for entry in ledger.entries])
 
     def _recategorised(self, entry: Entry) -> Entry:
@@ -51,7 +48,8 @@ class Additions:
         category = next(filter(None, of_op), self.classifier.classify(label.kernel).added_category)
         if not category or label.category == Category.COMMUNICATION:  # the timeline and the ranks' waits rest on it
             return entry
-        return replace(entry, label=label._replace(category=category))
+        replaced = "" if category in CATEGORIES else label.category
+        return replace(entry, label=label._replace(category=category), replaced_category=replaced)
 
 
 def _read_op(plugin: Plugin, model_of: Callable[[OpCall], Model | None], operands: traced.Operands) -> Estimate:

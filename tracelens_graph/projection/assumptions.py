@@ -110,7 +110,8 @@ def _of_gaps(step: MeasuredStep, scenario: Scenario, ops: list[ProjectedOp]) -> 
     share = sum(op.before_us for op in unmodelled) / step.gpu_us
     if share >= _NOTABLE_SHARE:
         yield f"{share:.0%} of the measured step has no model. It follows the sizes and the GPU in part, and no format."
-    if any(op.category in categories_with(Trait.PRODUCT) and op.before_us > step.gpu_us / 100 for op in unmodelled):
+    large = (op.source.entry for op in unmodelled if op.source and op.before_us > step.gpu_us / 100)
+    if any(entry.category in categories_with(Trait.PRODUCT) for entry in large):
         yield "Some products have no shapes. Their weights are missing from the memory."
 
 

@@ -64,7 +64,7 @@ class MeasuredOp:
     def reads_cache(self) -> bool:
         """Whether it is an attention's main kernel, with a model or without."""
         label = self.entry.label
-        return label.category in (Category.SDPA_FWD, Category.MLA) and not name_facts(label.kernel).helper
+        return self.entry.category in (Category.SDPA_FWD, Category.MLA) and not name_facts(label.kernel).helper
 
     @property
     def collective(self) -> str | None:
@@ -256,7 +256,7 @@ def _waves(trace: Trace, event: int) -> float | None:
 
 
 def _require_shapes(analysis: Analysis, ops: list[MeasuredOp]) -> None:
-    products = [op for op in ops if op.entry.label.category in categories_with(Trait.PRODUCT) and not op.is_draft]
+    products = [op for op in ops if op.entry.category in categories_with(Trait.PRODUCT) and not op.is_draft]
     share = sum(op.time_us for op in products if op.model) / (sum(op.time_us for op in products) or 1)
     if share < _LEAST_SHAPED:
         raise TraceError(

@@ -54,7 +54,7 @@ class OpProjector:
         label, work = op.entry.label, None
         if op.collective:
             time, how = self._collective(op)
-        elif self._drops_quantising and label.category == Category.QUANT and op.part in BLOCKS and not op.is_draft:
+        elif self._drops_quantising and op.entry.category == Category.QUANT and op.part in BLOCKS and not op.is_draft:
             time, how = Ranged.around(0), "removed: the products take 16-bit inputs"
         elif works := self._works(op):
             spans = [timing.call_time(op, each, self._measured, self._target) for each in works]

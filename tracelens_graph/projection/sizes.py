@@ -43,7 +43,7 @@ class Resizer:
 
     def unmodelled_growth(self, op: MeasuredOp) -> float:
         """Return how an op with no model grows, but for its keys. A product's weights do not grow with its rows."""
-        category, split = op.entry.label.category, self._scenario.split
+        category, split = op.entry.category, self._scenario.split
         if category in categories_with(Trait.ATTENTION):
             return self.request_growth * split
         if category == Category.GEMM:
@@ -146,10 +146,10 @@ class Resizer:
 
     def _stream_growth(self, op: MeasuredOp, model: Model) -> float:
         label, rows = op.entry.label, self._step.padded_tokens or self._step.tokens
-        is_between_products = op.part in ("attention", "mlp", "experts") and label.category not in _FOLLOW_THE_HEADS
+        is_between_products = op.part in ("attention", "mlp", "experts") and op.entry.category not in _FOLLOW_THE_HEADS
         if is_between_products and getattr(model, "elements", 0) > _OPERANDS * self._widest_row * rows:
             return 1  # too large to be the tokens' rows: it works on a table or on weights
-        is_split = label.category in _FOLLOW_THE_HEADS or name_facts(label.kernel).role is Role.ACTIVATION
+        is_split = op.entry.category in _FOLLOW_THE_HEADS or name_facts(label.kernel).role is Role.ACTIVATION
         return self.row_growth(op) * (self._scenario.split if is_split else 1)
 
 

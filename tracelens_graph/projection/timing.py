@@ -96,7 +96,7 @@ def packed_elements(model: Model) -> float:
 
 def latency_us(op: MeasuredOp) -> float:
     """Return the most of a call's time that is taken to be latency."""
-    attends = op.entry.label.category in categories_with(Trait.ATTENTION)
+    attends = op.entry.category in categories_with(Trait.ATTENTION)
     return op.kernels * (_ATTENTION_LATENCY_US if attends else _LATENCY_US)
 
 
@@ -169,7 +169,7 @@ def _filled(time_us: float) -> float:
 
 def _within_waves(op: MeasuredOp, factor: Ranged, growth: float) -> Ranged:
     """Limit the excess's change to that of the kernel's waves of blocks. Less than a wave takes as long as one."""
-    is_product = op.entry.label.category in categories_with(Trait.PRODUCT)
+    is_product = op.entry.category in categories_with(Trait.PRODUCT)
     if op.waves is None or is_product or op.waves == 1:  # these choose their grid to fill the GPU at any size
         return factor
     low, high = sorted((1, max(op.waves * growth, 1) / max(op.waves, 1)))

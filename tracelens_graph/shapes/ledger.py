@@ -62,6 +62,12 @@ class Entry:
     cut: Cut | None = None  # where the calls' time refutes the estimate
     most_bytes: float = inf  # where their time rules out the top of its range
     by_step: Work | None = None  # the estimate for any step, where it depends on the step
+    replaced_category: str = ""  # the built-in one, where the label has a plugin's
+
+    @property
+    def category(self) -> str:
+        """Return the built-in category, which decisions go by. Tables show the label's."""
+        return self.replaced_category or self.label.category
 
     @property
     def work(self) -> Model | None:

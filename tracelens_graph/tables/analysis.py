@@ -89,6 +89,6 @@ class Analysis:
         return max(by_phase, key=by_phase.__getitem__, default="unknown")
 
     def in_category(self, *categories: str) -> Bools:
-        """Return which GPU events have one of these categories."""
-        chosen = [entry.label.category in categories for entry in self.ledger.entries]
+        """Return which GPU events have one of these built-in categories."""
+        chosen = [entry.category in categories for entry in self.ledger.entries]
         return np.array(chosen, bool)[self.ledger.of_event]

@@ -20,7 +20,7 @@ def layer_kinds(analysis: Analysis, events: Ints) -> tuple[Ints, Ints]:
     gpu, places, entries = analysis.trace.gpu, analysis.places, analysis.ledger.entries
     instance, first = distinct(places.forward_pass[events], places.layer[events])
     entry, name = analysis.ledger.of_event[events], gpu.name[events]
-    category = [each.label.category for each in entries]
+    category = [each.category for each in entries]
     is_defining = np.array([each in _DEFINING for each in category], bool)[entry] & analysis.ledger.is_main[events]
     # Attention's operands may be slices of a cache, so its bytes tell a window better than its shapes do.
     is_attention = np.array([each in _ATTENTION for each in category], bool)

@@ -103,7 +103,7 @@ def _strides(entry: Entry) -> str | None:
 
 def _gemm_layout(entry: Entry) -> str | None:
     """Return a GEMM's strides, since each layout is a problem of its own to a library and its tuner."""
-    return _strides(entry) if entry.label.category == Category.GEMM else None
+    return _strides(entry) if entry.category == Category.GEMM else None
 
 
 def _main_strides(analysis: Analysis, rows: _RowSums) -> object:

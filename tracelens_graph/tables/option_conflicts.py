@@ -74,7 +74,7 @@ def _kv_dtype(analysis: Analysis, options: Options, kernels: list[NameFacts]) ->
     if str(given := options.get("kv_dtype") or "auto").lower() == "auto":
         return
     said = {each.precision.fp8_cache for each in kernels if each.role in (Role.ATTENTION, Role.CACHE)} - {None}
-    if not any(_is_from_config(entry) and entry.label.category in _READ_CACHE for entry in analysis.ledger.entries):
+    if not any(_is_from_config(entry) and entry.category in _READ_CACHE for entry in analysis.ledger.entries):
         yield f"{_flag(options, 'kv_dtype')} has no effect: no attention or cache op takes its sizes from the config."
     elif said and (True in said) != (DType(given) == DType.FP8):
         shown = "an fp8 cache" if True in said else "a cache that is not fp8"

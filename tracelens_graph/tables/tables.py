@@ -24,7 +24,7 @@ from tracelens_graph.tables.steps import phases_table, steps_table
 from tracelens_graph.tables.timeline import timeline_table
 
 
-class _Table(cached_property[pd.DataFrame]):
+class _LazyTable(cached_property[pd.DataFrame]):
     """One of a report's tables, with the function that builds it."""
 
     def __init__(self, build: Callable[["Tables"], pd.DataFrame]) -> None:
@@ -35,22 +35,24 @@ class Tables:
     analysis: Analysis
 
     # In the order in which files list them.
-    priorities = _Table(lambda t: priorities_table(t.analysis, t.op_rows, t.all_gaps, t.host_idle, t.gaps, t.timeline))
-    categories = _Table(lambda t: categories_table(t.op_rows))
-    ops = _Table(lambda t: t.op_rows.table)
-    kernels = _Table(lambda t: kernels_table(t.analysis))
-    coverage = _Table(lambda t: coverage_table(t.op_rows, t.analysis.replays.health))
-    graphs = _Table(lambda t: graphs_table(t.analysis))
-    layers = _Table(lambda t: layers_table(t.analysis, t.op_rows))
-    steps = _Table(lambda t: steps_table(t.analysis, t.op_rows.work, t.all_gaps, t.losses))
-    phases = _Table(lambda t: phases_table(t.steps))
-    timeline: _Table = _Table(lambda t: timeline_table(t.analysis, t.all_gaps))
-    gaps: _Table = _Table(lambda t: gaps_table(t.analysis, t.all_gaps))
-    diagnostics = _Table(lambda t: diagnostics_table(t.analysis, t.op_rows, t.host_idle, t.gaps, t.steps))
-    parts = _Table(lambda t: parts_table(t.analysis, t.op_rows))
-    stages = _Table(lambda t: stages_table(t.analysis, t.op_rows))
-    modules = _Table(lambda t: modules_table(t.analysis, t.op_rows))
-    events = _Table(lambda t: events_table(t.analysis, t.op_rows))
+    priorities = _LazyTable(
+        lambda t: priorities_table(t.analysis, t.op_rows, t.all_gaps, t.host_idle, t.gaps, t.timeline)
+    )
+    categories = _LazyTable(lambda t: categories_table(t.op_rows))
+    ops = _LazyTable(lambda t: t.op_rows.table)
+    kernels = _LazyTable(lambda t: kernels_table(t.analysis))
+    coverage = _LazyTable(lambda t: coverage_table(t.op_rows, t.analysis.replays.health))
+    graphs = _LazyTable(lambda t: graphs_table(t.analysis))
+    layers = _LazyTable(lambda t: layers_table(t.analysis, t.op_rows))
+    steps = _LazyTable(lambda t: steps_table(t.analysis, t.op_rows.work, t.all_gaps, t.losses))
+    phases = _LazyTable(lambda t: phases_table(t.steps))
+    timeline: _LazyTable = _LazyTable(lambda t: timeline_table(t.analysis, t.all_gaps))
+    gaps: _LazyTable = _LazyTable(lambda t: gaps_table(t.analysis, t.all_gaps))
+    diagnostics = _LazyTable(lambda t: diagnostics_table(t.analysis, t.op_rows, t.host_idle, t.gaps, t.steps))
+    parts = _LazyTable(lambda t: parts_table(t.analysis, t.op_rows))
+    stages = _LazyTable(lambda t: stages_table(t.analysis, t.op_rows))
+    modules = _LazyTable(lambda t: modules_table(t.analysis, t.op_rows))
+    events = _LazyTable(lambda t: events_table(t.analysis, t.op_rows))
 
     def __init__(self, analysis: Analysis) -> None:
         self.analysis = analysis
@@ -87,4 +89,6 @@ class Tables:
 
 
 # Without `events`, which is large and written only on request.
-TABLE_NAMES = tuple(name for name, member in vars(Tables).items() if isinstance(member, _Table) and name != "events")
+TABLE_NAMES = tuple(
+    name for name, member in vars(Tables).items() if isinstance(member, _LazyTable) and name != "events"
+)

@@ -82,7 +82,7 @@ class _Run:
         names = np.flatnonzero(np.bincount(analysis.trace.gpu.name)).tolist()
         kernels = [self._named(analysis.trace.names[name]) for name in names]
         ops = {entry.label.op for entry in self._entries if entry.site}
-        products = (entry for entry in self._entries if entry.label.category in _PRODUCTS)
+        products = (entry for entry in self._entries if entry.category in _PRODUCTS)
         narrow_weights = recorded.quantization or any(self._dtype(entry) not in _UNQUANTISED for entry in products)
         narrow_cache = re.search("fp[48]|float[48]|int8", recorded.kv_dtype or "") or any(
             kernel.precision.fp8_cache for kernel in kernels if kernel.role in (Role.ATTENTION, Role.CACHE)
@@ -114,7 +114,7 @@ class _Run:
     def _dtype(self, entry: Entry) -> str:
         """Return the format of the weights, cache or state that the op reads: by its kernel's name, else its model."""
         named, model = self._named(entry.label.kernel), entry.estimate.model
-        if named.precision.narrow and entry.label.category in _PRODUCTS:
+        if named.precision.narrow and entry.category in _PRODUCTS:
             return str(named.precision.narrow)
         if model:
             stored = next((vars(model)[name] for name in ("b", "weights", "kv", "state") if name in vars(model)), "")

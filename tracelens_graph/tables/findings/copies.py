@@ -48,19 +48,17 @@ class TensorCopy(NamedTuple):
             is_own_size = self.dims in ((model.n, model.k), (model.k, model.n), (model.n,))
             is_passed = not consumer.site or any(arg.type == self.result.type for arg in _tensors(consumer))
             return is_own_size and is_passed and model.batch == 1 and model.m not in self.dims
-        if consumer.label.category not in (Category.CONV, *_NORMS) or not (tensors := _tensors(consumer)):
+        if consumer.category not in (Category.CONV, *_NORMS) or not (tensors := _tensors(consumer)):
             return False
         data, *others = tensors
         is_passed = any((arg.dims, arg.type) == (self.dims, self.result.type) for arg in others)
-        return (
-            is_passed and self.dims != data.dims and (consumer.label.category == Category.CONV or len(self.dims) == 1)
-        )
+        return is_passed and self.dims != data.dims and (consumer.category == Category.CONV or len(self.dims) == 1)
 
 
 def copy_of(entry: Entry) -> TensorCopy | None:
     """Return the two tensors of a call that only casts or copies floats on the GPU; None for any other call."""
     tensors = _tensors(entry)
-    if entry.label.category != Category.MEMORY or len(tensors) != 2 or re.search("HtoD|DtoH|PtoP", entry.label.kernel):
+    if entry.category != Category.MEMORY or len(tensors) != 2 or re.search("HtoD|DtoH|PtoP", entry.label.kernel):
         return None
     if any(arg.type not in _BITS or not arg.dims for arg in tensors) or tensors[0].numel != tensors[1].numel:
         return None
@@ -71,7 +69,7 @@ def copy_of(entry: Entry) -> TensorCopy | None:
 
 def rope_operands(entry: Entry) -> tuple[tuple[Dims, ...], int] | None:
     """Return the shapes of a RoPE call's matrices, one of which is its table, and the number of its positions."""
-    tensors = _tensors(entry) if entry.label.category == Category.ROPE else []
+    tensors = _tensors(entry) if entry.category == Category.ROPE else []
     tokens = next((arg.numel for arg in tensors if "int" in arg.type), None)
     return (tuple(arg.dims for arg in tensors if len(arg.dims) == 2 and arg.type in _BITS), tokens) if tokens else None
 

@@ -63,8 +63,8 @@ def fusible_runs(analysis: Analysis, rows: OpRows, needless: Bools) -> tuple[lis
 def _runs(analysis: Analysis, rows: OpRows, needless: Bools) -> tuple[Ints, Ints]:
     """Return the small fusible kernels, stream by stream, and the index at which each unbroken run begins."""
     gpu, ops = analysis.trace.gpu, rows.table
-    small_op = ((ops.bound == "latency") & ops.category.isin(_FUSIBLE)).to_numpy(bool) & rows.is_trusted
-    small = pick(small_op, rows.of_entry, False)[analysis.ledger.of_event]
+    small_op = (ops.bound == "latency").to_numpy(bool) & rows.is_trusted
+    small = pick(small_op, rows.of_entry, False)[analysis.ledger.of_event] & analysis.in_category(*_FUSIBLE)
     small &= analysis.selection.shown & (gpu.kind == KERNEL) & gpu.timed
     stream = distinct(analysis.timing.gpu_of_event, gpu.stream)[0]
     order = np.argsort(stream, kind="stable")

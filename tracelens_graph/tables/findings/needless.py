@@ -127,7 +127,7 @@ class _Copies:
 
 
 def _repeats_heads_for(copy: TensorCopy, consumer: Entry) -> bool:
-    return copy.repeats_heads and consumer.label.category == Category.SDPA_FWD
+    return copy.repeats_heads and consumer.category == Category.SDPA_FWD
 
 
 def _copy_finding(analysis: Analysis, rows: OpRows, cause: str, events: Ints) -> Finding:
@@ -169,7 +169,7 @@ def _is_bookkeeping(analysis: Analysis, entry: Entry) -> bool:
     """Whether the op may only prepare a graph's inputs. Transfers with the host and the model's ops do more."""
     role = analysis.classifier.classify(entry.label.kernel).role
     is_transfer = "HtoD" in entry.label.kernel or "DtoH" in entry.label.kernel
-    return entry.label.category in _BOOKKEEPING and role not in (Role.CACHE, Role.ACTIVATION) and not is_transfer
+    return entry.category in _BOOKKEEPING and role not in (Role.CACHE, Role.ACTIVATION) and not is_transfer
 
 
 def _eager_finding(analysis: Analysis, events: Ints) -> Finding:

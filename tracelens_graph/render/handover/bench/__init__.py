@@ -62,6 +62,10 @@ def _body(call: TracedCall, layers: ExpertLayers) -> Body:
     lacks_strides = op and any(arg.dims and strides_of(arg) is None for arg in op.args)
     if op and op.name in triton_kernels.KERNELS:
         return triton_kernels.body(call, op)
-    if op is None or (lacks_strides and label.category == Category.GEMM) or from_config.is_vllms_expert_product(call):
+    if (
+        op is None
+        or (lacks_strides and call.entry.category == Category.GEMM)
+        or from_config.is_vllms_expert_product(call)
+    ):
         return from_config.body(call, layers)
     return registered_ops.body(call, op)

@@ -15,7 +15,7 @@ def body(call: TracedCall, layers: ExpertLayers) -> Body:
         return _vllm_fp8_gemm(call)
     if is_vllms_expert_product(call):
         return _vllm_experts(call, layers)
-    need(call.entry.label.category == Category.GEMM and goes_to_blas(call), NOT_RECORDED)
+    need(call.entry.category == Category.GEMM and goes_to_blas(call), NOT_RECORDED)
     return _linear(call)
 
 

@@ -133,7 +133,7 @@ def body(call: TracedCall, op: Op) -> Body:
 
 
 def _prepare_torch_op(args: Arguments, name: str) -> None:
-    category, kernel = args.call.entry.label.category, args.call.kernel
+    category, kernel = args.call.entry.category, args.call.kernel
     need(category != Category.INDEX, "valid contents are not known for its indices")
     is_transfer = kernel.startswith("Memcpy") and "DtoD" not in kernel
     need(not is_transfer, "it copies to or from the host, and the trace does not say which tensor is where")

@@ -68,7 +68,7 @@ def _with_tuners(calls: list[TracedCall]) -> Iterator[tuple[TracedCall, _Tuners]
         "benchmark_moe.py": partial(benchmark_moe.line, layers),
     }
     tuners = {Category.GEMM: of_gemms, Category.MOE_FUSED: of_experts, Category.MOE_UNFUSED: of_experts}
-    return ((call, tuners.get(call.entry.label.category, {})) for call in calls)
+    return ((call, tuners.get(call.entry.category, {})) for call in calls)
 
 
 def _measures(calls: Sequence[TracedCall], total_us: float) -> list[float]:
