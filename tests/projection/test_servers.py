@@ -135,3 +135,8 @@ def test_without_shapes_it_says_how_to_get_them():
 def test_training_is_refused():
     with pytest.raises(TraceError, match=r"no whole decode step.*train"):
         project(case_report("train"))
+
+
+def test_a_wrong_measured_gpu_is_passed_on():
+    found = project(quietly(case_folder("moe_mla_ops"), device="B200"))
+    assert any("the trace ran on H200" in sentence for sentence in found.assumptions)

@@ -7,7 +7,7 @@ import numpy as np
 
 from perf_models import Device
 from tracelens_graph.architectures.alignment import find_passes
-from tracelens_graph.architectures.batch import Demand, PassTokens, find_batch
+from tracelens_graph.architectures.batch import EVERY_TOKEN, Count, Demand, PassTokens, find_batch
 from tracelens_graph.architectures.config import quoted
 from tracelens_graph.architectures.evidence import Mismatch, Timed, check_time, why_not_product, why_not_reduction
 from tracelens_graph.architectures.fit import PassFit, fit_pass, why_unfit
@@ -63,9 +63,9 @@ class Assignment:
             self._find_batches(case)
         self.is_option_used = self._apply_option(served.tokens) if served.tokens else False
         for number, case in enumerate(self.cases):
+            measured = (mean_us[self._cells(number)], devices[case.gpu])
             try:
-                for fit, batch in case.passes:
-                    self._check(fit, batch, mean_us[self._cells(number)], devices[case.gpu])
+                case.passes = [(fit, self._checked(fit, batch, *measured)) for fit, batch in case.passes]
             except Mismatch as mismatch:
                 case.passes, case.cause, case.is_refuted = [], str(mismatch), True
 
@@ -115,6 +115,17 @@ class Assignment:
                 fit = case.passes[at][0]
                 case.passes[at] = fit, find_batch(case.demand, fit.shown, self.world.server, tokens)
         return bool(graphs)
+
+    def _checked(self, fit: PassFit, batch: PassTokens, mean_us: Floats, device: Device | None) -> PassTokens:
+        """Return the batch, less a guess at the logits' rows that the time refutes. Raises Mismatch for the config."""
+        try:
+            self._check(fit, batch, mean_us, device)
+        except Mismatch:
+            if EVERY_TOKEN not in batch.sampled.assumptions:
+                raise
+            # Without annotations a prefill looks like a decode step, but only its requests' last tokens get logits.
+            return self._checked(fit, batch._replace(sampled=Count(), has_prefill=True), mean_us, device)
+        return batch
 
     def _check(self, fit: PassFit, batch: PassTokens, mean_us: Floats, device: Device | None) -> None:
         products = []

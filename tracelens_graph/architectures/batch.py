@@ -19,6 +19,7 @@ _BY_REQUEST_OR_ROW = re.compile("store_kv|set_mla_kv|conv1d_update")  # these ha
 _BY_OPTION = "the batch is that of the tokens option"
 _BY_GRIDS = "the batch is read from the launch grids of row-wise kernels"
 _ANNOTATED = "the batch is the annotation's tokens"
+EVERY_TOKEN = "logits for every token assumed"
 
 
 class Demand(NamedTuple):
@@ -150,7 +151,7 @@ def find_batch(demand: Demand, shown: Shown, server: Server, option: int | None 
     elif grids.sampled:
         sampled = Count(grids.sampled, (_BY_GRIDS,))
     else:
-        sampled = Count(None if has_prefill else real.rows, (*real.assumptions, "logits for every token assumed"))
+        sampled = Count(None if has_prefill else real.rows, (*real.assumptions, EVERY_TOKEN))
     groups = {}
     if demand.tokens and demand.decoded:
         split = ("the annotation's prefill and decode tokens; a server may count a short prefill as decoding",)

@@ -15,6 +15,7 @@ from tracelens_graph.projection.scenario import Scenario
 from tracelens_graph.trace.attention_lengths import NO_WINDOW
 
 _CHECKED_DEVICES = {"H100 SXM", "H200"}
+_DOUBTS = ("option_conflict", "config_mismatch", "capture_mismatch")
 _NOTABLE_SHARE = 0.05  # of the step's time
 _HOST_BOUND = 1.2  # wall time over GPU time
 
@@ -24,6 +25,7 @@ def assumptions_of(step: MeasuredStep, scenarios: list[Scenario], ops: list[Proj
     scenario = scenarios[0]
     found = (
         *_of_communication(step, scenario),
+        *_of_report(step),
         *_of_device(step, scenario),
         *_of_formats(ops),
         *_of_batch(step, scenarios),
@@ -52,6 +54,12 @@ def _of_communication(step: MeasuredStep, scenario: Scenario) -> Iterator[str]:
             "Communication keeps its measured time, waiting included, and changes as a collective with "
             f"{link_of(scenario.device, max(ranks, 2)).describe()} would. That was never checked against a server."
         )
+
+
+def _of_report(step: MeasuredStep) -> Iterator[str]:
+    for code, message in step.analysis.diagnostics:
+        if code in _DOUBTS:
+            yield f"The measured step is in doubt ({code}): {message}"
 
 
 def _of_device(step: MeasuredStep, scenario: Scenario) -> Iterator[str]:

@@ -204,8 +204,8 @@ def _decode_steps(tables: Tables) -> pd.DataFrame:
     steps = steps[(steps.gpu_us > 0) & ~steps.cut_off]
     steps = steps[steps["rank"] == steps["rank"].min()]
     found = steps[steps.phase.isin(("decode", "verify")) & steps.requests.notna()]
-    if found.empty:  # without annotations, a graph's batch is taken to be full
-        found = steps[steps.phase == "unknown"].assign(requests=lambda own: own.padded_tokens).dropna(subset="requests")
+    if found.empty:
+        found = _likely_decoding(tables.analysis, steps[(steps.phase == "unknown") & steps.padded_tokens.notna()])
     if found.empty:
         path, phases = tables.analysis.trace.path, ", ".join(sorted(set(steps.phase))) or "none"
         cause = (
@@ -214,6 +214,14 @@ def _decode_steps(tables: Tables) -> pd.DataFrame:
         raise TraceError(f"{path}: has no whole decode step to project (phases of its steps: {phases}). {cause}")
     main: pd.DataFrame = found[found.phase == found.groupby("phase").gpu_us.sum().idxmax()]
     return main.assign(tokens=main.tokens.fillna(main.padded_tokens).fillna(main.requests))
+
+
+def _likely_decoding(analysis: Analysis, unmarked: pd.DataFrame) -> pd.DataFrame:
+    """Return the steps of the commonest batch, which is taken to be full. Beside replays, eager steps are prefill."""
+    is_replayed = unmarked.index.isin(analysis.steps.of_event[analysis.replays.of_event != NONE])
+    steps = unmarked[is_replayed] if is_replayed.any() else unmarked
+    steps = steps[steps.padded_tokens.isin(steps.padded_tokens.mode()[:1])]
+    return steps.assign(requests=steps.padded_tokens)
 
 
 def _with_drafts(analysis: Analysis, chosen: list[int]) -> list[list[int]]:
