@@ -85,7 +85,7 @@ def test_a_wrong_file_names_itself_and_the_key(tmp_path, content, cause):
     ("options", "cause"),
     [
         ({"tensor_parallel": 3}, "do not split over 3"),
-        ({"expert_parallel": 2}, "0 experts do not split"),
+        ({"expert_parallel": 2}, "has no experts to split"),
         ({"tokens": 0}, "tokens: 0 is not a positive"),
         ({"kv_dtype": "tiny"}, "kv_dtype: 'tiny'"),
         ({"model_config": None, "tokens": 8}, "needs model_config"),

@@ -121,6 +121,20 @@ def test_a_guess_that_the_kernels_do_not_confirm_gives_no_figures(tmp_path, kern
     assert report.ops.flops.isna().all()
 
 
+@pytest.mark.parametrize(
+    "field", [{"v_head_dim": 32}, {"dense_intermediate_size": 4096}, {"sparse_attention_config": {"top_k": 16}}]
+)
+def test_a_guess_is_dropped_for_a_field_that_the_kernels_would_not_show(tmp_path, field):
+    report = s.decode(tmp_path, UNKNOWN | field, forward())
+    assert next(iter(field)) in s.message(report, "config_mismatch")
+    assert report.ops.flops.isna().all()
+
+
+def test_an_unknown_type_with_a_known_class_is_of_that_family(tmp_path):
+    report = served(tmp_path, {**UNKNOWN, "architectures": ["LlamaForCausalLM"]}, forward())
+    assert "plain decoder" not in s.assumptions(report, "down_proj")
+
+
 def test_an_unknown_familys_window_is_not_guessed(tmp_path):
     report = served(tmp_path, {**UNKNOWN, "sliding_window": 100}, forward())
     assert "no sliding window assumed" in s.assumptions(report, "attention")

@@ -81,6 +81,7 @@ def test_kv_dtype(tmp_path, option, name, quantization, size, is_assumed):
 
 MXFP4, NVFP4, MXFP8, BLOCKS = 1 / 2 + 1 / 32, 1 / 2 + 1 / 16, 1 + 1 / 32, 1 + 4 / 128**2
 MIXED = {"model.layers.*.self_attn.o_proj": {"quant_algo": "FP8"}, "experts": {"quant_algo": "NVFP4"}}
+BY_EXPERT = {f"model.layers.{layer}.block_sparse_moe.experts.0.w2": {"quant_algo": "NVFP4"} for layer in range(4)}
 FLOATS = {"type": "float", "num_bits": 8}
 BY_TARGET = {
     "a": {"targets": ["re:.*experts.*"], **INT4_GROUPS},
@@ -113,6 +114,8 @@ def one_token(folder, **fields):
         ({"quant_method": "modelopt_fp8"}, (1, 1)),
         ({"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": MIXED}, (1, NVFP4)),
         ({"quant_method": "compressed-tensors", "config_groups": BY_TARGET}, (1, 1 / 2 + 2 / 128)),
+        ({"quant_algo": "MIXED_PRECISION", "quantized_layers": BY_EXPERT}, (2, NVFP4)),
+        ({**FP8, "weight_block_size": [128, 128], "moe_quant_algo": "NVFP4", "ignore": ["*attn*"]}, (BLOCKS, NVFP4)),
     ],
 )
 def test_experts_and_projections_may_have_different_formats(tmp_path, quantization, expected):

@@ -83,6 +83,8 @@ def fit_pass(
         if not (own.after.places and (own.before.places or not own.core))
         or not is_placed.issuperset(own.before.places + own.after.places)
     }
+    if model.unusual:
+        raise Mismatch(f"it would not have the config's {model.unusual!r}")
     if model.guessed:
         _confirm_guess(kernels, found, bool(spoilt) and not split.moves_tokens)
     shown = Shown(in_graph, recorded, read_grids(kernels, calls, in_graph))

@@ -17,7 +17,19 @@ def read(config: Config, name: str) -> Model:
         if config.has("kv_lora_rank") and not config.has("index_topk"):
             attention = LatentAttention.of(config)
         layers.append((attention, _feed_forward(config, layer)))
-    return Model.of(config, layers, guessed=name)
+    return Model.of(config, layers, guessed=name, unusual=_unusual_field(config, kv_heads))
+
+
+def _unusual_field(config: Config, kv_heads: int) -> str:
+    """Return a field that changes a width or the keys read, which the order of the kernels would not show."""
+    usual = {
+        "v_head_dim": config.values.get("v_head_dim" if config.has("kv_lora_rank") else "head_dim"),
+        "dense_intermediate_size": config.values.get("intermediate_size"),
+        "swa_num_key_value_heads": kv_heads,
+        **dict.fromkeys(("num_attention_groups", "num_kv_heads", "multi_query_group_num"), kv_heads),
+        **dict.fromkeys(("attention_output_gate", "attn_output_gate", "index_topk", "sparse_attention_config")),
+    }
+    return next((name for name, value in usual.items() if config.values.get(name) not in (None, False, value)), "")
 
 
 def _feed_forward(config: Config, layer: int) -> Block:

@@ -70,7 +70,9 @@ class Quantization:
     def scheme_of(self, module: str) -> Scheme | None:
         """How a module such as `layers.3.mlp.down_proj` is quantised; None if it is not."""
         if module not in self._known:
-            self._known[module] = next((own for modules, own in self.rules if modules.holds(module)), self.scheme)
+            names = {module, module.replace("experts.0.down_proj", "experts.0.w2")}  # as Mixtral and MiniMax name it
+            found = (own for modules, own in self.rules if any(map(modules.holds, names)))
+            self._known[module] = next(found, self.scheme)
         return self._known[module]
 
 
@@ -87,7 +89,10 @@ def read_quantization(config: Config) -> Quantization | None:
     reader = _READERS.get(method.replace("-", "_").removesuffix("_marlin"))
     found = reader(fields) if reader else Scheme(None)
     rules: _Rules = [([str(name) for key in _EXCLUDING for name in fields.listed(key)], None)]
-    if "fp4" in fields.text("store_dtype") + config.text("expert_dtype") and "modelopt" not in method:
+    if method.endswith("fp8") and fields.text("moe_quant_algo") == "nvfp4":
+        # ModelOpt converted the experts of an FP8 checkpoint. The modules that it lists as ignored stay FP8.
+        rules = [(_EXPERTS, Scheme(DType.NVFP4, DType.NVFP4))]
+    elif "fp4" in fields.text("store_dtype") + config.text("expert_dtype") and "modelopt" not in method:
         rules.append((_EXPERTS, Scheme(DType.MXFP4)))
     rules += found if isinstance(found, list) else []
     cache = f"{fields.text('kv_cache_scheme')} {fields.text('kv_cache_quant_algo')}"

@@ -24,6 +24,7 @@ class Model:
     pre_norm: bool = True  # each block's input is normed
     post_norm: bool = False  # and its output
     guessed: str = ""  # the `model_type`, if no family knows it and the model is taken to be a plain decoder
+    unusual: str = ""  # a field of a guessed model's config that a plain decoder does not have
 
     @classmethod
     def of(cls, config: Config, layers: Iterable[Sequence[Block]], streams: int = 1, **given: Any) -> "Model":
@@ -44,5 +45,5 @@ class Model:
         """Return why the model cannot be split over the ranks in this way; empty if it can."""
         kinds = dict.fromkeys(block for _, block in self.blocks)
         if share.expert > 1 and all(block.part != "experts" for block in kinds):
-            return f"0 experts do not split over {share.expert} expert-parallel ranks"
+            return f"the model has no experts to split over {share.expert} expert-parallel ranks"
         return next(filter(None, (block.why_not_split(share) for block in kinds)), "")

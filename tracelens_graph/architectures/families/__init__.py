@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
+from itertools import product
 
 from tracelens_graph.architectures import plain_decoder
 from tracelens_graph.architectures.blocks import Config, Model
@@ -22,12 +23,13 @@ def built_in_families() -> dict[str, Family]:
 
 def read_family(config: Config, extra: Mapping[str, Family]) -> Model:
     """The model, by `model_type` or else the class that `architectures` names. `extra` families come first."""
-    name = config.text("model_type") or next(map(str, config.listed("architectures")), "")
-    if not name:
+    names = list(filter(None, [config.text("model_type"), *map(str, config.listed("architectures")[:1])]))
+    if not names:
         raise config.error("the field 'model_type' is missing; pass the config.json that lies beside the weights")
-    for known, read in (*extra.items(), *built_in_families().items()):
+    for name, (known, read) in product(names, (*extra.items(), *built_in_families().items())):
         if _plain(known) == _plain(name):
             return read(config)
+    name = names[0]
     try:
         return plain_decoder.read(config, name)
     except TraceError as error:
