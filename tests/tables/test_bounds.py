@@ -133,7 +133,12 @@ def test_a_servers_idle_time_is_not_ranked_on_the_profiles_word(tmp_path):
 
 @pytest.mark.parametrize(
     ("step_us", "gain_us", "code"),
-    [(542, 3 * 500, "profiler_overhead"), (5000, 3 * 1998, None), (3.5, 0, "option_conflict")],
+    [
+        (542, 3 * 500, "profiler_overhead"),
+        (5000, 3 * 1998, None),
+        (3.5, 0, "option_conflict"),  # milliseconds
+        (542_000, 3 * 1998, "option_conflict"),  # nanoseconds
+    ],
 )
 def test_the_real_step_bounds_the_idle_time(tmp_path, step_us, gain_us, code):
     report = report_of(tmp_path, steps_with_gaps([2000] * 3), step_time_us=step_us)

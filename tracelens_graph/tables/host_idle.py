@@ -19,6 +19,7 @@ _EVENT_US = 10  # a generous cost of recording one op, call or Python frame
 _LIKE_TOKENS = 1.25  # a recording's step time holds for steps whose tokens are within this factor
 _NOTABLE = 0.05  # of the run, or of a step
 _SLOWER_KERNELS = 1.1  # the profiler may stretch the GPU's own time by this much
+_OTHER_LOAD = 3  # a real step this many times as long as the profiled one is of another load, or in another unit
 
 
 class RealStep(NamedTuple):
@@ -129,6 +130,12 @@ def overhead_diagnostics(analysis: Analysis, idle: HostIdle) -> Iterator[Diagnos
                 "option_conflict",
                 f"--step-time-us is {real.wall_us:,.10g}, but the GPU alone works {real.busy_us:,.0f} us on "
                 f"{real.name}. Give the time in microseconds, and for the same load.",
+            )
+        elif analysis.step_time_us and real.wall_us > real.profiled_us * _OTHER_LOAD:
+            yield Diagnostic(
+                "option_conflict",
+                f"--step-time-us is {real.wall_us:,.10g}, but {real.name} takes only {real.profiled_us:,.0f} us with "
+                "the profiler, which can only slow it. Give the time of one step in microseconds, for the same load.",
             )
         elif real.profiled_us > real.wall_us * (1 + _NOTABLE):
             yield Diagnostic(
