@@ -2,6 +2,7 @@ import pytest
 
 from tests.builders import write_trace
 from tracelens_graph import TraceError
+from tracelens_graph.record import folder
 from tracelens_graph.trace.discovery import single_trace, traces_in
 
 
@@ -18,4 +19,10 @@ def test_analyze_wants_one_trace(tmp_path, count, cause):
     for number in range(count):
         write_trace(tmp_path / f"{number}.json", [])
     with pytest.raises(TraceError, match=cause):
+        single_trace(tmp_path)
+
+
+def test_a_recording_without_a_profile_asks_for_a_snapshot(tmp_path):
+    (tmp_path / folder.JOURNALS).mkdir()
+    with pytest.raises(TraceError, match=r"holds no trace yet.*tracelens-graph snapshot"):
         single_trace(tmp_path)

@@ -8,6 +8,7 @@ from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.user_files import read_mapping
 
 FOLDER = "snapshots"  # holds 1/, 2/, ..., each with one trace for each process
+JOURNALS = "workloads"  # every recording has this folder, from its start
 METADATA_KEY = "tracelens_graph"
 VERSION = 1
 

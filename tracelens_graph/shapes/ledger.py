@@ -30,6 +30,9 @@ _NO_LINK = Estimate(
     missing="replayed with no known op: pass --capture or --model-config, or use `tracelens-graph record`"
 )
 _NO_LINK_IN_TRAINING = Estimate(missing="replayed with no known op: pass --capture, or use `tracelens-graph record`")
+_NOT_IN_CAPTURE = Estimate(
+    missing="replayed with no known op, as the capture has none for it: `tracelens-graph record` gives launchers one"
+)
 _NO_ROLE = Estimate(
     missing="replayed with no known op, and none of the config's: pass --capture, or use `tracelens-graph record`"
 )
@@ -96,6 +99,8 @@ def build_ledger(
     schemas: Schemas = BUILT_IN,
 ) -> Ledger:
     unlinked = _NO_ROLE if any(any(kind.roles) for kind in calls.kinds) else _NO_LINK
+    if any("capture_link" in kind.provenances for kind in calls.kinds):
+        unlinked = _NOT_IN_CAPTURE
     unlinked = _NO_LINK_IN_TRAINING if steps.is_training else unlinked
     parts = [(kind, part) for kind in calls.kinds for part in _parts(kind, context_length, unlinked, schemas)]
     part_of_event, is_main = _spread(calls, [part for _, part in parts])

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracelens_graph.base.errors import TraceError, describe_os_error
-from tracelens_graph.base.snapshots import recording_of, snapshots_in
+from tracelens_graph.base.snapshots import JOURNALS, recording_of, snapshots_in
 from tracelens_graph.servers.recorder import is_capture_file
 from tracelens_graph.trace.byte_source import ByteSource
 from tracelens_graph.trace.formats import format_of, trace_suffixes
@@ -31,6 +31,11 @@ def expand(paths: Iterable[Path]) -> list[Path]:
     found = []
     for path in paths:
         inside = traces_in([path, *snapshots_in(path)][-1]) if path.is_dir() else [path]
+        if not inside and (path / JOURNALS).is_dir():
+            raise TraceError(
+                f"{path}: this recording holds no trace yet. While its server runs under load, take one with: "
+                f"tracelens-graph snapshot {path}"
+            )
         if not inside:
             raise TraceError(f"{path}: this folder holds no trace of torch.profiler, Nsight Systems, rocprofv3 or rpd")
         found += inside

@@ -5,6 +5,7 @@ from math import prod
 
 from perf_models import Attention, AttentionLengths, DType, KvCacheWrite, Mla
 from tracelens_graph.base.estimate import Estimate, Guess, LengthGuess
+from tracelens_graph.base.text import counted
 from tracelens_graph.classify import Category
 from tracelens_graph.trace.attention_lengths import NO_WINDOW
 from tracelens_graph.workloads.attention_steps import NO_LENGTHS_YET, CallRequests, by_step
@@ -202,7 +203,9 @@ def _pool_heads(operands: Operands, q: Tensor, pool: Tensor) -> tuple[int, tuple
         return min(shown), ()
     found = [count for count, page in pages.items() if page == 1 or page % _PAGE_STEP == 0]
     require(len(found) == 1, "the KV pool's shape does not tell its heads from its page size")
-    return found[0], (Guess(f"the KV pool's pages are taken to hold {pages[found[0]]} tokens"),) * (len(pages) > 1)
+    return found[0], (Guess(f"the KV pool's pages are taken to hold {counted(pages[found[0]], 'token')}"),) * (
+        len(pages) > 1
+    )
 
 
 def _stated_window(operands: Operands) -> int | None:
