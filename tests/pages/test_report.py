@@ -20,7 +20,7 @@ def search(tab, words):
 
 def test_from_a_finding_to_its_op_s_figures_and_back(tab):
     tab.open(samples.many_ops())
-    assert tab.texts("#finding-0 .action")[0].startswith("Try: ")
+    assert tab.texts("#finding-0 .action")[0].startswith("Action: ")
     tab.click("#finding-0 .title a")
     assert tab.is_in_view("#op-0")
     facts = dict(zip(tab.texts("#op-0 dt"), tab.texts("#op-0 dd"), strict=True))

@@ -68,6 +68,8 @@ def _work(op: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Range of bytes", f"{low} to {high} a call"
     if op["flops"] and op["bytes"]:
         yield "FLOPs per byte", RATE.show(op["flops"] / op["bytes"])
+    if op["gb_per_s"] is not None:
+        yield "Rates", f"{RATE.show(op['tflops'])} TFLOP/s, {RATE.show(op['gb_per_s'])} GB/s"
     if op["roofline_time_us"] is not None:
         yield "At the roofline", f"{RATE.show(op['roofline_time_us'] / calls)} us a call"
     if op["recoverable_us_max"]:
