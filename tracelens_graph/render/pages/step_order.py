@@ -22,7 +22,7 @@ from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.columns import KERNEL
 
 _MOST_STEPS = 6
-_MOST_ROWS = 400
+_MOST_ROWS = 2000  # of all those steps together
 _MOST_EVENTS = 50_000  # of one step
 _COLUMNS = (
     *(Column("Kernel", "short_name", CODE), Column("Op", "op", CODE), views.SHAPES_COLUMN, views.CATEGORY_COLUMN),
@@ -40,11 +40,13 @@ def step_views(tables: Tables) -> list[tuple[str, View]]:
     """Return a title and the kernels of one step for each phase and way of launching, the most time first."""
     analysis, found = tables.analysis, []
     order, call_ns = analysis.places.order[analysis.selection.shown[analysis.places.order]], analysis.time_of_part()
-    for title, events in _typical_steps(tables, order):
+    steps = list(_typical_steps(tables, order))
+    for title, events in steps:
+        most = _MOST_ROWS // len(steps)
         table = _table(tables, list(_stretches(tables, events[:_MOST_EVENTS])), call_ns)
         table["step_percent"] = ratio(1e5 * table.mean_us * table.repeats, analysis.trace.gpu.duration[events].sum())
-        later = len(events) - table.repeats.head(_MOST_ROWS).sum()
-        shown = views.view("events", table, _COLUMNS, _MOST_ROWS)
+        later = len(events) - table.repeats.head(most).sum()
+        shown = views.view("events", table, _COLUMNS, most)
         left_out = f"Left out: {counted(later, 'later launch', 'later launches')}. The events table has them all."
         found.append((title, View(shown.columns, shown.rows, left_out if later else "")))
     return found
