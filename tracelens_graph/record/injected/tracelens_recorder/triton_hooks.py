@@ -29,7 +29,7 @@ def location_of(function: FunctionType) -> str:
     return f"{function.__module__}:{function.__name__}"
 
 
-class _Thread(threading.local):
+class _LaunchingThread(threading.local):
     tuning = False  # an autotuner is trying configurations: launches that the program did not ask for
 
 
@@ -48,7 +48,7 @@ class _Grid:
 class TritonHooks:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._thread = _Thread()
+        self._thread = _LaunchingThread()
         self._launchers: dict[object, Launcher | None] = {}
         self._inductor_grids: dict[object, Any] = {}
 

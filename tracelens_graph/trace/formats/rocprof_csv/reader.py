@@ -30,10 +30,10 @@ _AGENT = re.compile(r"(Agent|CPU|GPU)? ?(\d{1,9})")
 def read(source: ByteSource, diagnostics: Diagnostics) -> Collected:
     if not is_kernel_trace(source.head):
         raise TraceError(f"{source.path}: of rocprofv3's CSV files, pass the one that ends in {KERNEL_TRACE}")
-    return _Run(source, diagnostics).read()
+    return _RunReader(source, diagnostics).read()
 
 
-class _Run:
+class _RunReader:
     def __init__(self, kernels: ByteSource, diagnostics: Diagnostics) -> None:
         self._kernels, self._diagnostics = kernels, diagnostics
         self._events = RocprofEvents()

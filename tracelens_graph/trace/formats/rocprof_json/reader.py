@@ -40,12 +40,12 @@ _TYPES: dict[Place, Any] = {
 def read(source: ByteSource, diagnostics: Diagnostics) -> Collected:
     events, name = RocprofEvents(), source.path.name
     pieces = Pieces(source.blocks, {(*_PROCESS, *place) for place in _TYPES}, _PROCESS, len(_PROCESS) + 2)
-    process = _Process(events)
+    process = _ProcessReader(events)
     try:
         for place, text in pieces:
             if text is None:
                 process.finish()
-                process = _Process(events)
+                process = _ProcessReader(events)
             else:
                 process.add(place[len(_PROCESS) :], text)
     except (ValueError, OverflowError, RecursionError) as error:
@@ -62,7 +62,7 @@ def read(source: ByteSource, diagnostics: Diagnostics) -> Collected:
     return events.finish(name, diagnostics)
 
 
-class _Process:
+class _ProcessReader:
     def __init__(self, events: RocprofEvents) -> None:
         self._events, self._pid = events, 0
         self._chunks: defaultdict[str, list[Rows]] = defaultdict(list)
