@@ -8,6 +8,7 @@ import pytest
 
 from tests.builders import document, eager, frame
 from tests.trace.reading import read_bytes
+from tracelens_graph.trace import byte_source
 from tracelens_graph.trace.collected import Collected
 from tracelens_graph.trace.formats import kineto
 from tracelens_graph.trace.formats.kineto import pieces
@@ -39,6 +40,8 @@ def absorbed(monkeypatch):
     monkeypatch.setattr(Collected, "absorb", lambda *given: found.append(given) or absorb(*given))
     monkeypatch.setattr(kineto, "workers_for", lambda _: 3)
     monkeypatch.setattr(pieces, "PIECE_BYTES", 100_000)
+    for size in ("HEAD_BYTES", "_BLOCK_BYTES", "_READ_BYTES"):
+        monkeypatch.setattr(byte_source, size, 70_000)
     return found
 
 

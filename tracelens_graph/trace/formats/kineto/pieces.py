@@ -23,8 +23,9 @@ from tracelens_graph.trace.formats.kineto.units import Nanoseconds
 
 BYTES_PER_WORKER = 48 << 20  # of text; with less, starting Python again costs more than it wins
 MAX_WORKERS = 12  # more would only wait for the unpacking
-PIECE_BYTES = 4 << 20
+PIECE_BYTES = 2 << 20  # at least
 _LONGEST_PIECE = 16 << 20
+_LAST_BYTES = 1 << 16  # of a block, in which a boundary is looked for
 _BOUNDARY = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args)")')
 
 
@@ -45,27 +46,28 @@ def collect_apart(collector: Collector, workers: int, blocks: Iterator[bytes]) -
     """Add the events at the start of the text to the collector, and return the text that is left."""
     unsent: list[bytes] = []
     pieces = _pieces(blocks, unsent)
-    waiting: deque[tuple[list[bytes], Future[_Decoded | None]]] = deque()
+    waiting: deque[tuple[bytes, Future[_Decoded | None]]] = deque()
     numbers: dict[int, Renumbering] = defaultdict(dict)
     with copies_apart(_PieceDecoder(collector.in_ns), workers) as submit:
         while True:
             while len(waiting) < 2 * workers and (piece := next(pieces, None)):
                 waiting.append((piece, submit(piece)))
             if not waiting or not (decoded := waiting[0][1].result()):
-                return chain(*(piece for piece, _ in waiting), unsent, blocks)
+                return chain([piece[1:-1] for piece, _ in waiting], unsent, blocks)
             waiting.popleft()
             collector.collected.absorb(decoded.rows, numbers[decoded.worker])
             collector.counts += decoded.counts
 
 
-def _pieces(blocks: Iterator[bytes], unsent: list[bytes]) -> Iterator[list[bytes]]:
-    """Yield pieces that seem to end between two events. `unsent` holds the text that was read beyond the last one."""
-    while sum(map(len, unsent)) < _LONGEST_PIECE and (block := next(blocks, None)) is not None:
-        unsent.append(block)
-        while found := _BOUNDARY.search(unsent[-1], max(PIECE_BYTES - sum(map(len, unsent[:-1])), 0)):
-            *whole, last = unsent
-            unsent[:] = [last[found.end() :]]
-            yield [*whole, last[: found.end()]]
+def _pieces(blocks: Iterator[bytes], unsent: list[bytes]) -> Iterator[bytes]:
+    """Yield pieces that seem to end between two events, in brackets. `unsent` holds what was read after the last."""
+    while (size := sum(map(len, unsent))) < _LONGEST_PIECE and (block := next(blocks, None)) is not None:
+        if size + len(block) >= PIECE_BYTES and (cut := _BOUNDARY.search(block, len(block) - _LAST_BYTES)):
+            piece = b"".join((b"[", *unsent, memoryview(block)[: cut.end()], b"]"))
+            unsent[:] = [block[cut.end() :]]
+            yield piece
+        else:
+            unsent.append(block)
 
 
 class _PieceDecoder:
@@ -78,9 +80,9 @@ class _PieceDecoder:
     def _collector(self) -> Collector:
         return Collector(self._in_ns)
 
-    def __call__(self, piece: list[bytes]) -> _Decoded | None:
+    def __call__(self, piece: bytes) -> _Decoded | None:
         """Return None unless the piece is whole events and nothing else."""
-        scanner = Scanner(chain([b"["], piece, [b"]"]), Path())
+        scanner = Scanner(iter([piece]), Path())
         self._collector.counts = Counter()
         self._collector.add_all(scanner)
         if scanner.skipped or scanner.truncated:

@@ -73,7 +73,7 @@ class Scanner:
         """Make that many bytes available from the current place, if the file has them. Returns how many there are."""
         available = len(self._buffer) - self._at
         if available < wanted and not self._exhausted:
-            parts: list[bytes | memoryview] = [memoryview(self._buffer)[self._at :]]
+            parts: list[bytes | memoryview] = [memoryview(self._buffer)[self._at :]] if available else []
             while available < wanted and (block := next(self._blocks, None)) is not None:
                 parts.append(block)
                 available += len(block)
@@ -152,8 +152,9 @@ class Scanner:
                 yield chunk
 
     def _next_chunk(self, window: int) -> Chunk | None:
-        self._fill(window + _SMALL_BYTES)
-        cut = _CUT.search(self._buffer, self._at + window // 2, self._at + window + _SMALL_BYTES)
+        available = self._fill(window + _SMALL_BYTES)
+        least = window // 2 if available > window else max(available - _SMALL_BYTES, 0)
+        cut = _CUT.search(self._buffer, self._at + least, self._at + window + _SMALL_BYTES)
         if not cut:
             return None
         text = b"".join((b"[", memoryview(self._buffer)[self._at : cut.start() + 1], b"]"))
