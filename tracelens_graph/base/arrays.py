@@ -1,6 +1,7 @@
 """The few NumPy idioms that let a stage work once per distinct thing."""
 
 from collections.abc import Hashable, Iterator
+from math import prod
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -50,12 +51,34 @@ def mix(*columns: NDArray[Any]) -> Hashes:
 
 def distinct(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     """Number the distinct rows in order of first appearance. Returns each row's number and each number's first row."""
+    codes, count = _codes(columns)
+    first = np.full(count, len(codes), np.int64)
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    first = np.sort(first[first < len(codes)])
+    numbers = np.empty(count, np.int32)
+    numbers[codes[first]] = np.arange(len(first))
+    return numbers[codes], first
+
+
+def _codes(columns: tuple[NDArray[Any], ...]) -> tuple[Ints, int]:
+    """Return a code for each row that only equal rows share, and a bound on the codes."""
     import pandas as pd  # its hash table beats NumPy's sort several times over
 
-    numbers, uniques = pd.factorize(columns[0] if len(columns) == 1 else mix(*columns))
-    first = np.full(len(uniques), len(numbers), np.int64)
-    np.minimum.at(first, numbers, np.arange(len(numbers)))
-    return numbers.astype(np.int32), first
+    keys = columns[0]
+    is_integer = len(keys) and all(column.dtype.kind in "bi" for column in columns)
+    ranges = [(int(column.min()), int(column.max()) + 1) for column in columns] if is_integer else []
+    if ranges and (bound := prod(end - low for low, end in ranges)) < 1 << 63:
+        keys = np.zeros(len(keys), np.int64)
+        for column, (low, end) in zip(columns, ranges, strict=True):  # each column is one digit of the key
+            keys *= end - low
+            keys += column
+            keys -= low
+        if bound <= 2 * len(keys):
+            return keys, bound
+    elif columns[1:]:
+        keys = mix(*columns)
+    codes, uniques = pd.factorize(keys)
+    return codes, len(uniques)
 
 
 def range_hashes(values: NDArray[Any], begin: Ints, end: Ints) -> Hashes:
