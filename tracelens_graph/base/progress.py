@@ -27,9 +27,18 @@ def progress_bar(title: str, total: int, unit: str, shown: bool | None) -> Itera
 
 @contextmanager
 def stage(name: str) -> Iterator[None]:
-    """Log the time of a stage. Garbage is collected less often in it, since the objects that it makes stay in use."""
-    start, thresholds = time.perf_counter(), gc.get_threshold()
-    is_raised = 0 < thresholds[0] < _OBJECTS_PER_COLLECTION  # else the program or another stage has seen to it
+    """Log the time of a stage."""
+    start = time.perf_counter()
+    with rare_garbage_collection():
+        yield
+    log.info("%s took %.3f s", name, time.perf_counter() - start)
+
+
+@contextmanager
+def rare_garbage_collection() -> Iterator[None]:
+    """Collect garbage less often, for work whose objects stay in use: an import, or a stage."""
+    thresholds = gc.get_threshold()
+    is_raised = 0 < thresholds[0] < _OBJECTS_PER_COLLECTION  # else the program or an outer block has seen to it
     if is_raised:
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:
@@ -37,4 +46,3 @@ def stage(name: str) -> Iterator[None]:
     finally:
         if is_raised:
             gc.set_threshold(*thresholds)
-    log.info("%s took %.3f s", name, time.perf_counter() - start)

@@ -1,5 +1,7 @@
 """The `tracelens-graph` command, and the one place where an error becomes a line and an exit status."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from typing import Any, NoReturn
@@ -7,6 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from tracelens_graph.base.errors import TraceError, describe_os_error
+from tracelens_graph.base.progress import rare_garbage_collection
 from tracelens_graph.base.text import printable
 
 BAD_INPUT = 2
@@ -41,7 +44,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with rare_garbage_collection():
+                return super().invoke(ctx)
         except TraceError as error:
             _fail(str(error), BAD_INPUT)
         except BrokenPipeError:
@@ -58,3 +62,4 @@ class _Commands(click.Group):
 @click.version_option(package_name="tracelens-graph")
 def main() -> None:
     """Ops, shapes and rooflines for the kernels of CUDA and HIP graph replays."""
+    atexit.register(gc.freeze)  # else Python's exit searches every module for garbage, for a tenth of a second
