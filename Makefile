@@ -34,6 +34,7 @@ $(BIN)/python:
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(BIN)/python -m compileall -q tracelens_graph perf_models  # as pip does for a wheel
 	touch $@
 
 $(VENV)/node_modules/axe-core: | $(BIN)/python

@@ -136,7 +136,9 @@ def test_two_traces_in_one_file_are_refused():
         scan(json.dumps({"traceEvents": numbered(2)}).encode() * 2)
 
 
-@pytest.mark.parametrize("start", [b'{"traceEvents": [{"name": "', b'{"note": "', b'{"traceEvents": [], "note": "'])
+@pytest.mark.parametrize(
+    "start", [b'{"traceEvents": [{"name": "', b'{"distributedInfo": "', b'{"traceEvents": [], "tracelens_graph": "']
+)
 def test_an_endless_value_is_refused_at_the_limit(start, monkeypatch):
     monkeypatch.setattr(scanner, "MAX_EVENT_BYTES", 1 << 20)
     blocks = iter([start, *[b"a" * (1 << 16)] * 100])

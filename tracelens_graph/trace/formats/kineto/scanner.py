@@ -11,10 +11,11 @@ from typing import Any
 import msgspec
 
 from tracelens_graph.base.errors import TraceError
+from tracelens_graph.trace.formats.kineto.long_keys import VIEW_BYTES, LongKeys
 from tracelens_graph.trace.formats.kineto.records import MALFORMED, Event, RecordDecoder
-from tracelens_graph.trace.formats.kineto.top_level import explain_foreign, is_top_level, parse_members
+from tracelens_graph.trace.formats.kineto.top_level import BLANK, explain_foreign, is_top_level, parse_members
 
-MAX_EVENT_BYTES = 64 << 20  # also for the keys before the events, and for those after them
+MAX_EVENT_BYTES = 64 << 20  # also for the used keys before the events, and for those after them
 MAX_DEPTH = 256  # always read; the parsers give up at a depth that depends on the Python version
 CHUNK_BYTES = 1 << 20  # a chunk ends at the first event in the second half of this window
 
@@ -27,6 +28,7 @@ _NEXT_EVENT = re.compile(rb'(?<![:\s])\s*(%b)|\}(?=[\s,]*\]\s*(?:,\s*"\w+"\s*:|\
 _EXTENT = json.JSONDecoder(strict=False, parse_int=len, parse_float=len)  # only its end is of interest
 _HOLE = bytes(8)  # what a file system leaves of data that never reached the disk
 _SMALL_BYTES = 2048
+_LONG_KEYS_BYTES = 1 << 19  # parsed whole, keys can take 30 times their size
 _REPAIR_BYTES = 1 << 20
 _REPAIR_TRIES = 4
 
@@ -88,7 +90,7 @@ class Scanner:
                 break
         return self._buffer[self._at : self._at + 1]
 
-    def _growing_views(self, what: str) -> Iterator[bytes]:
+    def _growing_views(self) -> Iterator[bytes]:
         """Yield ever longer texts from the current place, up to the end of the file or the size limit."""
         size = _SMALL_BYTES
         while True:
@@ -97,8 +99,11 @@ class Scanner:
             if available <= size:
                 return
             if size >= MAX_EVENT_BYTES:
-                raise TraceError(f"{self._path}: {what} is over the size limit of {MAX_EVENT_BYTES >> 20} MiB")
+                raise self._too_large("an event")
             size = min(size * 4, MAX_EVENT_BYTES)
+
+    def _too_large(self, what: str) -> TraceError:
+        return TraceError(f"{self._path}: {what} is over the size limit of {MAX_EVENT_BYTES >> 20} MiB")
 
     def _open_array(self) -> bool:
         """Move to the first event. Returns whether the file is an array of events and nothing else."""
@@ -108,7 +113,7 @@ class Scanner:
             if self._skip_filler() not in (b"{", b"]"):
                 raise TraceError(f"{self._path}: not a profiler trace: it is a list of something other than events")
             return True
-        for head in self._growing_views("what stands before 'traceEvents'"):
+        for head in self._growing_views():
             if first != b"{":
                 break
             for key in islice(_EVENTS_KEY.finditer(head), 100):
@@ -116,24 +121,45 @@ class Scanner:
                     self._add_metadata(head[1 : key.start()])
                     self._at += key.end()
                     return False
+            if len(head) >= _LONG_KEYS_BYTES:
+                self._at += 1
+                if (keys := self._long_keys()).reached_events:
+                    self._add_metadata(bytes(keys.used), keys.is_damaged)
+                    return False
+                break
         raise TraceError(f"{self._path}: not a profiler trace: {explain_foreign(head)}")
 
     def _close_array(self, bare: bool) -> None:
         self._at += 1
-        *_, tail = self._growing_views("what follows the events")
-        tail = tail.strip(b" \t\r\n\0")
-        if _EVENTS_KEY.search(tail) and not parse_members(tail.removesuffix(b"}"))[1]:
+        if self._fill(_LONG_KEYS_BYTES) < _LONG_KEYS_BYTES:
+            tail = self._buffer[self._at :].strip(BLANK)
+            members, size, is_closed, is_damaged = tail.removesuffix(b"}"), len(tail), tail.endswith(b"}"), False
+            has_more_events = bool(_EVENTS_KEY.search(tail)) and not parse_members(members)[1]
+        else:
+            keys = self._long_keys()
+            members, size, is_closed, is_damaged = bytes(keys.used), keys.size, keys.is_closed, keys.is_damaged
+            has_more_events = keys.reached_events
+        if has_more_events:
             raise TraceError(f"{self._path}: holds more than one trace; give each as a file of its own")
         if bare:
-            self.skipped, self.skipped_bytes = self.skipped + bool(tail), self.skipped_bytes + len(tail)
+            self.skipped, self.skipped_bytes = self.skipped + bool(size), self.skipped_bytes + size
         else:
-            self.truncated = not tail.endswith(b"}")
-            self._add_metadata(tail.removesuffix(b"}"))
+            self.truncated = not is_closed
+            self._add_metadata(members, is_damaged)
 
-    def _add_metadata(self, text: bytes) -> None:
+    def _long_keys(self) -> LongKeys:
+        """Read on to the first event, or else to the end of the file."""
+        keys = LongKeys()
+        while not keys.reached_events and self._fill(VIEW_BYTES):
+            self._at += keys.read(self._buffer[self._at : self._at + VIEW_BYTES])
+            if len(keys.used) > MAX_EVENT_BYTES:
+                raise self._too_large("a key beside 'traceEvents'")
+        return keys
+
+    def _add_metadata(self, text: bytes, is_damaged: bool = False) -> None:
         members, valid = parse_members(text)
         self.metadata.update(members)
-        self.metadata_repaired |= not valid and not self.truncated
+        self.metadata_repaired |= (is_damaged or not valid) and not self.truncated
 
     def _events(self) -> Iterator[Chunk]:
         """Yield the events in chunks, cut at a guess: text that is cut in the wrong place never decodes.
@@ -175,7 +201,7 @@ class Scanner:
 
     def _extent(self) -> int | None:
         """Return the length of the JSON object at the current place; None if there is none."""
-        for view in self._growing_views("an event"):
+        for view in self._growing_views():
             if not view.startswith(b"{"):
                 break
             try:

@@ -8,7 +8,12 @@ from typing import Any
 from tracelens_graph.trace.formats.kineto.repair import mend
 
 _STRING_OR_BRACKET = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]', re.DOTALL)
-_USEFUL_KEY = re.compile(r'"(deviceProperties|distributedInfo|baseTimeNanoseconds|\w+_version)"\s*:\s*')
+# The keys that the analysis reads. Where the text around the events is long or past repair, only these are kept.
+USED_KEYS = (
+    r"deviceProperties|distributedInfo|baseTimeNanoseconds|(?:cuda|cupti|hip|roctracer)_\w*version|tracelens_\w+"
+)
+BLANK = b" \t\r\n\0"
+_USED_KEY = re.compile(rf'"({USED_KEYS})"\s*:\s*')
 _FOREIGN = {
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the file with `git lfs pull`",
     b"<": "it is an HTML or XML page; a download may have failed",
@@ -54,7 +59,7 @@ def parse_members(text: bytes) -> tuple[dict[str, Any], bool]:
     with suppress(ValueError):
         return mend(whole), False
     members, loose = {}, text.decode("utf-8", "replace")
-    for key in _USEFUL_KEY.finditer(loose):
+    for key in _USED_KEY.finditer(loose):
         with suppress(ValueError):
             members[key[1]] = json.JSONDecoder(strict=False).raw_decode(loose, key.end())[0]
     return members, False
