@@ -10,7 +10,7 @@ from tracelens_graph.base.text import printable
 from tracelens_graph.base.user_files import check_version, read_mapping
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("text", ['name = "é"\r\nsize = 2\r\n', '{"name": "é",\r\n"size": 2}'])
 def test_settings_are_read_as_people_save_them(tmp_path, text, encoding):
     (tmp_path / "settings.txt").write_bytes(text.encode(encoding))
@@ -18,7 +18,7 @@ def test_settings_are_read_as_people_save_them(tmp_path, text, encoding):
 
 
 def test_a_comment_in_another_encoding_does_no_harm(tmp_path):
-    (tmp_path / "settings.toml").write_bytes("# mesuré\r\nsize = 2\r\n".encode("cp1252"))
+    (tmp_path / "settings.toml").write_bytes("# 測定\r\nsize = 2\r\n".encode("shift_jis"))
     assert read_mapping(tmp_path / "settings.toml") == {"size": 2}
 
 

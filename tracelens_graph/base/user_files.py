@@ -1,5 +1,6 @@
 """Rule, device and config files, read as people save them."""
 
+import codecs
 import io
 import json
 from collections.abc import Mapping
@@ -13,9 +14,9 @@ from tracelens_graph.base.errors import TraceError, describe_os_error
 MAX_BYTES = 16 << 20
 
 
-def decode_text(data: bytes) -> str:
-    """Return UTF-8, UTF-16 or UTF-32 as text, with plain line ends. Other bytes become U+FFFD."""
-    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+def decode_text(data: bytes, errors: str = "replace") -> str:
+    """Return UTF-8, UTF-16 or UTF-32 as text, with plain line ends. By default, other bytes become U+FFFD."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
@@ -27,7 +28,10 @@ def read_mapping(path: Path) -> dict[str, Any]:
         raise TraceError(describe_os_error(error)) from None
     if len(data) > MAX_BYTES:
         raise TraceError(f"{path}: over the limit of {MAX_BYTES >> 20} MiB for a settings file")
-    text = decode_text(data)
+    try:
+        text = decode_text(data, "strict")
+    except UnicodeDecodeError:  # version 1 files may be in the Windows code page
+        text = decode_text(data.removeprefix(codecs.BOM_UTF8).decode("cp1252", "replace").encode())
     is_json = text.lstrip().startswith("{") or path.suffix.lower() == ".json"
     try:
         content = json.loads(text, object_pairs_hook=_without_repeats) if is_json else msgspec.toml.decode(text)
