@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.architectures import servers
 from tests.builders import annotation, api, kernel
 from tests.comparison.runs import reports
 from tests.reports import GEMM, RELU, case_report, decode, mm, rocm_replay
@@ -100,3 +101,11 @@ def test_another_vendors_kernels_for_the_same_layers_are_conclusive(tmp_path):
 def test_two_real_models_without_shapes_are_inconclusive():
     result = compare(case_report("vllm_gpt_oss_stock"), case_report("vllm_granite_hybrid_stock"))
     assert result.diagnostics.code[0] == "different_model"
+
+
+def test_two_models_with_like_layers_are_told_apart_by_their_configs(tmp_path):
+    wider = {**servers.LLAMA, "hidden_size": 1024}
+    folders = [tmp_path / "before", tmp_path / "after"]
+    pairs = zip(folders, (servers.LLAMA, wider), strict=True)
+    result = compare(*(servers.decode(folder, config, servers.forward()) for folder, config in pairs))
+    assert not result.conclusive and "weights of the same sizes" in result.diagnostics.message[0]

@@ -25,6 +25,7 @@ _FEW_MATCHED = 0.1
 class Identity:
     world_size: int
     weights: dict[tuple[int, int], float]  # a GEMM's sorted N and K: its share of the time. Empty if most are unknown.
+    has_own_shapes: bool  # whether the trace gives those sizes, and not a config, which both runs may share wrongly
     kinds: dict[str, float]  # a kind of layer: its share of the time
     unknown: float  # the share of the time in kernels of no known category
     layers: int  # with attention or a recurrence, in a usual step; 0 if unknown
@@ -41,21 +42,23 @@ def identity_of(analysis: Analysis, whole_steps: Bools) -> Identity:
 
     unknown = float(share[np.array([each.category == Category.OTHER for each in facts], bool)].sum())
     mixes, multiplies = having(Role.ATTENTION, Role.RECURRENT)[name], having(Role.GEMM, Role.EXPERTS)[name]
+    recorded = _weights(analysis, RECORDED)
     return Identity(
         world_size=distributed(analysis.trace.metadata, "world_size") or 1,
-        weights=_weights(analysis),
+        weights=recorded or _weights(analysis, (*RECORDED, "model_config")),
+        has_own_shapes=bool(recorded),
         kinds={kind: float(share[having(role)].sum()) for role, kind in _KINDS_OF_LAYER.items()},
         unknown=unknown,
         layers=_layers(analysis, whole_steps, mixes, multiplies) if unknown < _NOTABLE else 0,
     )
 
 
-def _weights(analysis: Analysis) -> dict[tuple[int, int], float]:
+def _weights(analysis: Analysis, provenances: tuple[str, ...]) -> dict[tuple[int, int], float]:
     entries = analysis.ledger.entries
     time_ns = sums(analysis.ledger.of_event, analysis.trace.gpu.duration, len(entries)).tolist()
     found: Counter[tuple[int, int]] = Counter()
     for entry, ns in zip(entries, time_ns, strict=True):
-        if isinstance(gemm := entry.estimate.model, Gemm) and entry.label.shape_provenance in RECORDED:
+        if isinstance(gemm := entry.estimate.model, Gemm) and entry.label.shape_provenance in provenances:
             found[min(gemm.n, gemm.k), max(gemm.n, gemm.k)] += ns
     in_all = sum(ns for entry, ns in zip(entries, time_ns, strict=True) if entry.category == Category.GEMM)
     return {sizes: ns / found.total() for sizes, ns in found.items()} if found.total() > in_all / 2 else {}
@@ -78,7 +81,7 @@ def other_model(before: Identity, after: Identity, ops: pd.DataFrame | None) -> 
     if difference := _difference(before, after, ops):
         message = f"The runs seem to be of different models: {difference}. The change is not one of speed."
         yield Note("different_model", message, inconclusive=True)
-    elif ops is not None and before.layers and not (before.weights and after.weights):
+    elif ops is not None and before.layers and not (before.has_own_shapes and after.has_own_shapes):
         same = (ops.before_kernel == ops.after_kernel) & np.isclose(ops.before_launches, ops.after_launches)
         if 2 * ops.before_us[same].sum() < ops.before_us.sum():
             yield Note(
@@ -95,7 +98,7 @@ def _difference(before: Identity, after: Identity, ops: pd.DataFrame | None) -> 
         shared = max(sum(side.weights[sizes] for sizes in common) for side in (before, after))
         if shared < _FEW_WEIGHTS:
             return f"only {shared:.1%} of the GEMM time is on weights of the same sizes"
-        if shared > _MOST_WEIGHTS:
+        if shared > _MOST_WEIGHTS and before.has_own_shapes and after.has_own_shapes:
             return ""
     for name, one, other in (("before", before, after), ("after", after, before)):
         for kind, share in one.kinds.items():

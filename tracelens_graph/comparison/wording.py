@@ -32,7 +32,7 @@ def op_title(row: dict[Any, Any]) -> str:
     if is_synthetic(row["op"].partition("; ")[0]):
         return short_name
     shapes = compact_dims(row["input_dims"]) if pd.notna(row["input_dims"]) else short_name
-    return f"{row['op']} {shapes}"
+    return shapes if shapes == row["op"] else f"{row['op']} {shapes}"
 
 
 def signed(delta_us: float) -> str:
