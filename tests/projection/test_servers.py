@@ -140,3 +140,9 @@ def test_training_is_refused():
 def test_a_wrong_measured_gpu_is_passed_on():
     found = project(quietly(case_folder("moe_mla_ops"), device="B200"))
     assert any("the trace ran on H200" in sentence for sentence in found.assumptions)
+
+
+def test_the_refusal_names_a_config_that_does_not_fit():
+    report = quietly(case_folder("vllm_gpt_oss_stock"), model_config=case_folder("vllm_granite_hybrid_stock"))
+    with pytest.raises(TraceError, match=r"needs shapes.*config\.json does not fit this trace"):
+        project(report)

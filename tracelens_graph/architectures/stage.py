@@ -28,7 +28,10 @@ def read_model(options: Options, families: "Mapping[str, Family]") -> "Served | 
     if (path := options.get("model_config")) is None:
         for name in ("kv_dtype", "tensor_parallel", "expert_parallel", "tokens"):
             if options.get(name) is not None:
-                raise TraceError(f"{name} describes a model, so it needs model_config (--model-config)")
+                raise TraceError(
+                    f"{name} describes a model, so it needs model_config (--model-config): its config.json, or the "
+                    "folder of a recording that keeps one"
+                )
         return None
     if not isinstance(path, str | os.PathLike):
         raise TraceError(f"model_config: expected a path or a hub name, not a {type(path).__name__}")

@@ -267,9 +267,10 @@ def _require_shapes(analysis: Analysis, ops: list[MeasuredOp]) -> None:
     products = [op for op in ops if op.entry.category in categories_with(Trait.PRODUCT) and not op.is_draft]
     share = sum(op.time_us for op in products if op.model) / (sum(op.time_us for op in products) or 1)
     if share < _LEAST_SHAPED:
+        refused = (message for code, message in analysis.diagnostics if code in ("config_mismatch", "capture_mismatch"))
         raise TraceError(
             f"{analysis.trace.path}: a projection needs shapes, and {1 - share:.0%} of the time of the decode step's "
-            f"matrix products has none. {_GET_SHAPES}"
+            f"matrix products has none. {next(refused, _GET_SHAPES)}"
         )
 
 
