@@ -19,6 +19,8 @@ from tests.architectures.servers import (
 )
 from tests.cases import case_folder, read_json
 from tests.reports import quietly
+from tracelens_graph.architectures.config import Config
+from tracelens_graph.architectures.quantization import read_quantization
 
 QWEN3_5 = {**s.QWEN3, "model_type": "qwen3_5_text", "linear_num_key_heads": 2, "linear_num_value_heads": 4}
 QWEN3_5 |= {"linear_key_head_dim": 32, "linear_value_head_dim": 48}
@@ -161,3 +163,10 @@ def test_a_stock_servers_step_has_the_configs_arithmetic(case):
     assert set(steps.padded_tokens) == {truth["padded_tokens"]}
     for _, own in report.ops.groupby("phase"):
         assert own.time_us[own.roofline_time_us.notna()].sum() > 0.92 * own.time_us.sum()
+
+
+def test_a_fused_projection_has_the_format_of_its_pieces(tmp_path):
+    config = {**QWEN3_5, "quantization_config": {"quant_method": "fp8", "ignore": ["in_proj_b", "in_proj_a"]}}
+    quantization = read_quantization(Config.read(s.write_json(tmp_path / "config.json", config)))
+    assert quantization.scheme_of("layers.0.linear_attn.in_proj_ba") is None
+    assert quantization.scheme_of("layers.0.linear_attn.in_proj_qkvz").weights == "fp8"

@@ -2,6 +2,8 @@ import pytest
 
 from tests.architectures import servers as s
 from tests.architectures.servers import GEMM, LLAMA, PLAIN_GEMM, decode, forward, renamed, total
+from tracelens_graph.architectures.config import Config
+from tracelens_graph.architectures.families import read_family
 
 X, WEIGHTS, OUT = 8 * 1408, 1408 * 512, 8 * 512  # the elements of down_proj
 FP8 = {"quant_method": "fp8"}
@@ -128,3 +130,12 @@ def test_modelopts_file_beside_the_config(tmp_path):
     report = one_token(tmp_path)
     assert bytes_per_weight(report) == pytest.approx((2, NVFP4), 0.003)
     assert "cache in fp8" in s.assumptions(report, "kv_cache_write")
+
+
+@pytest.mark.parametrize(("model_type", "experts"), [("deepseek_v4", "mxfp4"), ("deepseek_ref", "fp8")])
+def test_deepseek_v4s_experts_where_the_config_does_not_name_their_dtype(tmp_path, model_type, experts):
+    config = {**s.DEEPSEEK, "model_type": model_type, "architectures": ["DeepseekV4ForCausalLM"], "head_dim": 128}
+    config |= {"o_groups": 2, "o_lora_rank": 96, "sliding_window": 50, "compress_ratios": [0] * 4}
+    path = s.write_json(tmp_path / "config.json", {**config, "quantization_config": FP8})
+    model = read_family(Config.read(path), {})
+    assert model.quantization.scheme_of("layers.0.ffn.experts.0.down_proj").weights == experts

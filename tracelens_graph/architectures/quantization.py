@@ -21,6 +21,8 @@ _EXCLUDING = (
 )
 _WRAPPERS = re.compile(r"^(?:(?:model|language_model|backbone)\.)+")
 _TOPS = ("model", "model.language_model", "language_model.model", "backbone")  # what stands before `layers`
+# As Mixtral and MiniMax name an expert's weight, and Qwen3.5 the first piece of a projection that servers fuse.
+_OTHER_NAMES = (("experts.0.down_proj", "experts.0.w2"), ("_qkvz", "_qkv"), ("in_proj_ba", "in_proj_b"))
 _EXPERTS, _ALL = ("experts",), ("Linear",)
 _INTEGERS = {4: DType.INT4, 8: DType.INT8}
 _NAMED = {
@@ -70,7 +72,7 @@ class Quantization:
     def scheme_of(self, module: str) -> Scheme | None:
         """How a module such as `layers.3.mlp.down_proj` is quantised; None if it is not."""
         if module not in self._known:
-            names = {module, module.replace("experts.0.down_proj", "experts.0.w2")}  # as Mixtral and MiniMax name it
+            names = {module, *(module.replace(*pair) for pair in _OTHER_NAMES if module.endswith(pair[0]))}
             found = (own for modules, own in self.rules if any(map(modules.holds, names)))
             self._known[module] = next(found, self.scheme)
         return self._known[module]

@@ -8,7 +8,8 @@ _INDEXED, _DENSE = 4, 128  # the compression of layers with an indexer, and of t
 
 
 def read(config: Config) -> Model:
-    config = config.with_defaults(expert_dtype="fp4", partial_rotary_factor=1 / 8)
+    is_converted = config.text("model_type") == "deepseek_ref"  # SGLang's copies, whose experts are FP8
+    config = config.with_defaults(expert_dtype="fp8" if is_converted else "fp4", partial_rotary_factor=1 / 8)
     head_dim = config.size("head_dim")
     attention = [
         CompressedAttention(
