@@ -1,6 +1,6 @@
-"""Times the whole `report` command beside a process that only parses the same file (Linux).
+"""Times whole commands, each beside a baseline: a bare parse for long runs, and a narrower run for wide ones (Linux).
 
-python scripts/benchmark.py [--megabytes 100 1000] [--runs 3] [--peer PYTHON]
+python scripts/benchmark.py [--only long|wide] [--megabytes 100 1000] [--runs 3] [--peer PYTHON]
 """
 
 import argparse
@@ -11,9 +11,11 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from benchmark_trace import Load, write
+from benchmark_wide import write_batch_sizes, write_prompt_lengths, write_recording
 
 DEMO = Path(__file__).parents[1] / "tracelens_graph/demo"
 PARSE = "import gc, gzip, orjson, os, sys; gc.disable(); d = orjson.loads(gzip.open(sys.argv[1]).read()); os._exit(0)"
@@ -21,6 +23,15 @@ PEER = (
     "import sys; from hta.trace_analysis import TraceAnalysis; a = TraceAnalysis(trace_dir=sys.argv[1]); "
     "a.get_temporal_breakdown(visualize=False); a.get_gpu_kernel_breakdown(visualize=False)"
 )
+# Each writer is called with the run's width, and with its baseline's.
+WIDE = {
+    "1,500 captures, beside 17": (partial(write_recording, version=2), 1500, 17),
+    "The same, as version 1 recordings": (partial(write_recording, version=1), 1500, 17),
+    "200 batch sizes, beside 25": (write_batch_sizes, 200, 25),
+    "1,000 graphs of 3,000 launches, beside 100": (partial(write_batch_sizes, launches=3000), 1000, 100),
+    "100 graphs of 30,000 launches, beside 3,000": (lambda folder, n: write_batch_sizes(folder, 100, n), 30_000, 3000),
+    "3,000 prompt lengths, beside 10": (write_prompt_lengths, 3000, 10),
+}
 Command = list[str | Path]
 
 
@@ -48,18 +59,25 @@ def report(trace: Path, scratch: str) -> Command:
     return [sys.executable, "-m", "tracelens_graph", "report", trace, "-o", Path(scratch, "out")]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--peer", metavar="PYTHON", help="an interpreter that has HolisticTraceAnalysis")
-    options = parser.parse_args()
+def wide_runs(runs: int) -> None:
+    for title, (write_run, *widths) in WIDE.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            wide, narrow = (report(write_run(Path(scratch, str(width)), width), scratch) for width in widths)
+            print_row(title, wide, narrow, runs)
+    with tempfile.TemporaryDirectory() as scratch:
+        before, after = (write_prompt_lengths(Path(scratch, str(lengths)), lengths) for lengths in (3000, 2990))
+        both: Command = [sys.executable, "-m", "tracelens_graph"]
+        compare: Command = [*both, "compare", before, after, "-o", Path(scratch, "compared")]
+        reports: Command = [*both, "report", before, after, "-o", Path(scratch, "reports")]
+        print_row("`compare` on 3,000 prompt lengths, beside `report` on both runs", compare, reports, runs)
+
+
+def long_runs(options: argparse.Namespace) -> None:
     small, large = Load(min(options.megabytes)), Load(max(options.megabytes))
     loads = {f"{size} MB": Load(size) for size in options.megabytes}
     for name, words in (("names", "kernel names"), ("graphs", "graphs"), ("depth", "stack depth")):
         loads[f"{large.megabytes} MB, 10 x {words}"] = replace(large, **{name: 10 * getattr(large, name)})
 
-    print("| Load | Ratio | Time | Memory | Baseline time | Baseline memory |\n" + "| --- " * 6 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         print_row("demo, beside `import pandas`", report(DEMO, scratch), [sys.executable, "-c", "import pandas"], 9)
     for title, load in loads.items():
@@ -71,6 +89,20 @@ def main() -> None:
                 print_row(
                     f"{title}, HolisticTraceAnalysis", [options.peer, "-c", PEER, trace.parent], parse, options.runs
                 )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=["long", "wide"])
+    parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--peer", metavar="PYTHON", help="an interpreter that has HolisticTraceAnalysis")
+    options = parser.parse_args()
+    print("| Load | Ratio | Time | Memory | Baseline time | Baseline memory |\n" + "| --- " * 6 + "|")
+    if options.only != "wide":
+        long_runs(options)
+    if options.only != "long":
+        wide_runs(options.runs)
 
 
 if __name__ == "__main__":

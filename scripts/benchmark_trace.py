@@ -25,14 +25,14 @@ class Load:
     depth: int = 30  # Python frames around each eager op
 
 
-def _event(cat: str, name: str, start: float, dur: float, **args: object) -> Event:
+def event(cat: str, name: str, start: float, dur: float, **args: object) -> Event:
     row = 0 if cat == "kernel" else 100
     return {"ph": "X", "cat": cat, "name": name, "pid": row, "tid": row, "ts": start, "dur": dur, "args": args}
 
 
 def _op(tokens: int, start: float, serial: int) -> Event:
     inputs = {"Input Dims": [[tokens, 4096], [4096, 4096]], "Input type": ["c10::BFloat16"] * 2, "External id": serial}
-    return _event("cpu_op", "aten::mm", start, 4, **inputs)
+    return event("cpu_op", "aten::mm", start, 4, **inputs)
 
 
 def _kernel_name(load: Load, node: int) -> str:
@@ -42,15 +42,15 @@ def _kernel_name(load: Load, node: int) -> str:
 def _capture(load: Load, tokens: int) -> list[Event]:
     nodes = LAYERS * KERNELS_PER_LAYER
     events = [
-        _event("user_annotation", f"capture_{tokens}_FULL", 1, 10 * nodes + 30),
-        _event("cuda_runtime", "hipStreamBeginCapture", 2, 1, correlation=1),
-        _event("cuda_runtime", "hipStreamEndCapture", 10 * nodes + 20, 1, correlation=2),
+        event("user_annotation", f"capture_{tokens}_FULL", 1, 10 * nodes + 30),
+        event("cuda_runtime", "hipStreamBeginCapture", 2, 1, correlation=1),
+        event("cuda_runtime", "hipStreamEndCapture", 10 * nodes + 20, 1, correlation=2),
     ]
     for node in range(nodes):
         launch = {"correlation": node + 3, "kernel": _kernel_name(load, node)}
         events += [
             _op(tokens, 10 * node + 10, node),
-            _event("cuda_runtime", "hipLaunchKernel", 10 * node + 11, 1, **launch),
+            event("cuda_runtime", "hipLaunchKernel", 10 * node + 11, 1, **launch),
         ]
     return events
 
@@ -61,21 +61,21 @@ def _step(load: Load, number: int) -> list[Event]:
     keys = tokens * (1000 + number)
     name = f"execute_{tokens}_context_0(sq0sk0sqsq0sqsk0)_generation_{tokens}(sq{tokens}sk{keys}sqsq{tokens}sqsk{keys})"
     events = [
-        _event("user_annotation", f"ProfilerStep#{number}", start, STEP_US - 1),
-        _event("user_annotation", name, start, 2500),
+        event("user_annotation", f"ProfilerStep#{number}", start, STEP_US - 1),
+        event("user_annotation", name, start, 2500),
     ]
     for call in range(EAGER_OPS):
         at, ids = start + 100 * call + 1, {"correlation": serial + call, "External id": serial + call}
         for level in range(load.depth):
             frame = f"server/module_{call}.py({level}): forward"
-            events.append(_event("python_function", frame, at + level / 8, 90 - level / 4, **{"Python id": level}))
-        events += [_op(tokens, at + 45, serial + call), _event("cuda_runtime", "hipLaunchKernel", at + 46, 1, **ids)]
-        events.append(_event("kernel", _kernel_name(load, call), at + 50, 9.5, device=0, stream=1, **ids))
+            events.append(event("python_function", frame, at + level / 8, 90 - level / 4, **{"Python id": level}))
+        events += [_op(tokens, at + 45, serial + call), event("cuda_runtime", "hipLaunchKernel", at + 46, 1, **ids)]
+        events.append(event("kernel", _kernel_name(load, call), at + 50, 9.5, device=0, stream=1, **ids))
     replay = {"correlation": serial + EAGER_OPS}
-    events.append(_event("cuda_runtime", "hipGraphLaunch", start + 2100, 50, **replay))
+    events.append(event("cuda_runtime", "hipGraphLaunch", start + 2100, 50, **replay))
     for node in range(LAYERS * KERNELS_PER_LAYER):
         events.append(
-            _event("kernel", _kernel_name(load, node), start + 2200 + 7 * node, 6.75, device=0, stream=1, **replay)
+            event("kernel", _kernel_name(load, node), start + 2200 + 7 * node, 6.75, device=0, stream=1, **replay)
         )
     return events
 

@@ -73,7 +73,7 @@ class Chooser:
         for label in filter(None, (variant.label for variant in self.variants)):
             sizes[label.mode].add(label.size)
         self._marked = {mark: _variants(found) for mark, found in marked.items() if mark}
-        self._sizes = {mode: sorted(found) for mode, found in sizes.items()}
+        self._sizes = {mode: frozenset(found) for mode, found in sizes.items()}
         self._families = {False: _families(self.variants), True: _families(self._unmarked)}
         self._promising = cache(self._promising_variants)
 

@@ -1,8 +1,9 @@
 """How likely a step's batch is to have replayed a graph of a given size."""
 
-from bisect import bisect_left
 from collections.abc import Iterator
 from enum import IntEnum
+from functools import lru_cache
+from math import inf
 from typing import NamedTuple
 
 from tracelens_graph.servers import CaptureLabel, Server
@@ -33,9 +34,9 @@ class StepHint(NamedTuple):
         """Whether the label names this step's speculative phase."""
         return self.phase in ("draft", "verify") and self.phase in label.mode.lower()
 
-    def default_sizes(self, need: int, label: CaptureLabel) -> Iterator[int]:
+    def default_sizes(self, need: int, in_requests: bool) -> Iterator[int]:
         """The sizes from `need` upwards that the server captures by default, without end."""
-        is_per_request = self.phase == "verify" and not label.requests and self.requests and need % self.requests == 0
+        is_per_request = self.phase == "verify" and not in_requests and self.requests and need % self.requests == 0
         each = need // (self.requests or 1) if is_per_request else 1
         while True:
             yield (size := self.server.padded_tokens(self.phase, need, need // each))
@@ -53,24 +54,32 @@ class Padding(IntEnum):
     TOO_SMALL = 5
 
 
-def padding(step: StepHint, label: CaptureLabel | None, captured: dict[str, list[int]]) -> Padding:
-    """How a graph with this label suits the step. `captured` has the sorted sizes of the graphs of each mode."""
+def padding(step: StepHint, label: CaptureLabel | None, captured: dict[str, frozenset[int]]) -> Padding:
+    """How a graph with this label suits the step. `captured` has the sizes of the graphs of each mode."""
     if label and (needs := step.needs(label)):
         return min(_padding(step, need, label, captured[label.mode]) for need in needs)
     fewest = (step.requests or 0) * (2 if step.phase == "verify" else 1)  # a verify step adds a draft token or more
     return Padding.TOO_SMALL if label and label.size < fewest else Padding.UNKNOWN
 
 
-def _padding(step: StepHint, need: int, label: CaptureLabel, captured: list[int]) -> Padding:
+def _padding(step: StepHint, need: int, label: CaptureLabel, captured: frozenset[int]) -> Padding:
     size = label.size
     if need > size:
         return Padding.TOO_SMALL
-
-    def between(sizes: list[int]) -> set[int]:
-        return set(sizes[bisect_left(sizes, need) : bisect_left(sizes, size)])
-
-    smaller = between(captured)
-    by_default = next(default for default in step.default_sizes(need, label) if default not in smaller) >= size
-    if not (by_default or (captured[0] < size and between(_POWERS_OF_TWO) <= smaller)):
+    smallest, next_up, lacking_default, lacking_power = _landmarks(step, need, bool(label.requests), captured)
+    by_default = lacking_default >= size
+    if not (by_default or smallest < size <= lacking_power):
         return Padding.UNLIKELY
-    return Padding.SKIPPING if smaller else Padding.EXPECTED if by_default else Padding.PLAUSIBLE
+    return Padding.SKIPPING if next_up < size else Padding.EXPECTED if by_default else Padding.PLAUSIBLE
+
+
+@lru_cache(64)
+def _landmarks(step: StepHint, need: int, in_requests: bool, captured: frozenset[int]) -> tuple[int, int, int, float]:
+    """Return the smallest captured size; and from `need` upwards the first captured one, the first default size that
+    is not captured, and the first power of two that is not."""
+    return (
+        min(captured),
+        min(size for size in captured if size >= need),
+        next(size for size in step.default_sizes(need, in_requests) if size not in captured),
+        next((size for size in _POWERS_OF_TWO if size >= need and size not in captured), inf),
+    )
