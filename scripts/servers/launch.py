@@ -34,10 +34,9 @@ VARIABLES = {
 }
 # What each variant of a case changes. `plain` (no recorder), `sizes` (the server's default graph sizes) and
 # `flashinfer` (SGLang's attention) are read where the command is built.
-RECORD_OPTIONS = {"experts": ["--count-experts"], "auto": ["--profile-replays", "200"], "background": []}
+RECORD_OPTIONS = {"experts": ["--count-experts"], "auto": ["--profile-replays", "200"]}
 SERVER_FLAGS = {"fp8": ["--quantization", "fp8"], "fp8kv": ["--kv-cache-dtype", "fp8_e4m3"]}
 VARIANT_VARIABLES = {
-    "background": {"TRACELENS_BACKGROUND_STOP": "1"},
     "breakable": {"VLLM_USE_BREAKABLE_CUDAGRAPH": "1"},
     "v1": {"VLLM_USE_V2_MODEL_RUNNER": "0"},
     "v2": {"VLLM_USE_V2_MODEL_RUNNER": "1"},

@@ -6,7 +6,6 @@ import itertools
 import os
 import threading
 from dataclasses import dataclass, field
-from functools import partial
 
 from . import cupti, log, packing, stack, torch_api
 from .profiles import Profile, Profilers, file_name
@@ -15,8 +14,6 @@ from .state import State
 FOLDER = "capture"
 VERSION = 2
 _STACKS_BUDGET_S = 2.0  # by default, Python stacks are kept until saving captures has taken this long
-_FOREGROUND_FILES = 3  # a server's first files are saved on its own thread, where an error in torch can be caught
-_BACKGROUND = os.environ.get("TRACELENS_BACKGROUND_STOP") == "1"
 
 
 def _new_token() -> str:
@@ -54,13 +51,11 @@ class Captures:
     def begin_process(self) -> None:
         self._lock = threading.RLock()
         self._numbers = itertools.count()
-        self._saved = 0
         self._batch: _Batch | None = None
         self.under_way: dict[int, _Capture] = {}  # by their graph's id
 
     def begin(self, graph: int) -> str:
         """Returns the graph's mark."""
-        self._profilers.wait_for_stop()
         with self._lock:
             if graph in self.under_way:  # torch will refuse this second beginning
                 return self.under_way[graph].mark
@@ -106,33 +101,11 @@ class Captures:
             if succeeded:
                 batch.marks.append(capture.mark)
             if (frame := stack.forward_pass()) is None:
-                self._end_pass()
+                self.finish()
             elif batch.profile.covers_this_thread and not self.under_way:
                 batch.profile.pause()
                 batch.forward_pass = stack.number_of(frame)
-                stack.when_returns(frame, self._end_pass)
-
-    @log.guarded("ending a pass's profile")
-    def _end_pass(self) -> None:
-        """A server warms up its next size now, so its profile is saved meanwhile where that is possible."""
-        with self._lock:
-            batch = self._batch
-            if batch is None or not self._can_save_in_background(batch):
-                self.finish()
-                return
-            self._batch, cupti.is_attached = None, True
-            name = self._name_file(batch)
-            self._profilers.stop_in_background(batch.profile, self._path(name), partial(self._on_export, batch, name))
-
-    def _can_save_in_background(self, batch: _Batch) -> bool:
-        if not (_BACKGROUND and self._state.in_server and self._saved >= _FOREGROUND_FILES and cupti.stays_attached()):
-            return False
-        return bool(batch.marks) and not self.under_way and batch.profile.can_stop_here and batch.profile.can_leave
-
-    def _on_export(self, batch: _Batch, name: str, succeeded: bool) -> None:
-        self._write_events(batch, name if succeeded else None)
-        if succeeded:
-            packing.pack_soon(self._path(name))
+                stack.when_returns(frame, self.finish)
 
     def finish(self) -> None:
         """Ends and saves the profile, if no capture is under way in it and no op is open."""
@@ -156,21 +129,12 @@ class Captures:
                     cupti.stop(batch.profile)
                     name = self._save(batch) if batch.marks else None
             finally:
-                self._write_events(batch, name)
-
-    def _write_events(self, batch: _Batch, name: str | None) -> None:
-        for mark in batch.marks:
-            self._state.journal.write("capture", mark=mark, file=name, by_program=batch.profile.handed_over)
+                for mark in batch.marks:
+                    self._state.journal.write("capture", mark=mark, file=name, by_program=by_program)
 
     def _save(self, batch: _Batch) -> str:
-        name = self._name_file(batch)
-        batch.profile.export(self._path(name))
-        self._saved += 1
-        packing.pack_soon(self._path(name))
+        name = f"{FOLDER}/{file_name(f'graph_{next(self._numbers)}', batch.token)}"
+        path = os.path.join(self._state.settings.folder, name)
+        batch.profile.export(path)
+        packing.pack_soon(path)
         return name
-
-    def _name_file(self, batch: _Batch) -> str:
-        return f"{FOLDER}/{file_name(f'graph_{next(self._numbers)}', batch.token)}"
-
-    def _path(self, name: str) -> str:
-        return os.path.join(self._state.settings.folder, name)

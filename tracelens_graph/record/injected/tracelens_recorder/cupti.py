@@ -37,15 +37,10 @@ def detach(profilers: Profilers) -> None:
             del os.environ[_SWITCH]
 
 
-def stays_attached() -> bool:
-    """Whether CUPTI stays attached when the next profile stops."""
-    return os.environ.get(_SWITCH) != "1"
-
-
 def stop(profile: Profile) -> None:
     """Kineto detaches on a new thread, at some later CUDA call. Unless we wait, that can fall into the next profile."""
     global is_attached
-    is_attached = stays_attached()
+    is_attached = os.environ.get(_SWITCH) != "1"
     if is_attached or not torch_api.torch.version.cuda or not os.path.isdir(_THREADS):
         profile.stop()
         return
@@ -56,5 +51,4 @@ def stop(profile: Profile) -> None:
     while new and new <= set(os.listdir(_THREADS)) and time.monotonic() < deadline:
         torch_api.torch.cuda.is_current_stream_capturing()  # a call that is allowed at any time
         time.sleep(0.001)
-    outcome = "has detached" if time.monotonic() < deadline else "did not detach in time"
-    log.debug(f"CUPTI {outcome}, on thread {', '.join(sorted(new)) or 'none'}")
+    log.debug("CUPTI detached" if time.monotonic() < deadline else "CUPTI did not detach in time")

@@ -34,7 +34,6 @@ class Graphs:
 
     def give_way(self) -> None:
         self._captures.give_way()
-        self._profilers.wait_for_stop()
 
     def install(self) -> None:
         undo, module = self._state.undo, torch_api.torch.cuda.graphs

@@ -12,7 +12,7 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from . import log, packing, stack, torch_api, unlocked_stop
+from . import log, packing, stack, torch_api
 from .patches import Function, replace
 
 _KINETO_CONFIG = "KINETO_CONFIG"
@@ -41,7 +41,6 @@ class Profilers:
         self._give_way = give_way
         self._starting_on: int | None = None  # the thread on which the recorder is starting its own
         self._own: Profile | None = None
-        self._stopping: threading.Thread | None = None
 
     def install(self, undo: contextlib.ExitStack) -> None:
         module = torch_api.torch.autograd.profiler
@@ -113,7 +112,6 @@ class Profilers:
 
     def start(self, *, stacks: bool = False, all_threads: bool = False) -> Profile:
         self.before_start()
-        self.wait_for_stop()
         if not self.is_free:
             raise RuntimeError("another profile is running")
         self._starting_on = threading.get_ident()
@@ -123,31 +121,6 @@ class Profilers:
             return self._own
         finally:
             self._starting_on = None
-
-    def stop_in_background(self, profile: Profile, path: str, then: Callable[[bool], object]) -> None:
-        """Another thread stops and exports the profile, and tells `then` whether the file is there."""
-
-        @log.guarded("saving a profile in the background")
-        def export() -> bool:
-            with log.timed("background"), unlocked_stop.stopped() as write, packing.replacing(path) as draft:
-                write(draft)
-            return True
-
-        profile.leave()
-        self._own = None
-        self._set_running(False)
-        thread = threading.Thread(target=lambda: then(bool(export())), name="tracelens-stop", daemon=False)
-        try:
-            thread.start()
-            self._stopping = thread
-        except RuntimeError:  # no thread starts while Python exits
-            thread.run()
-
-    def wait_for_stop(self) -> None:
-        """Returns when a profile that is stopping in the background has been exported."""
-        if (thread := self._stopping) is not None and thread.is_alive():
-            with log.timed("wait"):
-                thread.join()
 
 
 class Profile:
@@ -167,7 +140,6 @@ class Profile:
                 self._thread = None
         self._earlier_ops = set(map(stack.number_of, self._op_frames()))
         self._paused = self.handed_over = False
-        self._has_stacks = stacks
         self._profile = torch.autograd.profiler.profile(
             use_kineto=True, record_shapes=True, with_stack=stacks, **options
         )
@@ -227,32 +199,18 @@ class Profile:
         self._ranges.close()
         self.handed_over = True
 
-    @property
-    def can_leave(self) -> bool:
-        return self.has_one_thread and not (self._has_stacks or self.handed_over) and unlocked_stop.is_possible()
-
-    def leave(self) -> None:
-        """Ends it for this thread. `unlocked_stop.stopped` must follow."""
-        self._prepare_stop()
-        torch_api.end_ranges()
-        torch_api.torch.autograd.profiler._run_on_profiler_stop()
-        unlocked_stop.leave()
-
     def stop(self) -> None:
         if self.handed_over:
             return
-        self._prepare_stop()
-        self._profile.use_device = None  # or it would synchronise, which fails while a graph is being captured
-        with log.timed("stop"):
-            self._profile.__exit__(None, None, None)
-
-    def _prepare_stop(self) -> None:
         if not self.can_stop_here:
             raise RuntimeError("a profile can be stopped only on its thread, and outside its ops")
         self._ranges.close()
         self.pause(False)
         if self._profile.use_device and getattr(torch_api.torch.autograd, "_is_kineto_stopped", bool)():
             log.warn(f"a profile is cut short: raise ACTIVITIES_MAX_GPU_BUFFER_SIZE_MB in the file of {_KINETO_CONFIG}")
+        self._profile.use_device = None  # or it would synchronise, which fails while a graph is being captured
+        with log.timed("stop"):
+            self._profile.__exit__(None, None, None)
 
     def export(self, path: str) -> None:
         """Writes plain JSON, and frees the events. The file appears whole or not at all."""

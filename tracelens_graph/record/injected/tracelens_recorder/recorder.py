@@ -66,7 +66,6 @@ def start(environment: Mapping[str, str]) -> ExitStack:
         server.install(steps)
     state.imports.start()
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=profilers.wait_for_stop)  # or the child would inherit Kineto's locks
         for reset in (state.after_fork, state.patches.after_fork, graphs.begin_process, snapshots.begin_process):
             os.register_at_fork(after_in_child=log.guarded("following a fork")(reset))
 
