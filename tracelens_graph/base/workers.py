@@ -12,7 +12,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from typing import Any
 
 # It sets the path before any import, so that a random.py in the working directory cannot hide Python's own.
@@ -51,7 +50,7 @@ def copies_apart(function: Callable[[Any], Any], copies: int) -> Iterator[Callab
         with suppress(OSError):
             started.extend(_start_server() for _ in range(copies))
         unowned = started.copy()
-        yield partial(threads.submit, call)
+        yield lambda argument: threads.submit(call, argument)
     finally:
         for process in started:
             process.kill()
