@@ -83,6 +83,9 @@ class Pipeline:
             where: Path | Literal[False] | None = None if capture is None else Path(capture) if capture else False
             model = self.model or recorded_model(trace.path, self.additions.families, diagnostics)
             replays = link_replays(trace, steps, classifier, where, diagnostics, progress, has_config=bool(model))
+            # Linked replays show that the capture's recording is of this model. Its config serves the eager kernels.
+            if model is None and where and any(graph.capture for graph in replays.graphs):
+                model = recorded_model(where, self.additions.families, diagnostics)
         with stage("roles"):
             stages = (trace, timing, steps, devices, classifier, replays)
             roles = assign_roles(model, *stages, context_length, diagnostics)

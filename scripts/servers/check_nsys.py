@@ -44,21 +44,26 @@ def record(server):
     server.stop()
 
 
-def gemm_flops(server, name, *arguments):
-    """Runs `report`, and returns the GEMMs' FLOPs in a decode step and the share of that step with a roofline."""
+def reported(server, name, *arguments):
     status, said = finish(server.tool("report", *arguments, "-o", name))
     if status:
         raise RuntimeError(f"report failed: {said}")
-    steps, ops = (pd.read_csv(server.folder / name / f"{table}.csv") for table in ("steps", "ops"))
-    gemms = ops[(ops.phase == "decode") & (ops.category == "GEMM")]
-    return gemms.flops.sum() / len(decoding(steps)), decoding(steps).modelled_percent.median()
+    return [pd.read_csv(server.folder / name / f"{table}.csv") for table in ("steps", "ops")]
+
+
+def gemm_flops(server, name, *arguments):
+    """Return the middle decode step's GEMM FLOPs and share with a roofline. The last steps have fewer requests."""
+    steps = decoding(reported(server, name, *arguments)[0])
+    middle = steps.iloc[len(steps) // 2]
+    _, ops = reported(server, f"{name}_step", *arguments, "--steps", str(middle.step))
+    return ops.flops[ops.category == "GEMM"].sum(), middle.modelled_percent
 
 
 def compare(recorded, profiled):
     wanted, _ = gemm_flops(recorded, "report", "run")
     for name, option in {"capture": recorded.folder / "run", "model-config": "model/config.json"}.items():
         flops, share = gemm_flops(profiled, name, "profile.sqlite", f"--{name}", option)
-        yield abs(flops / wanted - 1) < 0.1, f"--{name}: {flops:.4g} of {wanted:.4g} GEMM FLOPs, {share:.1f}% modelled"
+        yield abs(flops / wanted - 1) < 0.01, f"--{name}: {flops:.4g} of {wanted:.4g} GEMM FLOPs, {share:.1f}% modelled"
 
 
 def main(folder, *cases):

@@ -10,7 +10,7 @@ from perf_models import Device
 from tracelens_graph.architectures.roles import Roles
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.errors import TraceError
-from tracelens_graph.base.snapshots import is_recorded_config, recording_of
+from tracelens_graph.base.snapshots import recorded_config
 from tracelens_graph.classify import Classifier
 from tracelens_graph.graphs.linked import Replays
 from tracelens_graph.options import Options
@@ -40,10 +40,9 @@ def read_model(options: Options, families: "Mapping[str, Family]") -> "Served | 
     return read_served(Path(path), options, families)
 
 
-def recorded_model(trace: Path, families: "Mapping[str, Family]", diagnostics: Diagnostics) -> "Served | None":
-    """Return the model whose config the recorder saved with this trace; None if it saved none."""
-    path = (recording_of(trace.parent) or trace.parent) / "config.json"
-    if not is_recorded_config(path):  # the user's own file is not read unless they ask
+def recorded_model(member: Path, families: "Mapping[str, Family]", diagnostics: Diagnostics) -> "Served | None":
+    """Return the model whose config the recorder saved with this trace or capture; None if it saved none."""
+    if (path := recorded_config(member)) is None:
         return None
     try:
         served = read_model({"model_config": path}, families)

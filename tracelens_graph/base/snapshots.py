@@ -8,6 +8,7 @@ from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.user_files import read_mapping
 
 FOLDER = "snapshots"  # holds 1/, 2/, ..., each with one trace for each process
+CAPTURES = "capture"
 JOURNALS = "workloads"  # every recording has this folder, from its start
 METADATA_KEY = "tracelens_graph"
 VERSION = 1
@@ -64,6 +65,13 @@ def recording_of(folder: Path) -> Path | None:
     """The recording that holds this snapshot folder; None for any other folder."""
     folder = folder.resolve()
     return folder.parent.parent if folder.name.isdecimal() and folder.parent.name == FOLDER else None
+
+
+def recorded_config(member: Path) -> Path | None:
+    """Return the config.json of the recording that is or holds this trace or capture. None if there is none."""
+    folder = (member if member.is_dir() else member.parent).absolute()
+    folders = (recording_of(folder) or folder, *[folder.parent] * (folder.name == CAPTURES))
+    return next(filter(is_recorded_config, (each / "config.json" for each in folders)), None)
 
 
 def is_recorded_config(path: Path) -> bool:

@@ -1,12 +1,13 @@
 """A Kineto trace, written as another profiler would write it, gives the same report."""
 
+import shutil
 from functools import cache
 from itertools import product
 
 import pytest
 
 from tests.builders import annotation, api, document, eager, kernel, op, write_trace
-from tests.cases import case_folder, read_json
+from tests.cases import case_folder, read_json, write_json
 from tests.reports import GEMM, RELU, mm, quietly
 from tests.trace.profilers.writers import WRITERS, nsys, rocprof_csv, rocprof_json, rpd
 from tracelens_graph import analyze_many, compare
@@ -108,6 +109,68 @@ def test_a_real_servers_replays_get_the_same_shapes_without_ops_or_graph_marks(t
     assert len(replayed_products(wanted)) > 100
     assert replayed_products(report) == replayed_products(wanted)
     assert report.steps[["phase", "requests", "gpu_us"]].equals(wanted.steps[["phase", "requests", "gpu_us"]])
+
+
+def recording_of(folder, case):
+    shutil.copytree(case_folder(case) / "capture", folder / "capture")
+    write_json(
+        folder / "config.json", {**read_json(case_folder(case) / "config.json"), "tracelens_graph": {"version": 1}}
+    )
+    return folder
+
+
+def kineto(folder, document):
+    return write_json(folder / "trace.json", document)
+
+
+def without_shapes(case):
+    events = [e for e in replay_of(case)["traceEvents"] if not e["name"].startswith("tracelens_")]
+    bare = [{**e, "args": {k: v for k, v in e.get("args", {}).items() if "Input" not in k}} for e in events]
+    return {**replay_of(case), "traceEvents": bare}
+
+
+def gemm_flops(report):
+    return report.ops.flops[report.ops.category == "GEMM"].sum()
+
+
+LLAMA = "vllm_llama_breakable_recorded"
+# Four layers on 32 padded tokens, and outside the graph the LM head on 24 requests.
+LLAMA_LAYERS, LLAMA_HEAD = 4 * 2 * 32 * 4096 * (6144 + 4096 + 3 * 14336), 2 * 24 * 4096 * 128256
+
+
+def full_step(case):
+    steps = kineto_report(case, "capture").steps
+    return int(steps.step[(steps.phase == "decode") & (steps.requests == 24)].iloc[0])
+
+
+@pytest.mark.parametrize(
+    ("write", "capture", "config"),
+    [(nsys, "run", None), (nsys, "run/capture", None), (kineto, "run", None), (nsys, "run", "run/config.json")],
+)
+def test_the_config_of_a_captures_recording_gives_eager_kernels_their_shapes(tmp_path, write, capture, config):
+    recording_of(tmp_path / "run", LLAMA)
+    options = {"capture": tmp_path / capture, "model_config": config and tmp_path / config, "steps": full_step(LLAMA)}
+    report = quietly(write(tmp_path, without_shapes(LLAMA)), **options)
+    assert gemm_flops(report) == LLAMA_LAYERS + LLAMA_HEAD
+    assert set(report.events.shape_provenance[report.events.category == "GEMM"]) == {"capture_link", "model_config"}
+
+
+def test_one_capture_file_of_sglangs_recording_brings_its_config_too(tmp_path):
+    case = "sglang_qwen3_moe_recorded"
+    capture = next(recording_of(tmp_path / "run", case).glob("capture/*"))
+    report = quietly(nsys(tmp_path, without_shapes(case)), capture=capture)
+    assert gemm_flops(report) == gemm_flops(kineto_report(case, "capture"))
+    assert "model_config" in set(report.events.shape_provenance)
+
+
+def test_the_config_of_a_recording_to_which_nothing_links_is_not_used(tmp_path):
+    run = recording_of(tmp_path / "run", "sglang_qwen3_moe_recorded")
+    write_json(
+        run / "config.json", {**read_json(case_folder(LLAMA) / "config.json"), "tracelens_graph": {"version": 1}}
+    )
+    report = quietly(nsys(tmp_path, without_shapes(LLAMA)), capture=run)
+    assert "model_config" not in set(report.events.shape_provenance)
+    assert "capture_mismatch" in set(report.diagnostics.code)
 
 
 def test_a_config_gives_rpds_replays_their_weights(tmp_path):
