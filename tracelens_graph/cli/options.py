@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import click
 
+from tracelens_graph.cli.numbers import Number
 from tracelens_graph.options import FLAGS, SIDES, Options
 from tracelens_graph.render.formats import FORMATS
 
@@ -74,4 +75,5 @@ def _flag_for(field: str, side: str = "", own_help: str = "") -> Callable[[_Comm
     name = flag.name or field.replace("_", "-")
     text = f"As --{name}, for {side.upper()} alone." if side else flag.help + " Repeatable." * flag.repeatable
     names = (f"--{side}-{name}", f"{side}_{field}") if side else (f"--{name}", field)
-    return click.option(*names, type=flag.parse, metavar=flag.metavar, multiple=flag.repeatable, help=own_help or text)
+    kind = str if flag.parse is str else Number(flag.parse)
+    return click.option(*names, type=kind, metavar=flag.metavar, multiple=flag.repeatable, help=own_help or text)

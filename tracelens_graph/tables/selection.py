@@ -73,6 +73,8 @@ class Narrowing:
 
 def _parse_steps(steps: str | int | Iterable[int]) -> list[tuple[int, int]]:
     texts = map(str, steps) if isinstance(steps, Iterable) and not isinstance(steps, str) else str(steps).split(",")
+    if isinstance(steps, str) and re.search(r"\d,0\d\d", steps):
+        raise TraceError(f"steps: a comma separates steps, so write {steps!r} without a thousands separator")
     ranges = []
     for text in texts:
         if not (found := _RANGE.fullmatch(text.strip())):
