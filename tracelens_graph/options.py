@@ -6,9 +6,12 @@ and `compare`. Its default is None, and `pipeline.Pipeline` hands it to the stag
 
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from numbers import Real
 from os.path import exists, isfile
-from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, cast, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, cast, get_args, get_origin, get_type_hints
+
+from tracelens_graph.base.errors import TraceError
 
 PathLike = str | os.PathLike[str]
 SIDES = ("before", "after")  # the two runs of a comparison
@@ -90,6 +93,15 @@ class Options(TypedDict, total=False):
 
 _FIELDS = get_type_hints(Options, include_extras=True)
 FLAGS: dict[str, Flag] = {name: hint.__metadata__[0] for name, hint in _FIELDS.items()}
+_CHECKED_BY_THEIR_READERS = (
+    "tensor_parallel",
+    "expert_parallel",
+    "tokens",
+    "model_config",
+    "rules",
+    "plugins",
+    "steps",
+)
 
 
 def spell_out_options(function: _Function) -> _Function:
@@ -104,6 +116,23 @@ def spell_out_options(function: _Function) -> _Function:
     entries = [f"{name}: {flag.help} {flag.in_python}".strip() for name, flag in FLAGS.items()]
     function.__doc__ = "\n".join([inspect.getdoc(function) or "", *entries])
     return function
+
+
+def check_types(options: Options) -> None:
+    """Raise TypeError for an unknown option, and TraceError for a value that its field's type does not allow."""
+    if unknown := options.keys() - FLAGS.keys():
+        raise TypeError(f"analyze() got an unexpected keyword argument {min(unknown)!r}")
+    for name, value in options.items():
+        if name in _CHECKED_BY_THEIR_READERS:
+            continue
+        kinds = tuple(Real if arg is float else get_origin(arg) or arg for arg in get_args(_FIELDS[name].__origin__))
+        if value is False and Literal in kinds:
+            continue
+        kinds = tuple(kind for kind in kinds if kind is not Literal)
+        items = value if Iterable in kinds and isinstance(value, Collection) else [value]
+        if isinstance(value, bool) or not all(isinstance(item, kinds) for item in items):
+            wanted = "a number" if Real in kinds else "a path or text" if os.PathLike in kinds else "text"
+            raise TraceError(f"{name}: expected {wanted}, not the {type(value).__name__} {value!r:.60}")
 
 
 def portable(options: Options) -> Options:

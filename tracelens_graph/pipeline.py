@@ -10,7 +10,7 @@ from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.progress import stage
 from tracelens_graph.base.text import counted, printable
 from tracelens_graph.graphs import link_replays
-from tracelens_graph.options import FLAGS, Options, PathLike, spell_out_options
+from tracelens_graph.options import Options, PathLike, check_types, spell_out_options
 from tracelens_graph.plugins.additions import Additions
 from tracelens_graph.plugins.loading import load_plugins
 from tracelens_graph.report import Report
@@ -55,8 +55,7 @@ class Pipeline:
     """Making one checks the options and reads their files, so that a mistake shows before a large trace is read."""
 
     def __init__(self, options: Options) -> None:
-        if unknown := options.keys() - FLAGS.keys():
-            raise TypeError(f"analyze() got an unexpected keyword argument {min(unknown)!r}")
+        check_types(options)
         self.options = options
         context_length, device = options.get("context_length"), options.get("device")
         if context_length is not None and not 0 < context_length < 1e12:
