@@ -2,11 +2,13 @@
 
 import ast
 
+import pandas as pd
 import pytest
 
 from tests.cases import case_folder
 from tests.render.handover.samples import call, experts_product, rows_of, tensor, turned, written
-from tests.reports import RELU, case_report, quietly
+from tests.reports import RELU, case_report, quietly, report_of
+from tracelens_graph.render.handover import bench
 
 X, W = tensor([32, 256]), turned(256, 384)
 HOSTILE = [
@@ -103,3 +105,11 @@ def test_hostile_ops_scalars_and_dtypes_get_no_script(tmp_path, text):
 def test_a_real_servers_top_findings_get_scripts(tmp_path, case, ops):
     case_report(case).write(tmp_path, formats="bench")
     assert {facts_of(path)["op"] for path in (tmp_path / "bench").glob("*.py")} >= ops
+
+
+def test_findings_about_one_op_share_its_script(tmp_path):
+    tables = report_of(tmp_path, call("aten::mm", X, W))._tables
+    tables.priorities = pd.concat([tables.priorities] * 2, ignore_index=True)
+    index, *scripts = bench.write(tables, tmp_path, events=False)
+    assert [path.name for path in scripts] == ["01_aten_mm.py"]
+    assert pd.read_csv(index).script.tolist() == ["01_aten_mm.py"] * 2

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -28,8 +29,12 @@ def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
     folder = folder / "bench"
     folder.mkdir(exist_ok=True)
     index, paths = [], []
+    of_op_row: dict[int, dict[str, object]] = {}  # findings about the same op share its script
     for rank, finding in enumerate(tables.priorities.head(_MOST_FINDINGS).to_dict("records"), 1):
-        row = {**finding, "finding": rank}
+        row: dict[Any, object] = {**finding, "finding": rank}
+        if pd.notna(finding["op_row"]) and finding["op_row"] in of_op_row:
+            index.append({**row, **of_op_row[finding["op_row"]]})
+            continue
         try:
             need(pd.notna(finding["op_row"]), "it is not about one op")
             call, body = _first_with_body(calls_of_row[finding["op_row"]], layers)
@@ -39,7 +44,8 @@ def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
         name = re.sub("[^A-Za-z0-9]+", "_", call.entry.label.op).strip("_")[:40]
         paths.append(folder / f"{rank:02}_{name}.py")
         write_text(paths[-1], script(call, body))
-        index.append({**row, "script": paths[-1].name, "traced_us": round(body.traced_us, 3)})
+        of_op_row[finding["op_row"]] = {"script": paths[-1].name, "traced_us": round(body.traced_us, 3)}
+        index.append({**row, **of_op_row[finding["op_row"]]})
         if len(paths) == _MOST_SCRIPTS:
             break
     return [write_table(pd.DataFrame(index, columns=_COLUMNS), folder / "index.csv"), *paths]
