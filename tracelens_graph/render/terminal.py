@@ -41,7 +41,7 @@ def print_summary(tables: Tables, screen: Console) -> None:
     if notes := summary.notes(tables)[:_NOTES]:
         screen.print()
         for code, message in notes:
-            print_line(screen, f"{code}: {message}", lines=3, style="yellow")
+            print_line(screen, f"{code}: {message}", lines=4, style="yellow")
         if more := len(tables.diagnostics) - len(notes):
             print_line(screen, f"{more} more in the diagnostics table.")
 

@@ -13,7 +13,7 @@ from tracelens_graph.servers.step_load import StepLoad
 _MODULES = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
 SERVERS: tuple[Server, ...] = tuple(module.SERVER for module in _MODULES if hasattr(module, "SERVER"))
 CAPTURE_FOLDERS = tuple(dict.fromkeys(folder for server in SERVERS for folder in server.capture_folders))
-_UNKNOWN = replace(vllm.SERVER, capture_advice="", actions=(), by_compute_major={})
+_UNKNOWN = replace(vllm.SERVER, capture_advice="", rank_advice="", actions=(), by_compute_major={})
 
 
 def server_of(event_names: Collection[str], recorded_as: object = None) -> Server:

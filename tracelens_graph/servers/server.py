@@ -45,7 +45,8 @@ class Server:
     # Annotations around a draft model's work, and whether that runs before or after the target's step.
     draft_spans: Mapping[str, Literal["before", "after"]] = field(default_factory=dict)
     token_kernels: str = ""  # a pattern for kernels with one block per token, where step marks may lack the tokens
-    capture_advice: str = ""  # why a trace may have no capture beside it, or none of its rank
+    capture_advice: str = ""  # why a trace may have no capture beside it
+    rank_advice: str = ""  # why the capture may be only of other ranks
     capture_folders: tuple[str, ...] = ()  # beside the trace
     rank_pattern: str = ""  # what stands before the rank's number in a file name
     # The tokens of the default graph that holds a step, from its phase, tokens and requests.

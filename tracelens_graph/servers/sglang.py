@@ -38,9 +38,10 @@ _PREFILL_SIZES: Ladder = ((32, 4), (256, 16), (512, 32), (1024, 64), (4096, 256)
 _DECODE_SIZES: Ladder = ((2, 1), (16, 4), (256, 8), (512, 16), (None, 32))
 _SPECULATIVE_SIZES: Ladder = ((8, 1), (32, 2), (64, 4), (256, 8), (None, 16))
 _CAPTURE_ADVICE = (
-    "SGLang writes a capture with --enable-profile-cuda-graph and SGLANG_ENABLE_CUDA_GRAPH_CAPTURE_TRACE=1. Its "
-    "pipeline stages write under one name, so only the last one written is kept."
+    "SGLang writes a capture with --enable-profile-cuda-graph and SGLANG_ENABLE_CUDA_GRAPH_CAPTURE_TRACE=1, in "
+    "releases since June 2026."
 )
+_RANK_ADVICE = "SGLang's pipeline stages write their captures under one name, so only the last one written is kept."
 _LAUNCH = Startup(
     package="sglang",
     commands=(
@@ -235,6 +236,7 @@ SERVER = Server(
     draft_spans={"draft": "before", "draft_extend": "after"},
     token_kernels="ArgMaxOps|cunn_SoftMaxForward",  # ATen's, over a verify step's logits
     capture_advice=_CAPTURE_ADVICE,
+    rank_advice=_RANK_ADVICE,
     capture_folders=("capture_traces", "graph_capture_profile"),
     rank_pattern="TP-",
     padded_tokens=_padded_tokens,

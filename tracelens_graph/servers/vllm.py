@@ -42,10 +42,10 @@ _GRAPH_SIZES: Ladder = ((2, 1), (8, 4), (256, 8), (None, 16))
 _SM10_PREFILL_SIZES: Ladder = ((2, 1), (4, 4), *((64 << n, 8 << n) for n in range(5)), (7680, 256), (None, 512))
 _SM10_DECODE_SIZES: Ladder = ((6, 1), (16, 2), (48, 4), (128, 8), (352, 16), (None, 32))
 _CAPTURE_ADVICE = (
-    "vLLM's capture_torch_profiler works only with its V1 model runner, on each host's first GPU. The V2 model runner "
-    "writes no capture at all: it is the default for dense models in 0.26, and from 0.34 the option has no effect. "
-    "The recorder works with both."
+    "vLLM's capture_torch_profiler works only with its V1 model runner. The V2 model runner writes no capture at all: "
+    "it is the default for dense models in 0.26, and from 0.34 the option has no effect. The recorder works with both."
 )
+_RANK_ADVICE = "vLLM's capture_torch_profiler writes a capture only on each host's first GPU."
 _LAUNCH = Startup(
     package="vllm",
     commands=(
@@ -331,6 +331,7 @@ _SERVER = Server(
     draft_spans={"gpu_model_runner: draft": "after"},  # of the V1 runner, with VLLM_CUSTOM_SCOPES_FOR_PROFILING=1
     token_kernels="reshape_and_cache_(?:flash_)?kernel|concat_and_cache_mla_kernel",
     capture_advice=_CAPTURE_ADVICE,
+    rank_advice=_RANK_ADVICE,
     capture_folders=("capture_traces",),
     rank_pattern="rank[-_]?",
     padded_tokens=_padded_tokens,

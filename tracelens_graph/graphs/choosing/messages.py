@@ -61,7 +61,8 @@ def explain(
     if Outcome.NO_CAPTURE in replays:
         ranks = sorted({match.rank for match in matches if match.outcome is Outcome.NO_CAPTURE})
         text = _no_capture(replays.pop(Outcome.NO_CAPTURE), ranks, library, has_config, steps.is_training)
-        diagnostics.add("no_capture", f"{text} {steps.server.capture_advice}".strip())
+        advice = steps.server.rank_advice if library.of_other_ranks else steps.server.capture_advice
+        diagnostics.add("no_capture", f"{text} {advice}".strip())
     messages = {Outcome.NO_MATCH: _MISMATCH} if set(replays) == {Outcome.NO_MATCH} else _MESSAGES
     for outcome, (code, text) in messages.items():
         if outcome in replays:
