@@ -8,6 +8,7 @@ import pytest
 from tests.architectures import servers as s
 from tests.builders import write_trace
 from tests.cases import write_json
+from tests.cli.running import run
 from tests.reports import quietly
 from tracelens_graph import TraceError
 
@@ -88,3 +89,26 @@ def test_a_recordings_config_that_cannot_be_used_is_no_error(tmp_path, config):
     report = recording(tmp_path, {**config, "tracelens_graph": {"version": 1}})
     assert "gives no shapes" in s.message(report, "config_partial")
     assert not s.message(report, "config_mismatch")
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({"_name_or_path": "meta-llama/Llama-3.1-8B"}, "Llama-3.1-8B · "),
+        ({"_name_or_path": "/hub/models--meta-llama--Llama-3.1-8B/snapshots/0e9e39"}, "Llama-3.1-8B · "),
+        ({"_name_or_path": "/data/model/"}, "llama · "),
+        ({"_name_or_path": "Other", "num_hidden_layers": 40}, ""),
+    ],
+)
+def test_pages_are_titled_by_the_model_of_a_config_that_fits(tmp_path, fields, name):
+    config = write_json(tmp_path / "config.json", {**s.LLAMA, **fields})
+    traces = [write_trace(tmp_path / f"runs_x/{side}.json", EVENTS) for side in ("old", "new")]
+    for command, page, title in (
+        ("report", "old/report.html", f"{name}old.json"),
+        ("report", "summary.html", f"Summary of {name}runs_x"),
+        ("compare", "compare.html", f"{name}old.json → new.json"),
+    ):
+        run(
+            command, *traces, "-o", tmp_path / command, "--model-config", config, "--tensor-parallel=2", "--format=html"
+        )
+        assert f"<title>{title}" in (tmp_path / command / page).read_text(encoding="utf-8")

@@ -5,6 +5,7 @@ from tests.cases import case_folder
 from tests.cli.running import run
 from tests.reports import quietly
 from tracelens_graph import project
+from tracelens_graph.cli.numbers import split_numbers
 from tracelens_graph.projection.plot import curves
 
 CASE = case_folder("vllm_gpt_oss_stock")
@@ -32,7 +33,25 @@ def test_a_sweep_has_every_combination(report, tmp_path):
     assert rows.requests.tolist() == [8, 64, 20_000] * 2
     assert rows.fits.tolist() == [True, True, False] * 2
     assert rows.gpu_us[4] == pytest.approx(project(report, requests=64, device="H200").gpu_us)
-    assert "GPU H200" in plot.read_text(encoding="utf-8")
+    page = plot.read_text(encoding="utf-8")
+    assert "GPU H200" in page and "<title>What if: gpt_oss · vllm_gpt_oss_stock" in page
+    assert """"Content-Security-Policy" content="default-src 'none';""" in page
+
+
+@pytest.mark.parametrize(
+    ("text", "flag", "note"),
+    [
+        ("128, 512", "--context-length", ""),
+        ("128,256,512,1024", "--context-length", ""),
+        ("512,1024", "--context-length", ""),
+        ("8,32,128", "--requests", ""),
+        ("1,536", "--requests", "is read as two values: write 1536 for one number"),
+    ],
+)
+def test_a_likely_list_is_taken_as_one(capsys, text, flag, note):
+    assert split_numbers(text, flag) == text.split(",")
+    said = capsys.readouterr().err
+    assert note in said and bool(said) == bool(note)
 
 
 def test_the_plot_has_a_curve_along_the_requests_for_each_gpu(report):
@@ -50,6 +69,13 @@ def test_the_plot_has_a_curve_along_the_requests_for_each_gpu(report):
         ((), "needs shapes"),
         (("--requests", "8,many"), "'many' is not a valid integer"),
         (("--context-length", "4,096"), "write 4096"),
+        (("--context-length", "8,192"), "8,192 is ambiguous, since a comma separates values: write 8192 for one"),
+        (("--context-length", "1024,16,384"), "write 16384"),
+        (("--context-length", "8.192"), "thousands separator; write 8192"),
+        (("--requests", "1,024"), "write 1024"),
+        (("--measured-context-length", "1,665"), "thousands separator; write 1665"),
+        (("--tokens", "1,024"), "thousands separator; write 1024"),
+        (("--steps", "1,000"), "without a thousands separator"),
         (("--weights", "fp3"), "weights: 'fp3' is not one of"),
         (("-o", "config.json"), "not the name of a .csv file"),
     ],

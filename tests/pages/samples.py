@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 from tests.batch.jobs import events_of, run_job, write_ranks
 from tests.builders import api, eager, kernel
+from tests.cases import case_folder
 from tests.cli.running import run
 from tests.comparison.runs import traces
 from tests.render.samples import MARKUP, with_markup
@@ -77,6 +78,24 @@ def comparison(folder):
     after = step(130, 10, *eager(MARKUP[0], [[7]], LONG_NAMES[0], 3, 500, 5))
     run("compare", *traces(folder, before, after), "-o", folder / "out", "--format", "html", "--fail-above", 5)
     return folder / "out/compare.html"
+
+
+@page
+def sweep(folder):
+    case = case_folder("vllm_gpt_oss_stock")
+    run(
+        "project",
+        case,
+        "--model-config",
+        case,
+        "--requests",
+        "8,64",
+        "--device",
+        "H100,H200",
+        "--plot",
+        folder / "a.html",
+    )
+    return folder / "a.html"
 
 
 @page

@@ -20,3 +20,9 @@ def test_nothing_is_cut_and_axe_finds_no_fault(tab, name, fragment):
     tab.wait(lambda: tab.cut_off() == [])  # the plots follow a moment later
     assert tab.run(ROW_LAYOUT) == "flex"
     assert name == "server" or tab.accessibility_faults() == []  # the other report stands for it, and is faster
+
+
+def test_a_sweep_is_drawn_under_the_pages_policy(tab):
+    tab.open(samples.sweep(), LAPTOP)
+    tab.wait(lambda: tab.run("return document.querySelectorAll('.scatterlayer .point').length") == 4)
+    assert tab.cut_off() == [] and tab.accessibility_faults() == []

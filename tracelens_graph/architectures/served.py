@@ -13,8 +13,12 @@ from tracelens_graph.architectures.families import Family, read_family
 from tracelens_graph.architectures.hub import config_file
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.snapshots import METADATA_KEY
+from tracelens_graph.base.text import shorten
 from tracelens_graph.options import Options
 
+_IN_HUB_CACHE = re.compile(r"models--[^/]+?--([^/]+)/snapshots/")
+_SAYS_NOTHING = ("", "model", "models", "checkpoint", "config.json")
+_LONGEST_NAME = 60
 _CACHE_DTYPES = (DType.BF16, DType.FP16, DType.FP32, DType.FP8, DType.INT8, DType.NVFP4, DType.MXFP4)
 
 
@@ -23,6 +27,7 @@ class Served:
     """A model and how it was served. A field that is None is worked out from the trace."""
 
     model: Model
+    name: str
     tensor_parallel: int | None
     expert_parallel: int | None
     tokens: int | None
@@ -43,13 +48,22 @@ def read_served(path: Path, options: Options, families: Mapping[str, Family]) ->
         given |= {name: given[name] or recorded.size(name, 1) for name in ("tensor_parallel", "expert_parallel")}
     kv_dtype = options.get("kv_dtype") or ("fp8" if re.search("fp8|float8", recorded.text("kv_dtype")) else None)
     model = read_family(config, families)
-    served = Served(model, kv_dtype=_cache_dtype(kv_dtype), is_chosen=True, **given)
+    served = Served(model, _name(config), kv_dtype=_cache_dtype(kv_dtype), is_chosen=True, **given)
     tensor, expert = served.tensor_parallel or 1, served.expert_parallel or 1
     if cause := model.why_not_split(Share(tensor, expert)):
         raise TraceError(f"{model.path}: {cause}")
     if tensor % expert and expert % tensor:
         raise TraceError(f"tensor_parallel is {tensor} and expert_parallel is {expert}, but one must divide the other")
     return served
+
+
+def _name(config: Config) -> str:
+    """Return the model's name on the hub, else the name that it was loaded by, else its type."""
+    loaded_as = str(config.values.get("_name_or_path") or "")
+    if in_cache := _IN_HUB_CACHE.search(f"{config.path.as_posix()} {loaded_as}"):
+        return in_cache[1]
+    last = Path(loaded_as).name
+    return shorten(config.text("model_type") if last.lower() in _SAYS_NOTHING else last, _LONGEST_NAME)
 
 
 def _cache_dtype(name: str | None) -> DType | None:

@@ -33,6 +33,7 @@ class BatchResult:
     summary: pd.DataFrame
     jobs: list[JobTables]
     ranks_without_job: int
+    model: str  # the name that all reports share, if any
 
 
 def analyze_many(
@@ -79,9 +80,9 @@ def find_traces(paths: Iterable[PathLike]) -> list[Path]:
 def for_workers(options: Options) -> Options:
     """Return the options in a form that a worker can use. Raises TraceError for one that is wrong for every trace."""
     options = portable(options)
+    Pipeline(options)
     if (capture := options.get("capture")) and not os.path.exists(capture):
         raise TraceError(f"{capture}: no such capture file or folder")
-    Pipeline(options)
     return options
 
 
@@ -90,6 +91,9 @@ def run_batch(
 ) -> BatchResult:
     if not traces:
         raise TraceError("paths: no trace was given")
+    is_count = isinstance(executor, int) and executor > 0
+    if not (executor is None or is_count or hasattr(executor, "submit")):
+        raise TraceError(f"executor: expected an executor, a Dask client or a number of workers, not {executor!r:.60}")
     options, names = for_workers(options), folder_names(traces)
     ownership.check_writable(out, ["summary.csv", *formats.overview_files("summary")])
     with ownership.writing(out, keep=traces):
@@ -100,11 +104,13 @@ def run_batch(
     ]
     results = run_all(calls, executor, progress)
 
-    records = [record for result in results if not isinstance(result, Failure) for record in result[1]]
+    done = [result for result in results if not isinstance(result, Failure)]
+    records, models = [record for _, own, _ in done for record in own], {model for *_, model in done}
     jobs = find_jobs(records)
     tables = [job_tables(job) for job in jobs]
     summary = summary_table(traces, names, [result if isinstance(result, Failure) else result[0] for result in results])
-    batch = BatchResult(summary, tables, sum(record.world_size != 1 for record in records) - sum(map(len, jobs)))
+    without_job = sum(record.world_size != 1 for record in records) - sum(map(len, jobs))
+    batch = BatchResult(summary, tables, without_job, models.pop() if len(models) == 1 else "")
     with ownership.writing(out, keep=traces) as staging:
         _write_summary(batch, traces, formats, staging)
     return batch
@@ -120,13 +126,15 @@ def _write_summary(batch: BatchResult, traces: list[Path], formats: Formats, fol
     if "html" in formats.names:
         from tracelens_graph.render.pages.overview import write_batch_page
 
-        write_batch_page(batch.summary, batch.jobs, batch.ranks_without_job, folder)
+        write_batch_page(batch.summary, batch.jobs, batch.ranks_without_job, batch.model, folder)
 
 
-def _report(trace: Path, folder: Path, formats: Formats, options: Options) -> tuple[dict[str, Any], list[RankRecord]]:
-    """Write one report, and return its row of the summary and its ranks. This runs on a worker."""
+def _report(
+    trace: Path, folder: Path, formats: Formats, options: Options
+) -> tuple[dict[str, Any], list[RankRecord], str]:
+    """Write one report, and return its row of the summary, its ranks and its model's name. This runs on a worker."""
     check_folder(folder, formats)
     tables = Pipeline(options).run(trace, progress=False)._tables
-    result = describe(tables), rank_records(tables)  # first, so that a failed row has no files
+    result = describe(tables), rank_records(tables), tables.analysis.model_name  # first: a failed row has no files
     write_report(tables, folder, formats)
     return result

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import click
 
+from tracelens_graph.cli.numbers import Number, split_numbers
 from tracelens_graph.cli.options import CHANGEABLE, measured_options
 from tracelens_graph.options import FLAGS, Options
 
@@ -16,27 +17,27 @@ _MOST_PROJECTIONS = 1000
 _SWEPT = ("device", "weights", "kv_dtype", "tensor_parallel", "context_length", "requests")  # the last varies fastest
 
 
-def _values(name: str, metavar: str, kind: "click.ParamType[Any]", text: str) -> Callable[[_Command], _Command]:
+def _values(name: str, metavar: str, kind: type, text: str) -> Callable[[_Command], _Command]:
     """Return an option that takes a list, with commas or by repeating it."""
 
     def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any]:
-        texts = [text.strip() for each in given for text in each.split(",")]
-        if any(len(text) == 3 and text.isdecimal() and text.startswith("0") for text in texts):
-            raise click.BadParameter("a comma separates values, so write 4096 and not 4,096")
-        return list(dict.fromkeys(kind(text, option, context) for text in texts))
+        if kind is str:
+            return list(dict.fromkeys(text.strip() for each in given for text in each.split(",")))
+        texts = [text.strip() for each in given for text in split_numbers(each, name)]
+        return list(dict.fromkeys(Number(kind)(text, option, context) for text in texts))
 
     return click.option(name, metavar=f"{metavar},...", multiple=True, callback=parse, help=text)
 
 
 @click.command(short_help="Predict a decode step under another load, GPU or format.")
 @click.argument("trace", type=click.Path(path_type=Path, readable=False))
-@_values("--requests", "N", click.INT, "Requests that decode together.")
-@_values("--context-length", "N", click.FLOAT, "Their mean KV length.")
-@_values("--device", "GPU", click.STRING, "A name from the device table, or a file of peaks.")
-@_values("--weights", "FORMAT", click.STRING, "bf16, fp16, fp8, mxfp8, int8, int4, mxfp4 or nvfp4.")
-@_values("--kv-dtype", "DTYPE", click.STRING, "bf16, fp16, fp8, int8, mxfp4 or nvfp4.")
-@_values("--tensor-parallel", "N", click.INT, "GPUs that share the model.")
-@_values("--graph-sizes", "N", click.INT, "The tokens of all the server's graphs, if not its default ones.")
+@_values("--requests", "N", int, "Requests that decode together.")
+@_values("--context-length", "N", float, "Their mean KV length.")
+@_values("--device", "GPU", str, "A name from the device table, or a file of peaks.")
+@_values("--weights", "FORMAT", str, "bf16, fp16, fp8, mxfp8, int8, int4, mxfp4 or nvfp4.")
+@_values("--kv-dtype", "DTYPE", str, "bf16, fp16, fp8, int8, mxfp4 or nvfp4.")
+@_values("--tensor-parallel", "N", int, "GPUs that share the model.")
+@_values("--graph-sizes", "N", int, "The tokens of all the server's graphs, if not its default ones.")
 @click.option("-o", "--output", metavar="FILE.csv", type=click.Path(path_type=Path), help="Also write the table.")
 @click.option("--plot", metavar="FILE.html", type=click.Path(path_type=Path), help="Plot throughput against latency.")
 @measured_options
@@ -78,4 +79,4 @@ def project(trace: Path, output: Path | None, plot: Path | None, graph_sizes: li
     if output:
         terminal.print_line(screen, f"Wrote {write_table(sweep_table(projections), output)}", lines=3)
     if plot:
-        terminal.print_line(screen, f"Wrote {write_plot(projections, plot)}", lines=3)
+        terminal.print_line(screen, f"Wrote {write_plot(step, projections, plot)}", lines=3)

@@ -14,7 +14,7 @@ from tracelens_graph.options import SIDES
 from tracelens_graph.render import views
 from tracelens_graph.render.pages.differences import told_apart
 from tracelens_graph.render.pages.page import write_page
-from tracelens_graph.render.pages.titles import run_name
+from tracelens_graph.render.pages.titles import joined, run_name
 from tracelens_graph.render.summary import duration
 from tracelens_graph.render.views import CATEGORY_COLUMN, CODE, COUNT, RATE, TEXT, TIME, WORDS, Column, Style, View
 from tracelens_graph.tables.columns import ratio
@@ -43,10 +43,11 @@ def write_comparison_page(comparison: Comparison, sides: Sequence[Side], limit: 
     """Write the page, which links to the reports in `before` and `after`. `limit` is that of `--fail-above`."""
     names = [run_name(Path(side.name)) for side in sides]
     gpus = " → ".join(dict.fromkeys(side.gpus for side in sides if side.gpus))
+    models = " → ".join(dict.fromkeys(side.model for side in sides if side.model))
     content = {
-        "title": " · ".join(filter(None, (" → ".join(names), gpus))),
+        "title": joined(models, " → ".join(names), gpus),
         "name": " → ".join(names),
-        "facts": gpus,
+        "facts": joined(models, gpus),
         "comparison": comparison,
         "unit": wording.per_unit(comparison),
         "verdict": _verdict(comparison),

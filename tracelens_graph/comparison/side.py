@@ -31,6 +31,7 @@ class Units:
 @dataclass(frozen=True)
 class Side:
     name: str
+    model: str
     gpus: str
     cells: pd.DataFrame  # a row for each kernel of each row of the ops table, which names only the main one
     steps: Units
@@ -76,6 +77,7 @@ def side_of(tables: Tables) -> Side:
     is_whole = (losses.lost == 0) & ~losses.is_cut
     return Side(
         name=str(analysis.trace.path),
+        model=analysis.model_name,
         gpus=gpu_names(tables),
         cells=pd.DataFrame(cells),
         steps=units(step_of_event, _step_features(analysis).assign(whole=is_whole)),

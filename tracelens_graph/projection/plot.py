@@ -3,29 +3,32 @@
 from collections import defaultdict
 from pathlib import Path
 
-from tracelens_graph.base.atomic import write_text
-from tracelens_graph.base.errors import TraceError, how_to_install
+from tracelens_graph.projection.measured import MeasuredStep
 from tracelens_graph.projection.result import SETTINGS, Projection, shown, titled, varied
-from tracelens_graph.render.plots.figure import Series, axis, hover, plain, rounded
-
-try:
-    from plotly.io import to_html
-except ImportError as error:
-    raise TraceError(f"--plot needs the package {error.name}. {how_to_install('html')}") from None
+from tracelens_graph.render.pages.page import write_page
+from tracelens_graph.render.pages.titles import joined, run_name
+from tracelens_graph.render.plots.figure import Figure, Series, axis, hover, plain, rounded
+from tracelens_graph.render.summary import duration
 
 _CAPTION = "Predicted decode steps by {}. Bars show the range, and a cross does not fit the GPU's memory."
 
 
-def write_plot(projections: list[Projection], path: Path) -> Path:
+def write_plot(step: MeasuredStep, projections: list[Projection], path: Path) -> Path:
     caption = _CAPTION.format(SETTINGS[(varied(projections) or ["requests"])[-1]])
     layout = {
-        "title": {"text": f"Throughput against latency<br><sup>{caption}</sup>"},
         "xaxis": axis("GPU time of a step (ms)", rangemode="tozero"),
         "yaxis": axis("Tokens a second", rangemode="tozero"),
-        "legend": {"orientation": "h", "y": -0.15},
+        "showlegend": len(varied(projections)) > 1,
     }
-    write_text(path, to_html({"data": curves(projections), "layout": layout}, config={"displaylogo": False}))
-    return path
+    name = joined(step.analysis.model_name, run_name(step.analysis.trace.path))
+    content = {
+        "title": f"What if: {name}",
+        "name": name,
+        "facts": f"Measured on {step.device.name}: {duration(step.gpu_us)} a step, with a batch of {step.requests}",
+        "assumptions": list(dict.fromkeys(text for each in projections for text in each.assumptions)),
+    }
+    figure = Figure("Sweep", caption, curves(projections), layout)
+    return write_page(path, content, panels={"sweep": [figure]}, template="sweep.html")
 
 
 def curves(projections: list[Projection]) -> list[Series]:

@@ -40,17 +40,17 @@ def write_report(
             keep=[trace],
         ) as staging,
     ):
-        written = formats.write(tables, staging) + _write_ranks(jobs, trace, formats, staging)
+        written = formats.write(tables, staging) + _write_ranks(jobs, tables, formats, staging)
         return [folder / path.relative_to(staging) for path in written]
 
 
-def _write_ranks(jobs: Sequence[JobTables], trace: Path, formats: Formats, folder: Path) -> list[Path]:
+def _write_ranks(jobs: Sequence[JobTables], tables: Tables, formats: Formats, folder: Path) -> list[Path]:
     """Write the tables and the page of the ranks that were merged into one trace."""
     written = write_tables(rank_tables(jobs, {}), folder)
     if jobs and "html" in formats.names:
         from tracelens_graph.render.pages.overview import write_merged_page
 
-        written.append(write_merged_page(trace, jobs, folder))
+        written.append(write_merged_page(tables.analysis.trace.path, jobs, tables.analysis.model_name, folder))
     return written
 
 

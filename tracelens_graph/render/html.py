@@ -9,7 +9,7 @@ from tracelens_graph.render.pages.differences import told_apart
 from tracelens_graph.render.pages.op_details import op_details
 from tracelens_graph.render.pages.page import write_page
 from tracelens_graph.render.pages.step_order import step_views
-from tracelens_graph.render.pages.titles import run_name, run_title
+from tracelens_graph.render.pages.titles import joined, run_name, run_title
 from tracelens_graph.render.plots.layers import layer_figures
 from tracelens_graph.render.plots.roofline import plotted_rows, roofline_figures
 from tracelens_graph.render.plots.timeline import MOST_GPUS, timeline_figures
@@ -49,10 +49,10 @@ def _heading(tables: Tables) -> dict[str, Any]:
     trace = tables.analysis.trace
     is_one_of_several = trace.rank or (distributed(trace.metadata, "world_size") or 1) > 1
     rank = trace.rank if is_one_of_several and tables.timeline["rank"].nunique() == 1 else None
-    name = run_name(trace.path)
+    name, model = run_name(trace.path), tables.analysis.model_name
     return {
-        "title": run_title(trace.path, summary.gpu_names(tables), rank),
-        "name": name,
+        "title": run_title(trace.path, summary.gpu_names(tables), rank, model),
+        "name": joined(model, name),
         "facts": summary.headline(tables).removeprefix(f"{name}: "),
         "narrowing": views.narrowing(tables),
         "coverage_warning": coverage_warning(tables),

@@ -46,6 +46,11 @@ class Analysis:
     served: "Served | None" = None  # the model, where there is a config
     context_length: float | None = None  # the user's figure, for steps that give none
 
+    @property
+    def model_name(self) -> str:
+        """The name in the config; empty without a config that fits the trace."""
+        return self.served.name if self.served and self.roles.ops else ""
+
     @cached_property
     def total_ns(self) -> int:
         """The GPU time of the chosen steps, whatever the kernel filter. Percentages refer to it."""

@@ -11,7 +11,7 @@ from tracelens_graph.base.text import counted, printable
 from tracelens_graph.render import views
 from tracelens_graph.render.jobs import job_verdict
 from tracelens_graph.render.pages.page import write_page
-from tracelens_graph.render.pages.titles import folder_of, run_name
+from tracelens_graph.render.pages.titles import folder_of, joined, run_name
 from tracelens_graph.render.views import CODE, COUNT, PERCENT, TEXT, TIME, Column, Style
 from tracelens_graph.tables.ranks import JobTables
 
@@ -36,13 +36,15 @@ _COLLECTIVE_COLUMNS = (
 )
 
 
-def write_batch_page(traces: pd.DataFrame, jobs: Sequence[JobTables], ranks_without_job: int, folder: Path) -> Path:
-    """Write the page of a batch. `traces` is its summary table."""
+def write_batch_page(
+    traces: pd.DataFrame, jobs: Sequence[JobTables], ranks_without_job: int, model: str, folder: Path
+) -> Path:
+    """Write the page of a batch. `traces` is its summary table, and `model` the name that all of them share, if any."""
     done, failed = (traces[traces.status == status] for status in ("ok", "failed"))
     done = done.assign(address=[f"{quote(name)}/report.html" for name in done.folder])
     places = list(dict.fromkeys(folder_of(Path(trace)) for trace in traces.trace))
     content = _heading(
-        places[0] + f" and {counted(len(places) - 1, 'other folder')}" * (len(places) > 1),
+        joined(model, places[0]) + f" and {counted(len(places) - 1, 'other folder')}" * (len(places) > 1),
         f"{counted(len(traces), 'trace')}: {len(done)} analysed, {len(failed)} failed",
         done.gpu,
     )
@@ -56,17 +58,17 @@ def write_batch_page(traces: pd.DataFrame, jobs: Sequence[JobTables], ranks_with
     return write_page(folder / "summary.html", content)
 
 
-def write_merged_page(trace: Path, jobs: Sequence[JobTables], folder: Path) -> Path:
+def write_merged_page(trace: Path, jobs: Sequence[JobTables], model: str, folder: Path) -> Path:
     """Write the page of one file that holds several ranks, which share one report."""
     ranks = pd.concat([job.ranks for job in jobs])
-    content = _heading(run_name(trace), f"{counted(len(ranks), 'rank')} in one file", ranks.gpu)
+    content = _heading(joined(model, run_name(trace)), f"{counted(len(ranks), 'rank')} in one file", ranks.gpu)
     content |= {"jobs": [_job(job, {str(trace): "report.html"}) for job in jobs], "ranks_without_job": 0}
     return write_page(folder / "summary.html", content | {"traces": None, "failed": []})
 
 
 def _heading(name: str, facts: str, gpus: "pd.Series[str]") -> dict[str, Any]:
     names = ", ".join(gpus.dropna().unique())
-    title = " · ".join(filter(None, (f"Summary of {name}", names)))
+    title = joined(f"Summary of {name}", names)
     return {"title": title, "name": name, "facts": "; ".join(filter(None, (facts, names)))}
 
 

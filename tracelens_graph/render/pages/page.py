@@ -34,8 +34,9 @@ def write_page(
     content: Mapping[str, Any],
     categories: Iterable[str] = (),
     panels: Mapping[str, list[Figure]] | None = None,
+    template: str = "",
 ) -> Path:
-    """Write the page from the template of its name, and return its path. `panels` has each section's plots."""
+    """Write the page, by default from the template of its name, and return its path. `panels` has sections' plots."""
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -44,8 +45,8 @@ def write_page(
         lstrip_blocks=True,
     )
     environment.filters |= {"text": printable, "duration": duration}
-    template = environment.get_template(f"{path.name}.jinja")
-    write_text(path, template.render({**content, **_assets(categories, panels or {})}, panels=panels))
+    page = environment.get_template(f"{template or path.name}.jinja")
+    write_text(path, page.render({**content, **_assets(categories, panels or {})}, panels=panels))
     return path
 
 

@@ -23,9 +23,13 @@ def run_name(trace: Path) -> str:
     return trace.name if _is_telling(trace.name) else folder_of(trace) or trace.name
 
 
-def run_title(trace: Path, gpus: str, rank: int | None) -> str:
-    """Return the run's name, rank and GPU, and then the rest of its path."""
-    parts = (run_name(trace), None if rank is None else f"rank {rank}", gpus, folder_of(trace), trace.name)
+def run_title(trace: Path, gpus: str, rank: int | None, model: str = "") -> str:
+    """Return the run's model, name, rank and GPU, and then the rest of its path."""
+    return joined(model, run_name(trace), "" if rank is None else f"rank {rank}", gpus, folder_of(trace), trace.name)
+
+
+def joined(*parts: str) -> str:
+    """Return the parts of a title, without those that are empty or repeated."""
     return " · ".join(dict.fromkeys(filter(None, parts)))
 
 
