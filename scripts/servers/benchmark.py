@@ -2,8 +2,8 @@
 
     python scripts/servers/benchmark.py FOLDER vllm:qwen3_small:sizes sglang:qwen3_small:sizes
 
-Cases are written as for check.py. Each runs twice with the recorder and twice without, all on one GPU and loaded in
-turn. Cases that differ only in the recorder's options share their plain servers.
+Cases are written as for check.py. Each runs twice with the recorder and twice without, all on one GPU. They start side
+by side, but capture and serve in turn. Cases that differ only in the recorder's options share their plain servers.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ import itertools
 import os
 import random
 import re
+import signal
 import statistics
 import sys
 import time
@@ -28,6 +29,8 @@ MIN_ROUNDS = 6
 CORES = sorted(os.sched_getaffinity(0))
 # The last state of a progress bar, with its steps and its mean rate.
 FINISHED_BAR = re.compile(r"Capturing [^\r\n]*\| (\d+)/\1 \[[^\r\n]*?([\d.]+)(it/s|s/it)\] *\n")
+
+BEFORE_CAPTURE = re.compile("GPU KV cache size|Load weight end")  # in vLLM's log, and in SGLang's
 
 
 def start(server):
@@ -49,15 +52,45 @@ def capture_loop_seconds(server):
     return sum(int(steps) * float(rate) ** (-1 if unit == "it/s" else 1) for steps, rate, unit in bars)
 
 
-@functools.cache
-def engine_pid(server):
-    """Returns the process that runs the steps: of those in the server's folder, it has used the most CPU time."""
-    ticks = {server.process.pid: 0}
+def cpu_ticks(server):
+    """Returns the CPU time of each process that runs in the server's folder."""
+    ticks = {}
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             if (process / "cwd").readlink() == server.folder:
                 ticks[int(process.name)] = int((process / "stat").read_text().rpartition(")")[2].split()[11])
+    return ticks
+
+
+@functools.cache
+def engine_pid(server):
+    """Returns the process that runs the steps, which has used the most CPU time."""
+    ticks = cpu_ticks(server)
     return max(ticks, key=ticks.get)
+
+
+def send(server, number):
+    for pid in cpu_ticks(server):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def hold_before_capture(starting):
+    """Freezes each server as it is about to capture. `starting` has each server's future of `start`."""
+    waiting = set(starting)
+    while waiting:
+        time.sleep(0.01)
+        for server in [server for server in waiting if starting[server].done() or BEFORE_CAPTURE.search(server.log())]:
+            send(server, signal.SIGSTOP)
+            waiting.remove(server)
+
+
+def capture_in_turn(starting):
+    """Lets the held servers go on, one at a time, since servers that capture together slow each other."""
+    for server, future in starting.items():
+        send(server, signal.SIGCONT)
+        while not (future.done() or re.search("Graph capturing finished|max_total_num_tokens=", server.log())):
+            time.sleep(0.1)
 
 
 def time_load(server, load, core):
@@ -129,15 +162,20 @@ def main(folder, *cases):
     names = dict.fromkeys([*map(without_recorder, cases), *cases])
     servers = {name: [Server(f"{folder}/{copy}", name) for copy in "ab"] for name in names}
     every = list(itertools.chain(*servers.values()))
-    with ThreadPoolExecutor(len(every)) as pool:
+    with ThreadPoolExecutor(2 * len(every)) as pool:
         try:
-            started = dict(zip(every, pool.map(start, every), strict=True))
+            starting = {server: pool.submit(start, server) for server in every}
+            hold_before_capture(starting)
+            capture_in_turn(starting)
+            started = {server: future.result() for server, future in starting.items()}
             for measure, case in itertools.product((print_capture, print_serving_around_snapshots), cases):
                 plain, recorded = servers[without_recorder(case)], servers[case]
                 if all(map(started.get, plain + recorded)):
                     print(f"{case}, with the recorder against without:")
                     measure(plain, recorded)
         finally:
+            for server in every:
+                send(server, signal.SIGCONT)
             list(pool.map(Server.stop, every))
     return int(not all(started.values()))
 

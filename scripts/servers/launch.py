@@ -73,6 +73,7 @@ class Server:
         self.name = case.replace(":", "_")
         self.folder, self.port = Path(root, self.name).resolve(), free_port()
         write_model(self.folder / "model", self.model)
+        (self.folder / "log").touch()
         self.config = json.loads((self.folder / "model/config.json").read_text())
         self.drafts = "eagle" in self.model
         self.environment = os.environ | VARIABLES

@@ -17,7 +17,7 @@ from pathlib import Path
 SERVING = """cachetools blake3 fastapi<0.137 uvicorn python-multipart pydantic pydantic-extra-types lark==1.2.2
     prometheus-fastapi-instrumentator lm-format-enforcer==0.11.3 partial-json-parser jsonschema pyzmq msgspec watchfiles
     python-json-logger pybase64 cbor2 ijson setproctitle openai-harmony anthropic nvtx loguru llguidance<1.8"""
-OURS = "isal msgspec orjson pycxxfilt"
+OURS = "isal loky msgspec orjson pycxxfilt"
 BARE = "compressed-tensors==0.17.0 mistral_common xgrammar==0.2.1 pycountry"
 UNUSED = "**/__pycache__ **/*.a pycountry/locales jedi"
 
