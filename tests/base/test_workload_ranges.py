@@ -46,6 +46,11 @@ def test_each_rank_has_its_own_range():
     ]
 
 
+def test_an_axis_with_an_unknown_size_has_no_range():
+    document = document_of(*[("qkv_proj", [Argument("x", shape, "bfloat16")]) for shape in [(8, 64), (None, 32)]])
+    assert document["kernels"]["qkv_proj"]["arguments"]["x"]["shapes"] == [{"min": [None, 32], "max": [None, 64]}]
+
+
 @pytest.mark.parametrize(
     ("given", "written"),
     [("float", "float32"), ("c10::Half", "float16"), ("long int", "int64"), ("torch.uint8", "uint8")],

@@ -19,7 +19,7 @@ class Argument(NamedTuple):
     """One argument of a call: a tensor if it has a shape, else a scalar."""
 
     name: str  # the parameter's name, or "arg3" where only the position is known
-    shape: tuple[int, ...] | None = None
+    shape: tuple[int | None, ...] | None = None  # a size is None where a config gives the shape and nothing the batch
     dtype: str | None = None  # as torch or a trace spells it
     value: Any = None  # a number, bool, text or tuple of them
 
@@ -81,11 +81,16 @@ def _tensor_ranges(forms: Mapping[Argument, int]) -> dict[str, Any]:
     by_rank = grouped((form.shape for form in forms if form.shape is not None), len)
     if not by_rank:
         return {}
-    axes = [list(zip(*shapes, strict=True)) for _, shapes in sorted(by_rank.items())]
+    ranges = [[_extremes(sizes) for sizes in zip(*shapes, strict=True)] for _, shapes in sorted(by_rank.items())]
     return {
         "dtypes": sorted({form.dtype for form in forms if form.dtype}),
-        "shapes": [{"min": list(map(min, sizes)), "max": list(map(max, sizes))} for sizes in axes],
+        "shapes": [{"min": [low for low, _ in axes], "max": [high for _, high in axes]} for axes in ranges],
     }
+
+
+def _extremes(sizes: tuple[Any, ...]) -> tuple[int | None, int | None]:
+    """Return an axis's least and largest size. One unknown size leaves both unknown."""
+    return (None, None) if None in sizes else (min(sizes), max(sizes))
 
 
 def _scalar_range(forms: Counter[Argument]) -> dict[str, Any]:
