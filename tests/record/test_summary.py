@@ -48,6 +48,8 @@ def test_the_processes_add_up(tmp_path):
         "| x | bfloat16 | (4 to 32, 96) |",
         "| eps | scalar | 0.5 |",
         "| grid.0 | scalar | 4 to 32 |",
+        "| Launcher | Target | Kind | Calls | Recorded |",
+        "| Argument | Type | Range |",
     } <= set((tmp_path / "summary.md").read_text().splitlines())
 
 

@@ -129,7 +129,7 @@ def _markdown(recording: Recording, ranges: Mapping[str, Any], missed: Sequence[
             for name, it in launchers.items()
             if it.discovered == discovered
         ]
-        yield from _table(f"## {title}", ("LoggedLauncher", "Target", "Kind", "Calls", "Recorded"), rows)
+        yield from _table(f"## {title}", ("Launcher", "Target", "Kind", "Calls", "Recorded"), rows)
     misses = [(miss.id, miss.reason, miss.detail) for miss in missed]
     yield from _table("## Missed targets", ("Target", "Reason", "Detail"), misses)
     yield from _table("## Profiles of replays", ("File", "Replays"), list(replay_profiles(recording).items()))
@@ -138,7 +138,7 @@ def _markdown(recording: Recording, ranges: Mapping[str, Any], missed: Sequence[
     for name, kernel in ranges.items():
         arguments = [(argument, *_range_cells(seen)) for argument, seen in kernel["arguments"].items()]
         title = f"### {_escape(name)}: {counted(kernel['distinct_workloads'], 'distinct call')}"
-        yield from _table(title, ("LoggedArgument", "Type", "Range"), arguments)
+        yield from _table(title, ("Argument", "Type", "Range"), arguments)
 
 
 def _calls_cell(launcher: LoggedLauncher) -> str:
