@@ -28,7 +28,7 @@ MIX = [
 MIXER = """
 from dataclasses import dataclass
 from perf_models import DType, Model
-from tracelens_graph.plugins import Tensor
+from tracelens_graph.plugins import InputTensor
 
 @dataclass(frozen=True, kw_only=True)
 class Mix(Model):
@@ -40,7 +40,7 @@ class Mix(Model):
 def mix(call):
     x, passes, listed = call.inputs
     assert (call.name, call.kernels, x.dtype) == ("acme::mix", ("k1", "k2"), DType.BF16)
-    assert listed == [Tensor((2,), None), Tensor((3,), None)]
+    assert listed == [InputTensor((2,), None), InputTensor((3,), None)]
     return Mix(elements=x.dims[0] * x.dims[1], passes=passes)
 
 def register(plugin):

@@ -11,7 +11,7 @@ from tracelens_graph.base.errors import TraceError
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.classify import CATEGORIES, Category, Classifier
 from tracelens_graph.classify.user_rules import RuleReader, RuleSource
-from tracelens_graph.plugins.plugin import OpCall, Plugin, Tensor, blaming
+from tracelens_graph.plugins.plugin import InputTensor, OpCall, Plugin, blaming
 from tracelens_graph.shapes.ledger import Entry, Ledger
 from tracelens_graph.workloads import operands as traced
 from tracelens_graph.workloads.reading import Reader
@@ -68,8 +68,8 @@ def _read_op(plugin: Plugin, model_of: Callable[[OpCall], Model | None], operand
 
 def _input(value: Any) -> Any:
     if isinstance(value, traced.Tensor):
-        return Tensor(value.dims, traced.dtype_named(value.type))
-    return [Tensor(dims, None) for dims in value] if isinstance(value, tuple) else value
+        return InputTensor(value.dims, traced.dtype_named(value.type))
+    return [InputTensor(dims, None) for dims in value] if isinstance(value, tuple) else value
 
 
 def _read_family(plugin: Plugin, read: Callable[[Any], Any], config: Any) -> Any:

@@ -17,7 +17,7 @@ _NOT_A_PLUGIN = {"tracelens_graph", "perf_models", *sys.stdlib_module_names}
 
 
 @dataclass(frozen=True)
-class Tensor:
+class InputTensor:
     """An input tensor, as the profiler recorded it."""
 
     dims: tuple[int, ...]
@@ -29,7 +29,7 @@ class OpCall:
     """One call of an op. Equal calls are modelled once."""
 
     name: str
-    inputs: tuple[Any, ...]  # by position: a Tensor, a number, a bool or a list; None where the trace has no value
+    inputs: tuple[Any, ...]  # by position: a InputTensor, a number, a bool or a list; None where the trace has no value
     kernels: tuple[str, ...]  # the names of what it launched, in order
 
 
