@@ -31,9 +31,9 @@ class Action(NamedTuple):
     """It fits a finding if every pattern of `when` is found in that fact, and none of `unless`. Case is ignored."""
 
     text: str  # one line, in which $name stands for a fact
-    release: str  # "from X" where X is the first release with the change; "in X" where earlier ones were not read
     when: Facts
     unless: Facts = Facts()
+    release: str = ""  # "from X" where X is the first release with the change; "in X" where earlier ones were not read
 
 
 # Patterns that several tables use.

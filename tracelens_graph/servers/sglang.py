@@ -106,29 +106,29 @@ def _padded_tokens(phase: str, tokens: int, requests: int) -> int:
 _GRAPHS = (
     Action(
         "Add $tokens to the prefill graphs' sizes: `--cuda-graph-bs-prefill` takes the whole list",
-        "from SGLang 0.5.14",
         Facts(kind="padding", phase="prefill|mixed"),
+        release="from SGLang 0.5.14",
     ),
     Action(
         "Add $requests to the graph sizes: `--cuda-graph-bs-decode` takes the whole list",
-        "from SGLang 0.5.14; `--cuda-graph-bs` before",
         Facts(kind="padding", requests="."),
+        release="from SGLang 0.5.14; `--cuda-graph-bs` before",
     ),
     Action(
         "Decode steps run without graphs: drop the flag that disables them, or raise `--cuda-graph-max-bs-decode` to "
         "$requests",
-        "from SGLang 0.5.14; `--cuda-graph-max-bs` before",
         Facts(cause="between_launches|between_steps", phase="decode|verify", graphs="none", requests="."),
+        release="from SGLang 0.5.14; `--cuda-graph-max-bs` before",
     ),
     Action(
         "These prefill steps run without graphs: capture $tokens tokens with `--cuda-graph-bs-prefill`",
-        "from SGLang 0.5.14",
         Facts(cause="between_launches", phase="prefill|mixed", graphs="none", tokens="."),
+        release="from SGLang 0.5.14",
     ),
     Action(
         "Nothing runs in a graph: drop `--disable-decode-cuda-graph`, if it is set",
-        "from SGLang 0.5.14; `--disable-cuda-graph` before",
         Facts(kind="idle", phase="unknown", graphs="none"),
+        release="from SGLang 0.5.14; `--disable-cuda-graph` before",
     ),
 )
 _ALL_REDUCE = Facts(kind="communication", kernel="all_?reduce|cross_device_reduce", phase=DECODING)
@@ -136,65 +136,65 @@ _NORMS_AND_ROPE = Facts(kind="fusion", kernel=r"(qknorm|rms_?norm\S* > (\S+ > )?
 _FUSIONS = (
     Action(
         "If the model is a Qwen3, fuse the norms of Q and K with RoPE: `--enable-fused-qk-norm-rope`",
-        "in SGLang 0.5.13",
         _NORMS_AND_ROPE | Facts(gpu="NVIDIA", names="moe"),
-        Facts(names="qk_?norm_?rope|gatherTopK|grouped_topk|moe_fused_gate"),  # Qwen3's experts are in no groups
+        Facts(names="qk_?norm_?rope|gatherTopK|grouped_topk|moe_fused_gate"),
+        release="in SGLang 0.5.13",  # Qwen3's experts are in no groups
     ),
     Action(
         "If the model is a Qwen3, fuse the norms of Q and K with RoPE: `--enable-fused-qk-norm-rope`",
-        "in SGLang 1.0; in 0.5.16 dense models ignore it",
         _NORMS_AND_ROPE,
         Facts(names="qk_?norm_?rope|moe"),
+        release="in SGLang 1.0; in 0.5.16 dense models ignore it",
     ),
     Action(
         "This RMSNorm runs as separate ops: call the fused kernel in the layer's forward_cuda",
-        "Gemma 3's does in SGLang 1.0",
         Facts(kind="fusion", kernel="pow_tensor.*MeanOps.*rsqrt"),
+        release="Gemma 3's does in SGLang 1.0",
     ),
     Action(
         "Fuse the all-reduce with the norm after it: `--flashinfer-allreduce-fusion-backend auto`",
-        "from SGLang 0.5.14",
         _ALL_REDUCE | Facts(gpu=f"{HOPPER}|{BLACKWELL}"),
         Facts(names="all_?reduce.*(fusion|norm)"),
+        release="from SGLang 0.5.14",
     ),
     Action(
         "Fuse the all-reduce with the norm after it: `--enable-aiter-allreduce-fusion`",
-        "in SGLang 0.5.13",
         _ALL_REDUCE | Facts(gpu=MI300_AND_LATER, names="aiter"),
         Facts(names="all_?reduce.*(fusion|norm)|fused_ar_|load_rmsnorm"),
+        release="in SGLang 0.5.13",
     ),
 )
 _WEIGHTS = (
     Action(
         "Use AITER's kernels for experts and norms: SGLANG_USE_AITER=1",
-        "in SGLang 0.5.16",
         TRITON_EXPERTS | Facts(gpu=MI300_AND_LATER),
         Facts(names="aiter", speed="near"),
+        release="in SGLang 0.5.16",
     ),
     Action(
         "Compare with TensorRT-LLM's experts: `--moe-runner-backend flashinfer_trtllm`",
-        "in SGLang 0.5.16",
         TRITON_EXPERTS | Facts(gpu=BLACKWELL),
         Facts(speed="near", dtype="int|fp16"),
+        release="in SGLang 0.5.16",
     ),
     Action(
         "Tune the MoE config for $shape on $device with SGLang's benchmark/kernels/fused_moe_triton, then set "
         "SGLANG_MOE_CONFIG_DIR",
-        "in SGLang 0.5.3",
         FAR_TRITON_EXPERTS,
+        release="in SGLang 0.5.3",
     ),
     Action(
         'If the log says "Using default MoE kernel config", tune one and set SGLANG_MOE_CONFIG_DIR',
-        "in SGLang 0.5.16",
         TRITON_EXPERTS | Facts(kind="no_roofline"),
+        release="in SGLang 0.5.16",
     ),
     Action(
         "Compare with DeepGEMM for these block-scaled weights: `--fp8-gemm-backend deep_gemm`",
-        "in SGLang 0.5.13",
         Facts(kind=BUSY_OP, gpu=HOPPER, category="GEMM", kernel="fp8_blockwise|w8a8.*block", speed="far"),
+        release="in SGLang 0.5.13",
     ),
     *(
-        Action("Quantise the weights, and check the accuracy: `--quantization fp8`", "in SGLang 0.4.6", *case)
+        Action("Quantise the weights, and check the accuracy: `--quantization fp8`", *case, release="in SGLang 0.4.6")
         for case in QUANTISABLE
     ),
 )
@@ -203,9 +203,9 @@ _ATTENTION = (
     *(
         Action(
             f"Compare with {name}, if it takes this model: `--attention-backend {value}`",
-            f"in SGLang {release}",
             _TRITON_ATTENTION | facts,
             Facts(speed="near"),
+            release=f"in SGLang {release}",
         )
         for name, value, release, facts in (
             ("FlashAttention 3", "fa3", "0.4.6", Facts(gpu=HOPPER)),
@@ -216,14 +216,14 @@ _ATTENTION = (
     ),
     Action(
         "Halve the KV cache's bytes, and check the accuracy: `--kv-cache-dtype fp8_e4m3`",
-        "in SGLang 0.4.6",
         WIDE_CACHE,
         Facts(quantised="cache"),
+        release="in SGLang 0.4.6",
     ),
     Action(
         "Halve the recurrent state's bytes, and check the accuracy: `--mamba-ssm-dtype bfloat16`",
-        "from SGLang 0.5.2",
         Facts(kind="memory_bound", category="LinearAttention", phase=DECODING, dtype="fp32"),
+        release="from SGLang 0.5.2",
     ),
 )
 

@@ -106,46 +106,46 @@ _HOST_WAITS = "between_launches|between_steps"
 _GRAPHS = (
     Action(
         "Add $tokens to the graph sizes: `--cudagraph-capture-sizes` takes the whole list",
-        "from vLLM 0.11.1",
         Facts(kind="padding"),
+        release="from vLLM 0.11.1",
     ),
     Action(
         "Decode steps run without graphs: drop `--enforce-eager`, or raise `--max-cudagraph-capture-size` to $tokens",
-        "from vLLM 0.11.1",
         Facts(cause=_HOST_WAITS, phase="decode|verify", graphs="none", tokens="."),
+        release="from vLLM 0.11.1",
     ),
     Action(
         "These steps run without graphs: raise `--max-cudagraph-capture-size` to $tokens, without `--enforce-eager`",
-        "from vLLM 0.11.1",
         Facts(cause="between_launches", phase="prefill|mixed", graphs="none", tokens="."),
+        release="from vLLM 0.11.1",
     ),
     Action(
         "Decode graphs run in pieces: they need `cudagraph_mode` FULL_AND_PIECEWISE, and an attention back end that "
         "allows it; the log says why vLLM lowered the mode",
-        "in vLLM 0.10.1",
         Facts(cause=f"{_HOST_WAITS}|between replays", phase="decode|verify", graphs="pieces"),
+        release="in vLLM 0.10.1",
     ),
     Action(
         "The model runs neither compiled nor in graphs: drop `--enforce-eager`",
-        "in vLLM 0.10",
         Facts(kind="fusion|idle", graphs="none"),
         Facts(names=COMPILED),
+        release="in vLLM 0.10",
     ),
     Action(
         "Prepare each step during the one before: `--async-scheduling`",
-        "in vLLM 0.10; the default from 0.14",
         Facts(cause=_HOST_WAITS, phase=DECODING, release=r"^0\.1[0-3]\."),
+        release="in vLLM 0.10; the default from 0.14",
     ),
     Action(
         "Keep the RoPE table in bf16: VLLM_ROCM_USE_AITER_TRITON_ROPE=1 casts it once",
-        "in vLLM 0.25",
         Facts(cause="constant table", gpu="AMD", names="aiter"),
         Facts(names="aiter.*(rope|rotary)"),
+        release="in vLLM 0.25",
     ),
     Action(
         "Build the RoPE table in the model's dtype: change `dtype` in the model's call of get_rope",
-        "in vLLM 0.26",
         Facts(cause="constant table"),
+        release="in vLLM 0.26",
     ),
 )
 # A pass runs only in a compiled model. `names` is a single pattern, so two demands on it are two lookaheads.
@@ -153,47 +153,46 @@ _COMPILED_WITH_AITER = rf"\A(?=[\s\S]*{COMPILED})(?=[\s\S]*aiter)"
 _PASSES = (
     Action(
         f"Fuse RoPE with the cache write: {_with_pass('fuse_rope_kvcache', partition=True)}",
-        "from vLLM 0.17",
         Facts(kind="fusion", gpu="AMD", kernel="(rotary|rope).* > reshape_and_cache", names=_COMPILED_WITH_AITER),
         Facts(names="rope.*(kv_?cache|reshape_and_cache)"),
+        release="from vLLM 0.17",
     ),
     Action(
         f"Fuse the padding into the norm before it: {_with_pass('fuse_act_padding')}",
-        "from vLLM 0.16",
         Facts(kind="fusion|_bound", gpu="AMD", kernel="^triton_poi_fused_constant_pad_nd", names="aiter.*rms_?norm"),
         Facts(names="rms_?norm_pad"),
+        release="from vLLM 0.16",
     ),
     Action(
         f"Fuse RoPE with the cache write: {_with_pass('fuse_rope_kvcache_cat_mla', partition=True)}",
-        "from vLLM 0.22",
         Facts(kind="fusion", kernel="(rotary|rope|triton_poi).* > concat_and_cache_mla", names=COMPILED),
         Facts(names="concat_and_cache_mla_rope|indexer"),
+        release="from vLLM 0.22",
     ),
     Action(
         f"If Q and K are normalised per head, fuse that with RoPE: {_with_pass('enable_qk_norm_rope_fusion')}",
-        "from vLLM 0.11.1",
         Facts(
             kind="fusion",
             kernel=r"(rms_?norm|triton_red|triton_per)\S* > (rotary|triton_poi)\S* > (\S+ > )?reshape_and_cache",
             names=COMPILED,
         ),
         Facts(names="qk_?norm_?rope"),
+        release="from vLLM 0.11.1",
     ),
     Action(
         f"Fuse the norm with the quantiser: {_with_pass('fuse_norm_quant')}",
-        "from vLLM 0.12",
         Facts(kind="fusion", kernel=r"rms_norm_kernel\S* > \S*(scaled_fp8|per_token_group)_quant", names=COMPILED),
         Facts(names="^(?!triton_).*rms_?norm.*quant"),
+        release="from vLLM 0.12",
     ),
     Action(
         f"Fuse the activation with the quantiser: {_with_pass('fuse_act_quant')}",
-        "from vLLM 0.12",
         Facts(kind="fusion", kernel=r"act_and_mul\S* > \S*(scaled_fp8|per_token_group)_quant", names=COMPILED),
         Facts(names="^(?!triton_).*(act|silu)_(and_)?mul.*quant"),
+        release="from vLLM 0.12",
     ),
     Action(
         f"Fuse the all-reduce with the norm after it, with FlashInfer installed: {_with_pass('fuse_allreduce_rms')}",
-        "from vLLM 0.12",
         Facts(
             kind="communication",
             gpu=f"{HOPPER}|{BLACKWELL}",
@@ -202,77 +201,78 @@ _PASSES = (
             names=COMPILED,
         ),
         Facts(names="all_?reduce.*(fusion|norm)"),
+        release="from vLLM 0.12",
     ),
     Action(
         "Send large all-reduces in 8 bits, and check the accuracy: VLLM_ROCM_QUICK_REDUCE_QUANTIZATION=INT8",
-        "in vLLM 0.10",
         Facts(kind="communication", gpu=MI300_AND_LATER, kernel="nccl|rccl|cross_device_reduce", phase="prefill|mixed"),
         Facts(names="quick_?reduce|allreduce_prototype"),
+        release="in vLLM 0.10",
     ),
 )
 _MXFP4_IN_TRITON = Facts(kind=SLOW_OP, kernel="matmul_ogs.*mxfp4")
 _EXPERTS = (
     Action(
         "Use AITER's kernels for experts, norms and attention: VLLM_ROCM_USE_AITER=1",
-        "in vLLM 0.10",
         TRITON_EXPERTS | Facts(gpu=MI300_AND_LATER),
         Facts(names="aiter", speed="near"),
+        release="in vLLM 0.10",
     ),
     Action(
         "Compare with DeepGEMM's experts: `--moe-backend deep_gemm`",
-        "from vLLM 0.17",
         TRITON_EXPERTS | Facts(kind="compute_bound", gpu=HOPPER, dtype="^fp8", names=BLOCK_SCALES),
+        release="from vLLM 0.17",
     ),
     Action(
         "Compare with TensorRT-LLM's experts: `--moe-backend flashinfer_trtllm`",
-        "from vLLM 0.17",
         Facts(kind=SLOW_OP, gpu=BLACKWELL, category=EXPERTS, kernel="^fused_moe_kernel|matmul_ogs|marlin"),
         Facts(speed="near", dtype="int|fp16"),
+        release="from vLLM 0.17",
     ),
     Action(
         "Tune the MoE config for $shape on $device: run benchmark_moe.sh from `--format tuning`, then set "
         "VLLM_TUNED_CONFIG_FOLDER",
-        "in vLLM 0.10.2",
         FAR_TRITON_EXPERTS,
+        release="in vLLM 0.10.2",
     ),
     Action(
         'If the log says "Using default MoE config", tune one with benchmark_moe.py and set VLLM_TUNED_CONFIG_FOLDER',
-        "in vLLM 0.10.2",
         TRITON_EXPERTS | Facts(kind="no_roofline"),
+        release="in vLLM 0.10.2",
     ),
     Action(
         "Compare with the other MXFP4 experts: `--moe-backend flashinfer_cutlass`, or `marlin` for small batches",
-        "in vLLM 0.26",
         _MXFP4_IN_TRITON | Facts(gpu=HOPPER),
+        release="in vLLM 0.26",
     ),
     Action(
         "Compare with AITER's MXFP4 experts: VLLM_ROCM_USE_AITER=1 and `--moe-backend aiter`",
-        "in vLLM 0.26",
         _MXFP4_IN_TRITON | Facts(gpu=r"AMD 9\.5"),
+        release="in vLLM 0.26",
     ),
     Action(
         "Compare with AITER's MXFP4 experts: VLLM_ROCM_USE_AITER=1 and `--moe-backend aiter_triton_mxfp4_bf16`",
-        "from vLLM 0.30",
         _MXFP4_IN_TRITON | Facts(gpu=r"AMD 9\.4"),
+        release="from vLLM 0.30",
     ),
 )
 _PRODUCTS = (
     Action(
         "Compare with DeepGEMM for these block-scaled weights: `--linear-backend deep_gemm`",
-        "from vLLM 0.22",
         Facts(kind=BUSY_OP, gpu=HOPPER, category="GEMM", kernel="fp8_blockwise|w8a8.*block", speed="far"),
+        release="from vLLM 0.22",
     ),
     Action(
         "Compare with Marlin, which is made for small batches: `--linear-backend marlin`",
-        "from vLLM 0.22",
         Facts(kind="memory_bound", category="GEMM", dtype="int4", names="machete", speed="far"),
         Facts(kernel="marlin"),
+        release="from vLLM 0.22",
     ),
     *(
         Action(
             "Quantise the weights, and check the accuracy: `--quantization fp8`",
-            "in vLLM 0.10; 0.35 prefers the name fp8_per_tensor",
             *case,
+            release="in vLLM 0.10; 0.35 prefers the name fp8_per_tensor",
         )
         for case in QUANTISABLE
     ),
@@ -281,45 +281,45 @@ _TRITON_ATTENTION = Facts(kind=SLOW_OP, category="SDPA_fwd", kernel="^kernel_uni
 _ATTENTION = (
     Action(
         "Compare with FlashAttention 3, if it takes this model: `--attention-backend FLASH_ATTN`",
-        "from vLLM 0.13",
         _TRITON_ATTENTION | Facts(gpu=HOPPER),
         Facts(speed="near"),
+        release="from vLLM 0.13",
     ),
     Action(
         "Compare with FlashInfer, if it takes this model: `--attention-backend FLASHINFER`",
-        "from vLLM 0.13",
         _TRITON_ATTENTION | Facts(gpu=BLACKWELL),
         Facts(speed="near"),
+        release="from vLLM 0.13",
     ),
     Action(
         "Compare with FlashMLA: `--attention-backend FLASHMLA`",
-        "from vLLM 0.13",
         Facts(kind=SLOW_OP, gpu=HOPPER, category="MLA", kernel="^_fwd_(grouped_)?kernel"),
         Facts(speed="near"),
+        release="from vLLM 0.13",
     ),
     Action(
         "Halve the KV cache's bytes, and check the accuracy: `--kv-cache-dtype fp8`",
-        "in vLLM 0.10",
         WIDE_CACHE,
         Facts(quantised="cache"),
+        release="in vLLM 0.10",
     ),
     Action(
         "Compare with FlashInfer, if it takes this model: `--attention-backend FLASHINFER`",
-        "from vLLM 0.13",
         Facts(kind=BUSY_OP, gpu="NVIDIA", category="SDPA_fwd", kernel="flash_?(attn_?)?fwd", speed="far"),
-        Facts(names="matmul_ogs|swiglu_?oai|Batch(Prefill|Decode)With|fmhaSm10"),  # gpt-oss's sinks rule it out
+        Facts(names="matmul_ogs|swiglu_?oai|Batch(Prefill|Decode)With|fmhaSm10"),
+        release="from vLLM 0.13",  # gpt-oss's sinks rule it out
     ),
     Action(
         "Compare with FlashInfer's gated delta rule: `--gdn-prefill-backend flashinfer`",
-        "from vLLM 0.18",
         Facts(kind=SLOW_OP, gpu=HOPPER, category="LinearAttention", phase="prefill|mixed", names="^chunk_fwd_kernel_o"),
         Facts(kernel="^_?causal_conv|recurrent|update", names="kda"),
+        release="from vLLM 0.18",
     ),
     Action(
         "Halve the recurrent state's bytes, and check the accuracy: `--mamba-ssm-cache-dtype float16`",
-        "in vLLM 0.26",
         Facts(kind="memory_bound", category="LinearAttention", phase=DECODING, dtype="fp32"),
         Facts(names="kda"),
+        release="in vLLM 0.26",
     ),
 )
 
