@@ -23,10 +23,7 @@ _PASSED_ON = {
 
 
 def doubts(sides: Sequence[Side], footing: Footing, ops: pd.DataFrame) -> list[Note]:
-    notes = [
-        *_damage(sides, footing),
-        *_lost_events(sides, footing),
-    ]
+    notes = [*_damage(sides, footing), *_lost_events(sides, footing)]
     if all(usage.us.sum() for usage in footing.usage):
         before, after = sides
         notes += other_model(before.identity, after.identity, None if before.by_kernel or after.by_kernel else ops)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from perf_models import Gemm
-from tracelens_graph.base.arrays import NONE, Bools, distinct, sums
+from tracelens_graph.base.arrays import NONE, Bools, sums
 from tracelens_graph.classify import Category, Role
 from tracelens_graph.comparison.notes import Note
 from tracelens_graph.shapes.waterfall import RECORDED
@@ -32,22 +32,22 @@ class Identity:
 
 
 def identity_of(analysis: Analysis, whole_steps: Bools) -> Identity:
-    gpu = analysis.trace.gpu
-    name, first = distinct(gpu.name)
-    facts = [analysis.classifier.classify(analysis.trace.names[n]) for n in gpu.name[first].tolist()]
-    share = sums(name, gpu.duration, len(first)) / max(gpu.duration.sum(), 1)
+    duration = analysis.trace.gpu.duration
 
     def having(*roles: Role) -> Bools:
-        return np.array([each.role in roles for each in facts], bool)
+        return analysis.named_so(lambda kernel: kernel.role in roles)
 
-    unknown = float(share[np.array([each.category == Category.OTHER for each in facts], bool)].sum())
-    mixes, multiplies = having(Role.ATTENTION, Role.RECURRENT)[name], having(Role.GEMM, Role.EXPERTS)[name]
+    def share(events: Bools) -> float:
+        return float(duration[events].sum() / max(duration.sum(), 1))
+
+    unknown = share(analysis.named_so(lambda kernel: kernel.category == Category.OTHER))
+    mixes, multiplies = having(Role.ATTENTION, Role.RECURRENT), having(Role.GEMM, Role.EXPERTS)
     recorded = _weights(analysis, RECORDED)
     return Identity(
         world_size=distributed(analysis.trace.metadata, "world_size") or 1,
         weights=recorded or _weights(analysis, (*RECORDED, "model_config")),
         has_own_shapes=bool(recorded),
-        kinds={kind: float(share[having(role)].sum()) for role, kind in _KINDS_OF_LAYER.items()},
+        kinds={kind: share(having(role)) for role, kind in _KINDS_OF_LAYER.items()},
         unknown=unknown,
         layers=_layers(analysis, whole_steps, mixes, multiplies) if unknown < _NOTABLE else 0,
     )
@@ -70,8 +70,7 @@ def _layers(analysis: Analysis, whole_steps: Bools, mixes: Bools, multiplies: Bo
     events = np.flatnonzero((mixes | multiplies) & (steps.of_event != NONE))
     events = events[np.argsort(steps.of_event[events], kind="stable")]
     counts = np.bincount(steps.of_event[events[1:][mixes[events[1:]] & ~mixes[events[:-1]]]], minlength=len(steps))
-    is_draft = np.array([load.phase == "draft" for load in steps.loads], bool)[steps.load]
-    counts = counts[whole_steps & ~is_draft & (counts > 0)]
+    counts = counts[whole_steps & (steps.phase != "draft") & (counts > 0)]
     # A low quantile, since a step with prefill may run a layer's attention in several parts.
     return int(np.quantile(counts, 0.1, method="lower")) if len(counts) else 0
 

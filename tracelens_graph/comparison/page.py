@@ -97,11 +97,9 @@ def _splits(comparison: Comparison) -> list[tuple[str, pd.DataFrame]]:
 
 def _waterfalls(comparison: Comparison) -> Iterator[tuple[str, View]]:
     for label, table in _splits(comparison):
-        steps, columns = (
-            waterfall(comparison, table, label),
-            (Column(label.capitalize(), "name", TEXT), _BEFORE, _AFTER),
-        )
-        yield label, views.view(label, steps, (*columns, _CHANGE), len(steps))
+        steps = waterfall(comparison, table, label)
+        columns = (Column(label.capitalize(), "name", TEXT), _BEFORE, _AFTER, _CHANGE)
+        yield label, views.view(label, steps, columns, len(steps))
 
 
 def _named(ops: pd.DataFrame) -> pd.DataFrame:

@@ -29,10 +29,6 @@ class Cell(NamedTuple):
     launches: float
     kernel_launches: float  # of this kernel under any op
 
-    @property
-    def is_synthetic(self) -> bool:
-        return is_synthetic(self.op)
-
 
 class _Stage(NamedTuple):
     name: str
@@ -72,10 +68,6 @@ def _launches(cells: Sequence[Cell]) -> tuple[float, ...]:
     return tuple(round(sum(cell.launches for cell in cells if cell.is_after == side), 6) for side in (False, True))
 
 
-def _equal_launches(cells: Sequence[Cell]) -> bool:
-    return len(set(_launches(cells))) == 1
-
-
 _STAGES = (
     _Stage("op_and_shape", lambda cell: cell.input_dims and (cell.op, cell.input_dims, cell.dtypes, cell.category)),
     _Stage("op_and_shape", lambda cell: cell.input_dims and (cell.op, cell.input_dims)),
@@ -83,11 +75,11 @@ _STAGES = (
     _Stage("kernel", lambda cell: cell.kernel, _some_lack_shapes),
     _Stage("shape", _by_shape, _one_op_each),
     _Stage("short_name", lambda cell: cell.short_name, _some_lack_shapes),
-    _Stage("op", lambda cell: not cell.is_synthetic and cell.op, _some_lack_shapes),
+    _Stage("op", lambda cell: not is_synthetic(cell.op) and cell.op, _some_lack_shapes),
     _Stage(
         "category_and_launches",
         lambda cell: cell.category != Category.OTHER and (cell.category, round(cell.kernel_launches, 6)),
-        lambda cells: _some_lack_shapes(cells) and _equal_launches(cells),
+        lambda cells: _some_lack_shapes(cells) and len(set(_launches(cells))) == 1,
     ),
 )
 

@@ -21,6 +21,7 @@ from tracelens_graph.comparison.side import Side, side_of
 from tracelens_graph.options import SIDES
 from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.report import Report
+from tracelens_graph.shapes.ledger import is_synthetic
 from tracelens_graph.tables.columns import ratio, texts
 
 FILE_NAMES = {name: f"{name}.csv" for name in ("categories", "ops", "groups", "diagnostics", "parts")}
@@ -114,7 +115,7 @@ def _row(matched_by: str, group: list[Cell]) -> tuple[object, ...]:
     """Return a row of the ops table. It has one category, so that a renamed kernel is no change in two."""
     group = sorted(group, key=lambda cell: (-cell.us, cell))
     sides = [[cell for cell in group if cell.is_after == is_after] for is_after in (False, True)]
-    named = [cell for cell in sides[0] + sides[1] if not cell.is_synthetic] or group[:1]
+    named = [cell for cell in sides[0] + sides[1] if not is_synthetic(cell.op)] or group[:1]
     shapes = {cell.input_dims for cell in named if cell.input_dims}
     has_one_shape = len(shapes) == 1 or matched_by in ("shape", "op_and_shape_except_cache")
     return (

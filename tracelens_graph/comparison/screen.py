@@ -1,6 +1,7 @@
 """What `compare` prints: one screen."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 import pandas as pd
@@ -15,7 +16,6 @@ from tracelens_graph.render.summary import Grid, duration
 from tracelens_graph.render.terminal import print_grid, print_line
 
 _PARTS, _CATEGORIES, _OPS, _NOTES = 4, 6, 6, 4
-_FIGURES = ("Before", "After", "Change", "")
 _FIGURES_WIDTH = 44
 
 
@@ -29,19 +29,10 @@ def print_comparison(comparison: Comparison, sides: Sequence[Side], screen: Cons
     gaps = " -> ".join(f"{side.gap_share:.1%}" for side in sides)
     gaps = f"; gaps inside replays: {gaps} of the need" * any(side.gap_share for side in sides)
     print_line(screen, f"Kernel time {unit}: {summed}{gaps}", lines=2)
-    if len(changed := _changed(comparison.parts.fillna({"part": "unknown"}), _PARTS)):
-        screen.print()
-        print_grid(
-            screen, Grid(("Part, exclusive time", *_FIGURES), [(row["part"], *_figures(row)) for row in changed])
-        )
-    if len(changed := _changed(comparison.categories, _CATEGORIES)):
-        screen.print()
-        rows = [(row["category"], *_figures(row)) for row in changed]
-        print_grid(screen, Grid(("Category, exclusive time", *_FIGURES), rows))
-    if len(changed := _changed(comparison.ops, _OPS)):
-        screen.print()
-        rows = [(shorten(op_title(row), screen.width - _FIGURES_WIDTH), *_figures(row)) for row in changed]
-        print_grid(screen, Grid(("Op, exclusive time", *_FIGURES), rows))
+    width = screen.width - _FIGURES_WIDTH
+    _print_changes(screen, "Part", comparison.parts.fillna({"part": "unknown"}), _PARTS, itemgetter("part"))
+    _print_changes(screen, "Category", comparison.categories, _CATEGORIES, itemgetter("category"))
+    _print_changes(screen, "Op", comparison.ops, _OPS, lambda row: shorten(op_title(row), width))
     if len(notes := comparison.diagnostics):
         screen.print()
         for note in notes.head(_NOTES).itertuples():
@@ -50,8 +41,11 @@ def print_comparison(comparison: Comparison, sides: Sequence[Side], screen: Cons
             print_line(screen, f"{len(notes) - _NOTES} more in diagnostics.csv.")
 
 
-def _changed(table: pd.DataFrame, most: int) -> list[dict[Any, Any]]:
-    return table[table.delta_exclusive_us.abs() >= LEAST_CHANGE_US].head(most).to_dict("records")
+def _print_changes(screen: Console, title: str, table: pd.DataFrame, most: int, name: Callable[[Any], str]) -> None:
+    if changed := table[table.delta_exclusive_us.abs() >= LEAST_CHANGE_US].head(most).to_dict("records"):
+        screen.print()
+        rows = [(name(row), *_figures(row)) for row in changed]
+        print_grid(screen, Grid((f"{title}, exclusive time", "Before", "After", "Change", ""), rows))
 
 
 def _figures(row: dict[Any, Any]) -> tuple[str, ...]:

@@ -50,12 +50,10 @@ def side_of(tables: Tables) -> Side:
     shown = np.flatnonzero(analysis.selection.shown)
     row = tables.op_rows.of_entry[analysis.ledger.of_event[shown]]
     cell, first = distinct(row, gpu.name[shown])
-    ops, names = tables.ops.iloc[row[first]], [analysis.trace.names[name] for name in gpu.name[shown[first]].tolist()]
+    ops, names = tables.ops.iloc[row[first]], gpu.name[shown[first]].tolist()
     cells = {name: ops[name].fillna("").to_numpy(object) for name in ("op", "category", "input_dims", "dtypes")}
-    cells["kernel"], cells["short_name"] = (
-        texts(names),
-        texts(analysis.classifier.classify(n).short_name for n in names),
-    )
+    cells["kernel"] = texts(analysis.trace.names[name] for name in names)
+    cells["short_name"] = texts(analysis.kernels[name].short_name for name in names)
     cells["recorded"] = ops.shape_provenance.isin(RECORDED).to_numpy()
 
     part = analysis.places.part[shown]
@@ -108,7 +106,7 @@ def _step_features(analysis: Analysis) -> pd.DataFrame:
     contexts = (each.decode.sk // each.decode.requests if each.decode and each.decode.sk else None for each in loads)
     return pd.DataFrame(
         {
-            "phase": texts(each.phase for each in loads)[load],
+            "phase": analysis.steps.phase,
             "requests": optional(each.requests for each in loads)[load],
             "tokens": optional(each.tokens for each in loads)[load],
             "padded_tokens": padded_tokens(analysis),

@@ -69,9 +69,8 @@ def place_events(
 
 def _passes_by_model(order: Ints, letters: Ints, steps: Steps, replays: Replays, gpu: Ints) -> list[_Passes]:
     """Return the passes of each GPU, with those of a draft model apart."""
-    serving = np.array([load.phase not in ("train", "unknown") for load in steps.loads], bool)[steps.load]
     text, step, replay = letters.tobytes().decode("ascii"), steps.of_event[order], replays.of_event[order]
-    serves = pick(serving, step, False)
+    serves = pick(~np.isin(steps.phase, ("train", "unknown")), step, False)
     by_model: defaultdict[tuple[int, bool], _Passes] = defaultdict(list)
     for start, end in pairwise([*_unit_starts(letters, gpu, step, replay, serves).tolist(), len(order)]):
         begins = step[start] != NONE or (replay[start] != NONE and replays.launch[replay[start]] != NONE)

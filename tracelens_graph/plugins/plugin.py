@@ -29,7 +29,7 @@ class OpCall:
     """One call of an op. Equal calls are modelled once."""
 
     name: str
-    inputs: tuple[Any, ...]  # by position: a InputTensor, a number, a bool or a list; None where the trace has no value
+    inputs: tuple[Any, ...]  # by position: an InputTensor, number, bool or list; None where the trace has no value
     kernels: tuple[str, ...]  # the names of what it launched, in order
 
 

@@ -62,7 +62,7 @@ def _add_eager(found: Origins, trace: Trace, events: Ints, origins: Pool[Origin]
     listed = []
     for number, cut in zip(site[first].tolist(), is_cut[first].tolist(), strict=True):
         own = owners.sites[number] if number != NONE else None
-        listed.append(origins[Origin(own, _provenance(own, "torch_trace"), len(trace.gpu) + 1 if cut else 1)])
+        listed.append(origins[_origin(own, len(trace.gpu) + 1 if cut else 1, "torch_trace")])
     found.origin[events] = np.array(listed, np.int32)[numbers]
     found.stack[events] = pick(np.array([stacks[s] for s in owners.stacks], np.int32), owners.stack[: len(events)])
     found.call[events] = op_row
@@ -108,8 +108,4 @@ def _add_replayed(
 
 
 def _origin(site: OpSite | None, call_size: int, source: str) -> Origin:
-    return Origin(site, _provenance(site, source), call_size) if site else Origin()
-
-
-def _provenance(site: OpSite | None, with_shapes: str) -> str:
-    return with_shapes if site and site.op.has_tensors else ""
+    return Origin(site, source if site.op.has_tensors else "", call_size) if site else Origin()

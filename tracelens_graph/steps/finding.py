@@ -70,10 +70,9 @@ def _step_at(times: Ints, steps: list[Mark], first: int) -> Ints:
 
 def _is_training(trace: Trace, classifier: Classifier) -> bool:
     """Whether the trace has a backward pass or an optimizer: as ops or, since a replay has none, as kernels."""
-    kernels = (trace.names[name] for name in np.flatnonzero(np.bincount(trace.gpu.name)).tolist())
-    return bool(len(trace.name_numbers("autograd::engine::", "Optimizer.step#"))) or any(
-        classifier.classify(name).category in (Category.SDPA_BWD, Category.OPTIMIZER) for name in kernels
-    )
+    categories = (classifier.classify(name).category for name in trace.gpu_names.values())
+    has_ops = len(trace.name_numbers("autograd::engine::", "Optimizer.step#")) > 0
+    return has_ops or any(category in (Category.SDPA_BWD, Category.OPTIMIZER) for category in categories)
 
 
 def _server(trace: Trace) -> Server:

@@ -1,6 +1,7 @@
 """Everything that the stages found out about one trace. Each table is a function of this."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from perf_models import Device
 from tracelens_graph.architectures.roles import Roles
 from tracelens_graph.base.arrays import Bools, Ints, distinct, pick, sums
 from tracelens_graph.base.diagnostics import Diagnostics
-from tracelens_graph.classify import CATEGORIES, Classifier
+from tracelens_graph.classify import CATEGORIES, Classifier, NameFacts
 from tracelens_graph.graphs.linked import Replays
 from tracelens_graph.parts.placing import Places, place_events
 from tracelens_graph.shapes.ledger import Ledger
@@ -92,6 +93,15 @@ class Analysis:
         for entry in np.flatnonzero(by_entry).tolist():
             by_phase[self.ledger.entries[entry].phase] += by_entry[entry]
         return max(by_phase, key=by_phase.__getitem__, default="unknown")
+
+    @cached_property
+    def kernels(self) -> dict[int, NameFacts]:
+        """What the name of each GPU event says, by the name's number."""
+        return {number: self.classifier.classify(name) for number, name in self.trace.gpu_names.items()}
+
+    def named_so(self, holds: Callable[[NameFacts], bool]) -> Bools:
+        """Return which GPU events have a name for which this holds."""
+        return np.isin(self.trace.gpu.name, [number for number, facts in self.kernels.items() if holds(facts)])
 
     def in_category(self, *categories: str) -> Bools:
         """Return which GPU events have one of these built-in categories."""

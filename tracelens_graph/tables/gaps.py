@@ -98,9 +98,6 @@ def gaps_table(analysis: Analysis, gaps: Gaps) -> pd.DataFrame:
     listed = _by_length(gaps, np.concatenate(largest))
     trace, before, after = analysis.trace, gaps.before[listed], gaps.after[listed]
 
-    def short_names(events: Ints) -> object:
-        return texts(analysis.classifier.classify(trace.names[name]).short_name for name in trace.gpu.name[events])
-
     return pd.DataFrame(
         {
             "rank": trace.gpu.rank[after].astype(np.int64),
@@ -112,8 +109,8 @@ def gaps_table(analysis: Analysis, gaps: Gaps) -> pd.DataFrame:
             "recurs": gaps.recurs[listed],
             "reliable": analysis.idle_is_reliable,
             "host_call": texts(_host_calls(analysis, gaps, listed)),
-            "kernel_before": short_names(before),
-            "kernel_after": short_names(after),
+            "kernel_before": texts(analysis.kernels[name].short_name for name in trace.gpu.name[before]),
+            "kernel_after": texts(analysis.kernels[name].short_name for name in trace.gpu.name[after]),
         }
     )
 

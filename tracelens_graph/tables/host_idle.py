@@ -9,7 +9,7 @@ import numpy as np
 from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, pick, sums
 from tracelens_graph.base.diagnostics import Diagnostic
 from tracelens_graph.tables.analysis import Analysis
-from tracelens_graph.tables.columns import optional, texts
+from tracelens_graph.tables.columns import optional
 from tracelens_graph.tables.gaps import INSIDE_REPLAYS, Gaps
 from tracelens_graph.trace.busy import busy_by_step
 
@@ -85,14 +85,13 @@ def _timed_steps(analysis: Analysis, gaps: Gaps, excess_us: Floats) -> Iterator[
     steps, recorded = analysis.steps, analysis.snapshot.facts.step_times
     if not len(steps) or not (analysis.step_time_us or recorded):
         return
-    phase = texts(load.phase for load in steps.loads)[steps.load]
     # A step's wall time includes the draft model's passes that follow it.
-    owner = np.maximum.accumulate(np.where(phase == "draft", NONE, np.arange(len(steps))))
+    owner = np.maximum.accumulate(np.where(steps.phase == "draft", NONE, np.arange(len(steps))))
     step_of_event = pick(owner, steps.of_event)
     number, first, busy_us = busy_by_step(analysis.trace.gpu, step_of_event, analysis.timing.gpu_of_event)
     of_gap, step = number[gaps.before], step_of_event[first]
     is_chosen = pick(analysis.selection.steps, step, False)
-    phase, tokens = pick(phase, step, None), pick(optional(load.tokens for load in steps.loads)[steps.load], step)
+    phase, tokens = pick(steps.phase, step, None), pick(optional(load.tokens for load in steps.loads)[steps.load], step)
     idle_us = sums(of_gap, excess_us, len(first))
     unavoidable_us = sums(of_gap, gaps.length / 1000 * gaps.recurs, len(first)) - idle_us
 

@@ -42,9 +42,8 @@ def kernels_table(analysis: Analysis) -> pd.DataFrame:
 
 
 def _spread(row: Ints, duration: Ints) -> dict[str, object]:
-    grouped = pd.Series(duration / 1000).groupby(row)
-    figures = {"mean": grouped.mean(), "std": grouped.std(), "min": grouped.min(), "median": grouped.median()}
-    return {f"{name}_us": values.to_numpy() for name, values in {**figures, "max": grouped.max()}.items()}
+    figures = pd.Series(duration / 1000).groupby(row).agg(["mean", "std", "min", "median", "max"])
+    return {f"{name}_us": values.to_numpy() for name, values in figures.items()}
 
 
 def _heaviest_entries(analysis: Analysis, events: Ints, row: Ints) -> list[Entry]:

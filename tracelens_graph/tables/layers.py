@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.architectures.roles import PARTS
-from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, pick, sums
+from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, pick, places_among_equals, sums
 from tracelens_graph.base.text import number_ranges
 from tracelens_graph.graphs.linked import ReplayedGraph
 from tracelens_graph.parts.repeats import find_repeat
@@ -116,27 +116,13 @@ def _decoder_layers(analysis: Analysis, graph: int, events: Ints) -> Iterator[_K
     for number, own in groups(instance):
         by_kind[kind_of_instance[number]].append(own)
     for number, layers in enumerate(by_kind.values()):
-        keys = [_numbered(look[own].tolist()) for own in layers]
+        # A kernel is known by its look, and by how often that came before in its layer.
+        keys = [tuple(zip(look[own].tolist(), places_among_equals(look[own]).tolist(), strict=True)) for own in layers]
         usual = Counter(reversed(keys)).most_common(1)[0][0]  # in a tie a later one, since the first is often special
         nodes = [dict(zip(key, node[own].tolist(), strict=True)) for key, own in zip(keys, layers, strict=True)]
         numbers = sorted({int(layer[own[0]]) for own in layers})
-        yield _Kind(
-            graph,
-            number,
-            len(layers),
-            number_ranges(numbers),
-            [[own[key] for own in nodes if key in own] for key in usual],
-        )
-
-
-def _numbered(looks: list[int]) -> tuple[tuple[int, int], ...]:
-    """Return each value with the number of times that it came before."""
-    seen: Counter[int] = Counter()
-    numbered = []
-    for look in looks:
-        numbered.append((look, seen[look]))
-        seen[look] += 1
-    return tuple(numbered)
+        by_kernel = [[own[key] for own in nodes if key in own] for key in usual]
+        yield _Kind(graph, number, len(layers), number_ranges(numbers), by_kernel)
 
 
 def _repeat(number: int, graph: ReplayedGraph) -> Iterator[_Kind]:

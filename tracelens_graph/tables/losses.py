@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, groups, pick, sums
+from tracelens_graph.base.arrays import NONE, Bools, Ints, groups, pick, sums
 from tracelens_graph.classify import Role, Trait, categories_with
 from tracelens_graph.graphs.api_calls import BEGIN_CAPTURE, END_CAPTURE, GRAPH_LAUNCH, has_gpu_events, roles_of
 from tracelens_graph.tables.analysis import Analysis
@@ -76,8 +76,7 @@ def _cut_by_edges(analysis: Analysis, events: Ints, heavy: Ints, samplers: Ints)
     Every step runs each layer, whatever its batch, so it has about as many heavy kernels as the others.
     """
     steps = analysis.steps
-    phase = np.array([load.phase for load in steps.loads], object)[steps.load]
-    runs_model = (events > 0) & ~np.isin(phase, ("draft", "idle"))
+    runs_model = (events > 0) & ~np.isin(steps.phase, ("draft", "idle"))
     first, last = np.zeros(len(steps), bool), np.zeros(len(steps), bool)
     for _, own in groups(steps.rank):
         if not len(active := own[events[own] > 0]):
@@ -90,7 +89,7 @@ def _cut_by_edges(analysis: Analysis, events: Ints, heavy: Ints, samplers: Ints)
             others = others if np.isin(others, active[[0, -1]]).all() else np.setdiff1d(others, active[[0, -1]])
             if not (runs_model[step] and len(others)):
                 continue
-            alike = others[phase[others] == phase[step]]
+            alike = others[steps.phase[others] == steps.phase[step]]
             least = _OF_OWN_PHASE * heavy[alike].min() if len(alike) else _OF_OTHER_PHASES * heavy[others].min()
             never_sampled = is_cut is last and len(alike) and samplers[alike].all() and not samplers[step]
             is_cut[step] |= bool(heavy[step] < least or never_sampled)
@@ -100,9 +99,7 @@ def _cut_by_edges(analysis: Analysis, events: Ints, heavy: Ints, samplers: Ints)
 def _far_short(analysis: Analysis, heavy: Ints) -> Bools:
     """Return the decode steps with under half the usual heavy kernels: the rest of a replay can pass for a graph."""
     steps, found = analysis.steps, np.zeros(len(heavy), bool)
-    decoding = np.flatnonzero(
-        np.array([load.phase == "decode" for load in steps.loads], bool)[steps.load] & (heavy > 0)
-    )
+    decoding = np.flatnonzero((steps.phase == "decode") & (heavy > 0))
     for _, rows in groups(steps.rank[decoding]):
         found[decoding[rows]] = heavy[decoding[rows]] < np.median(heavy[decoding[rows]]) / 2
     return found
@@ -110,10 +107,8 @@ def _far_short(analysis: Analysis, heavy: Ints) -> Bools:
 
 def _kernel_counts(analysis: Analysis) -> tuple[Ints, Ints]:
     """Return how many heavy kernels, and how many of a sampler, each step has."""
-    name, first = distinct(analysis.trace.gpu.name)
-    facts = [analysis.classifier.classify(analysis.trace.names[n]) for n in analysis.trace.gpu.name[first].tolist()]
-    is_heavy = np.array([each.category in categories_with(Trait.HEAVY) and not each.helper for each in facts], bool)
-    samples = np.array([each.role is Role.SAMPLING for each in facts], bool)
+    is_heavy = analysis.named_so(lambda kernel: kernel.category in categories_with(Trait.HEAVY) and not kernel.helper)
+    samples = analysis.named_so(lambda kernel: kernel.role is Role.SAMPLING)
     slot, slots = analysis.steps.of_event + 1, len(analysis.steps) + 1
-    heavy, samplers = (np.bincount(slot[chosen[name]], minlength=slots)[1:] for chosen in (is_heavy, samples))
+    heavy, samplers = (np.bincount(slot[chosen], minlength=slots)[1:] for chosen in (is_heavy, samples))
     return heavy, samplers

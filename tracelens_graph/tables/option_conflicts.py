@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from perf_models import Device, DType, devices
 from tracelens_graph.base.text import counted
 from tracelens_graph.classify import Category, NameFacts, Role
@@ -18,10 +16,8 @@ _SPLITS = ("tensor_parallel", "expert_parallel")
 
 
 def report_option_conflicts(analysis: Analysis, options: Options) -> None:
-    names = [analysis.trace.names[name] for name in np.flatnonzero(np.bincount(analysis.trace.gpu.name)).tolist()]
-    if not names:
+    if not (kernels := list(analysis.kernels.values())):
         return
-    kernels = [analysis.classifier.classify(name) for name in names]
     for message in (
         *_device(analysis, options),
         *_splits(analysis, options, kernels),

@@ -34,9 +34,7 @@ def priorities_table(
     claimed = np.flatnonzero(is_needless | is_fused)
     row_of_claimed = rows.of_entry[analysis.ledger.of_event[claimed]]
     claimed_us = sums(row_of_claimed, analysis.timing.exclusive[claimed], len(rows.table)) / 1000
-    layers, in_layers_us = (
-        ([], 0 * claimed_us) if analysis.selection.by_kernel else slow_layers(analysis, rows, claimed_us)
-    )
+    layers, in_layers_us = slow_layers(analysis, rows, claimed_us)
     findings = [
         *slow_ops(rows, claimed_us, in_layers_us),
         *needless,

@@ -44,8 +44,7 @@ class Narrowing:
         if not self._globs.patterns:
             return Selection(chosen, in_steps, in_steps)
         wanted = np.zeros(len(trace.names), bool)
-        for number in np.unique(trace.gpu.name).tolist():
-            name = trace.names[number]
+        for number, name in trace.gpu_names.items():
             facts = classifier.classify(name)
             wanted[number] = self._globs.match(name, facts.parts.function, facts.short_name)
         shown = in_steps & wanted[trace.gpu.name]
@@ -64,7 +63,7 @@ class Narrowing:
         if self._ranges is not None:
             chosen &= np.any([(low <= steps.number) & (steps.number <= high) for low, high in self._ranges], axis=0)
         if self._phases is not None:
-            chosen &= np.array([load.phase in self._phases for load in steps.loads], bool)[steps.load]
+            chosen &= np.isin(steps.phase, list(self._phases))
         if not chosen.any():
             phases = ", ".join(sorted({load.phase for load in steps.loads}))
             raise TraceError(f"{trace.path}: no such step; it has steps 0-{steps.number.max()}, with phases {phases}")

@@ -47,7 +47,7 @@ def steps_table(analysis: Analysis, work: Work, gaps: Gaps, losses: Losses) -> p
         {
             "step": steps.number.astype(np.int64),
             "rank": steps.rank.astype(np.int64),
-            "phase": texts(load.phase for load in steps.loads)[steps.load],
+            "phase": steps.phase,
             "requests": integers(optional(load.requests for load in steps.loads)[steps.load]),
             "tokens": integers(tokens),
             "padded_tokens": integers(padded),

@@ -95,6 +95,11 @@ class Trace:
         """Return the names that contain any of these texts."""
         return np.flatnonzero([any(part in name for part in parts) for name in self.names])
 
+    @cached_property
+    def gpu_names(self) -> dict[int, str]:
+        """The names that GPU events have, by their numbers."""
+        return {number: self.names[number] for number in np.flatnonzero(np.bincount(self.gpu.name)).tolist()}
+
     @property
     def launch(self) -> Ints:
         """For each GPU event, the API call that launched it; NONE if that was before the recording began."""

@@ -1,6 +1,9 @@
 """The steps of a trace, and the step in which the CPU launched each GPU event."""
 
 from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Ints
 from tracelens_graph.servers import Server
@@ -31,6 +34,10 @@ class Steps:
     @property
     def are_inferred(self) -> bool:
         return INFERRED in self.annotation
+
+    @cached_property
+    def phase(self) -> np.ndarray:
+        return np.array([load.phase for load in self.loads], object)[self.load]
 
     def load_of(self, step: int) -> StepLoad:
         return StepLoad() if step == NONE else self.loads[self.load[step]]

@@ -9,7 +9,7 @@ import numpy as np
 from perf_models import DType, Gemm, GroupedGemm, Model, Moe
 from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base.arrays import NONE, distinct, pick, sums
-from tracelens_graph.classify import NameFacts, Role, Trait, categories_with
+from tracelens_graph.classify import Role, Trait, categories_with
 from tracelens_graph.servers.action import Action, Facts
 from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.tables.analysis import Analysis
@@ -61,7 +61,7 @@ class _Run:
     def facts_of(self, finding: Finding) -> Facts:
         facts = Facts(kind=finding.kind, op=finding.op, category=finding.category or "", phase=finding.phase or "")
         if finding.kernel:
-            facts["kernel"] = self._named(finding.kernel).short_name
+            facts["kernel"] = self._analysis.classifier.classify(finding.kernel).short_name
         if finding.op_row is not None and (entry := self._entry_of_row.get(finding.op_row)):
             facts |= Facts(dtype=self._dtype(entry), shape=self._shape(entry.estimate.model))
             facts["part"] = self._part(finding.op_row, entry.estimate.model)
@@ -72,15 +72,11 @@ class _Run:
             self._phases[phase] = self._of_phase(phase)
         return self._of_run | self._phases[phase] | facts | finding.facts
 
-    def _named(self, kernel: str) -> NameFacts:
-        return self._analysis.classifier.classify(kernel)
-
     @cached_property
     def _of_run(self) -> Facts:
         analysis, recorded = self._analysis, self._analysis.snapshot.facts
         device = next(filter(None, analysis.devices), None)
-        names = np.flatnonzero(np.bincount(analysis.trace.gpu.name)).tolist()
-        kernels = [self._named(analysis.trace.names[name]) for name in names]
+        kernels = analysis.kernels.values()
         ops = {entry.label.op for entry in self._entries if entry.site}
         products = (entry for entry in self._entries if entry.category in _PRODUCTS)
         narrow_weights = recorded.quantization or any(self._dtype(entry) not in _UNQUANTISED for entry in products)
@@ -97,7 +93,7 @@ class _Run:
 
     def _of_phase(self, phase: str) -> Facts:
         steps, replays = self._analysis.steps, self._analysis.replays
-        own = np.flatnonzero(np.array([load.phase == phase for load in steps.loads], bool)[steps.load])
+        own = np.flatnonzero(steps.phase == phase)
         if not len(own):
             return Facts() if replays.graphs else Facts(graphs="none")
         step_of_replay = pick(steps.of_api, replays.launch)
@@ -113,7 +109,7 @@ class _Run:
 
     def _dtype(self, entry: Entry) -> str:
         """Return the format of the weights, cache or state that the op reads: by its kernel's name, else its model."""
-        named, model = self._named(entry.label.kernel), entry.estimate.model
+        named, model = self._analysis.classifier.classify(entry.label.kernel), entry.estimate.model
         if named.precision.narrow and entry.category in _PRODUCTS:
             return str(named.precision.narrow)
         if model:

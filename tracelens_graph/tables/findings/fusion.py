@@ -50,8 +50,7 @@ def fusible_runs(analysis: Analysis, rows: OpRows, needless: Bools) -> tuple[lis
             f"These {size} latency-bound kernels run back to back {repeats[number]:,} times, "
             f"{time[number] / repeats[number]:,.1f} us each time. One kernel could do their work."
         )
-        names = [analysis.trace.names[name] for name in gpu.name[events[begin : begin + size]].tolist()]
-        kernels = [analysis.classifier.classify(name).short_name for name in names]
+        kernels = [analysis.kernels[name].short_name for name in gpu.name[events[begin : begin + size]].tolist()]
         facts = Facts(kernel=" > ".join(kernels))
         finding = Finding("fusion", _sequence_name(kernels), advice, time[number], saved[number], facts=facts)
         findings.append(finding._replace(recoverable_us_min=least[number], recoverable_us_max=most[number]))

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, groups, pick, run_starts, sums
+from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, groups, pick, places_among_equals, sums
 from tracelens_graph.base.text import first_few, shorten
 from tracelens_graph.classify import Category, Role
 from tracelens_graph.servers.action import Facts
@@ -95,8 +95,7 @@ class _Copies:
     def _round_trips(self) -> Ints:
         firsts = self._before(lambda copy, entry: bool((second := copy_of(entry)) and second.undoes(copy)), 1)
         # In a chain of copies there and back, each belongs to one pair.
-        starts = run_starts(firsts - np.arange(len(firsts)))
-        in_chain = np.arange(len(firsts)) - np.repeat(starts, np.diff(starts, append=len(firsts)))
+        in_chain = places_among_equals(firsts - np.arange(len(firsts)))
         return np.union1d(firsts[in_chain % 2 == 0], firsts[in_chain % 2 == 0] + 1)
 
     @cached_property
@@ -175,8 +174,8 @@ def _is_bookkeeping(analysis: Analysis, entry: Entry) -> bool:
 def _eager_finding(analysis: Analysis, events: Ints) -> Finding:
     gpu = analysis.trace.gpu
     by_name = np.bincount(gpu.name[events], gpu.duration[events])
-    longest = (analysis.trace.names[name] for name in np.argsort(-by_name)[: np.count_nonzero(by_name)].tolist())
-    names = list(dict.fromkeys(shorten(analysis.classifier.classify(name).short_name, 50) for name in longest))
+    longest = np.argsort(-by_name)[: np.count_nonzero(by_name)].tolist()
+    names = list(dict.fromkeys(shorten(analysis.kernels[name].short_name, 50) for name in longest))
     per_step = len(events) / len(np.unique(analysis.steps.of_event[events]))
     advice = (
         f"{per_step:.0f} short kernels a step copy and index outside the graphs: {first_few(names, 2, ', ')}. Assumes "

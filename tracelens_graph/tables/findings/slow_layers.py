@@ -34,7 +34,7 @@ def slow_layers(analysis: Analysis, rows: OpRows, counted_us: Floats) -> tuple[l
     A row with time in `counted_us` is another finding's, so its excess is not counted again.
     """
     findings, claimed_us = [], np.zeros(len(rows.table))
-    for events, passes in _samples(analysis):
+    for events, passes in () if analysis.selection.by_kernel else _samples(analysis):
         kernels = _against_their_like(analysis, rows, events)
         for layer, times in _slow_layers(kernels).nlargest(_MAX_FINDINGS, "excess_us").iterrows():
             own = kernels[(kernels.layer == layer) & (~kernels.varies | bool(times.with_varying))]
@@ -116,10 +116,8 @@ def _finding(
     gpu, events = analysis.trace.gpu, kernels.event.to_numpy()
     kernel = distinct(gpu.name[events], analysis.places.part[events])[0]
     worst = kernels[kernel == np.argmax(np.bincount(kernel, kernels.excess_us))].iloc[0]
-    name, entry = (
-        analysis.trace.names[gpu.name[worst.event]],
-        analysis.ledger.entries[analysis.ledger.of_event[worst.event]],
-    )
+    name = analysis.trace.names[gpu.name[worst.event]]
+    entry = analysis.ledger.entries[analysis.ledger.of_event[worst.event]]
     part = analysis.places.part[worst.event]
     where = shorten(analysis.classifier.classify(name).short_name, 60) + (f" ({PARTS[part]})" if part != NONE else "")
     remedy = (

@@ -61,10 +61,8 @@ def exposed_communication(analysis: Analysis, timeline: pd.DataFrame) -> Iterato
         if not analysis.idle_is_reliable:
             advice = "Some events are lost or mistimed, so the trace does not show how much of this is really exposed."
         recoverable = exposed if analysis.idle_is_reliable else np.nan
-        finding = Finding(
-            "communication", "exposed communication", advice, exposed, recoverable, Category.COMMUNICATION
-        )
-        yield finding._replace(facts=_longest_collective(analysis))
+        described = ("communication", "exposed communication", advice)
+        yield Finding(*described, exposed, recoverable, Category.COMMUNICATION, facts=_longest_collective(analysis))
 
 
 def _longest_collective(analysis: Analysis) -> Facts:
@@ -72,6 +70,5 @@ def _longest_collective(analysis: Analysis) -> Facts:
     events = np.flatnonzero(analysis.in_category(Category.COMMUNICATION) & analysis.selection.in_steps)
     if not len(events):
         return Facts()
-    name = analysis.trace.names[np.argmax(np.bincount(gpu.name[events], gpu.duration[events]))]
-    phase = analysis.usual_phase(events, gpu.duration[events])
-    return Facts(kernel=analysis.classifier.classify(name).short_name, phase=phase)
+    longest = analysis.kernels[int(np.argmax(np.bincount(gpu.name[events], gpu.duration[events])))]
+    return Facts(kernel=longest.short_name, phase=analysis.usual_phase(events, gpu.duration[events]))
