@@ -133,7 +133,7 @@ def test_in_a_script_the_flags_follow_each_servers_last_argument(script):
     def fill(text):
         return script.replace("$@", "$\0").replace("@", text).replace("\0", "@")
 
-    assert eager_flags.add_to_script(fill(""), lambda server: ["--flag"]).text == fill(" --flag")
+    assert eager_flags.add_to_script(fill(""), lambda server: ["--flag"]) == fill(" --flag")
 
 
 @pytest.mark.parametrize("line", ["bash scripts/serve.sh", "scripts/serve.sh"])

@@ -39,9 +39,7 @@ def layers_and_parts(kernels: Sequence[RunKernel], found: FoundPass, model: Mode
         head = found.head if found.head is not None else start
         parts[start : head + 1] = PARTS.index("lm_head")
         if found.head is not None:
-            after = (
-                head + 1 + len(word[head + 1 :]) - len(word[head + 1 :].lstrip(marks.GEMM_HELPER + marks.COLLECTIVE))
-            )
+            after = len(word) - len(word[head + 1 :].lstrip(marks.GEMM_HELPER + marks.COLLECTIVE))
             parts[head:after], parts[after : max(sampler + 1, after)] = PARTS.index("lm_head"), PARTS.index("sampling")
     return layers, parts
 

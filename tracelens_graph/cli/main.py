@@ -14,15 +14,8 @@ from tracelens_graph.base.text import printable
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-_COMMANDS = (
-    "report",
-    "compare",
-    "project",
-    "record",
-    "snapshot",
-    "targets",
-    "demo",
-)  # each is the function NAME of cli/NAME.py
+# Each is the function NAME of cli/NAME.py.
+_COMMANDS = ("report", "compare", "project", "record", "snapshot", "targets", "demo")
 
 
 def _fail(message: str, status: int) -> NoReturn:

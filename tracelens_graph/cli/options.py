@@ -3,19 +3,19 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import click
+from click.decorators import FC
 
 from tracelens_graph.cli.numbers import Number
 from tracelens_graph.options import FLAGS, SIDES, Options
 from tracelens_graph.render.formats import FORMATS
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 CHANGEABLE = ("context_length", "device", "kv_dtype", "tensor_parallel")  # options that `project` can change
 
 
-def report_options(command: _Command) -> _Command:
+def report_options(command: FC) -> FC:
     options = (
         click.option(
             "-o", "--output", required=True, metavar="OUT", type=click.Path(path_type=Path), help="Folder to write."
@@ -32,7 +32,7 @@ def report_options(command: _Command) -> _Command:
     return command
 
 
-def side_options(command: _Command) -> _Command:
+def side_options(command: FC) -> FC:
     """Add the flags that set an option for one of `compare`'s two runs."""
     for field in reversed([field for field, flag in FLAGS.items() if flag.per_side]):
         for side in reversed(SIDES):
@@ -40,7 +40,7 @@ def side_options(command: _Command) -> _Command:
     return command
 
 
-def measured_options(command: _Command) -> _Command:
+def measured_options(command: FC) -> FC:
     """Add `project`'s flags that describe the trace. Those that it can also change begin with --measured."""
     for field in reversed(("capture", "model_config", "expert_parallel", "tokens", "steps", "rules", "plugins")):
         command = _flag_for(field)(command)
@@ -70,7 +70,7 @@ def executor_for(flags: Mapping[str, Any]) -> AbstractContextManager[Any]:
     return connected(flags["scheduler"])
 
 
-def _flag_for(field: str, side: str = "", own_help: str = "") -> Callable[[_Command], _Command]:
+def _flag_for(field: str, side: str = "", own_help: str = "") -> Callable[[FC], FC]:
     flag = FLAGS[field]
     name = flag.name or field.replace("_", "-")
     text = f"As --{name}, for {side.upper()} alone." if side else flag.help + " Repeatable." * flag.repeatable

@@ -4,20 +4,20 @@ from collections.abc import Callable
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import click
+from click.decorators import FC
 
 from tracelens_graph.cli.numbers import Number, split_numbers
 from tracelens_graph.cli.options import CHANGEABLE, measured_options
 from tracelens_graph.options import FLAGS, Options
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
 _MOST_PROJECTIONS = 1000
 _SWEPT = ("device", "weights", "kv_dtype", "tensor_parallel", "context_length", "requests")  # the last varies fastest
 
 
-def _values(name: str, metavar: str, kind: type, text: str) -> Callable[[_Command], _Command]:
+def _values(name: str, metavar: str, kind: type, text: str) -> Callable[[FC], FC]:
     """Return an option that takes a list, with commas or by repeating it."""
 
     def parse(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> list[Any]:
@@ -50,7 +50,7 @@ def project(trace: Path, output: Path | None, plot: Path | None, graph_sizes: li
         tracelens-graph project run --requests 8,32,128 --device H100,H200 --plot sweep.html
     """
     from tracelens_graph.pipeline import Pipeline
-    from tracelens_graph.projection.change import read_change
+    from tracelens_graph.projection.change import Change
     from tracelens_graph.projection.measured import measure_step
     from tracelens_graph.projection.predicting import predict
     from tracelens_graph.projection.result import sweep_table
@@ -66,16 +66,12 @@ def project(trace: Path, output: Path | None, plot: Path | None, graph_sizes: li
     values = [flags[name] or [None] for name in _SWEPT]
     if (count := prod(map(len, values))) > _MOST_PROJECTIONS:
         raise click.UsageError(f"the values make {count:,} combinations, and the limit is {_MOST_PROJECTIONS:,}")
-    changes = [
-        read_change(**dict(zip(_SWEPT, each, strict=True)), graph_sizes=graph_sizes) for each in product(*values)
-    ]
+    changes = [Change(**dict(zip(_SWEPT, each, strict=True)), graph_sizes=graph_sizes) for each in product(*values)]
     options = {field: flags.get(f"measured_{field}" if field in CHANGEABLE else field) for field in FLAGS}
 
     step = measure_step(Pipeline(cast(Options, options)).run(trace, progress=None)._tables)
     projections, screen = [predict(step, change) for change in changes], terminal.console()
     print_projections(step, projections, screen)
-    for path in filter(None, (output, plot)):
-        path.parent.mkdir(parents=True, exist_ok=True)
     if output:
         terminal.print_line(screen, f"Wrote {write_table(sweep_table(projections), output)}", lines=3)
     if plot:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.decorators import FC
 
 from tracelens_graph.base.text import printable
 from tracelens_graph.record import agent as agents
@@ -17,7 +18,6 @@ from tracelens_graph.record import session
 from tracelens_graph.record.injected.tracelens_recorder.settings import VARIABLES, Settings, split_list
 from tracelens_graph.record.plan import Plan, make_plan
 
-_Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 _DEFAULTS = Settings("")
 _RESULT_VERSION = 1
 _UNDER_NSYS = (
@@ -40,16 +40,16 @@ class _ListText(click.types.StringParamType):
     envvar_list_splitter = ","
 
 
-def _setting(flag: str, field: str, **traits: Any) -> _Decorator:
+def _setting(flag: str, field: str, **traits: Any) -> Callable[[FC], FC]:
     """An option for one of the recorder's settings, whose variable is its default."""
     return click.option(flag, field, envvar=VARIABLES[field], default=getattr(_DEFAULTS, field), **traits)
 
 
-def _list_setting(flag: str, field: str, metavar: str, text: str) -> _Decorator:
+def _list_setting(flag: str, field: str, metavar: str, text: str) -> Callable[[FC], FC]:
     return _setting(flag, field, type=_ListText(), multiple=True, callback=_listed, metavar=metavar, help=text)
 
 
-def _count_setting(flag: str, field: str, text: str) -> _Decorator:
+def _count_setting(flag: str, field: str, text: str) -> Callable[[FC], FC]:
     return _setting(flag, field, type=click.IntRange(0), metavar="N", show_default=True, help=text)
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from numbers import Real
 
 from perf_models import Device, DType
@@ -15,42 +14,30 @@ _ALIASES = {"awq": DType.INT4, "gptq": DType.INT4, "w4a16": DType.INT4, "fp4": D
 _LARGEST = 1e9
 
 
-@dataclass(frozen=True)
 class Change:
-    """None keeps what was measured."""
+    """The checked arguments of `project`. None keeps what was measured."""
 
-    requests: int | None
-    context_length: float | None
-    device: Device | None
-    weights: DType | None
-    kv_dtype: DType | None
-    tensor_parallel: int | None
-    graph_sizes: tuple[int, ...]
-
-
-def read_change(
-    *,
-    requests: int | None = None,
-    context_length: float | None = None,
-    device: str | os.PathLike[str] | Device | None = None,
-    weights: str | None = None,
-    kv_dtype: str | None = None,
-    tensor_parallel: int | None = None,
-    graph_sizes: Iterable[int] | None = None,
-) -> Change:
-    if not isinstance(device, str | os.PathLike | Device | None):
-        raise TraceError(f"device: expected a name or a file of peaks, not {device!r}")
-    if isinstance(graph_sizes, str) or not isinstance(graph_sizes, Iterable | None):
-        raise TraceError(f"graph_sizes: expected a list of token counts, not {graph_sizes!r}")
-    return Change(
-        requests=None if requests is None else _count("requests", requests),
-        context_length=None if context_length is None else _number("context_length", context_length),
-        device=device if isinstance(device, Device | None) else load_device(device),
-        weights=_format("weights", weights, WEIGHT_FORMATS),
-        kv_dtype=_format("kv_dtype", kv_dtype, CACHE_FORMATS),
-        tensor_parallel=None if tensor_parallel is None else _count("tensor_parallel", tensor_parallel),
-        graph_sizes=() if graph_sizes is None else tuple(_count("graph_sizes", size) for size in graph_sizes),
-    )
+    def __init__(
+        self,
+        requests: int | None = None,
+        context_length: float | None = None,
+        device: str | os.PathLike[str] | Device | None = None,
+        weights: str | None = None,
+        kv_dtype: str | None = None,
+        tensor_parallel: int | None = None,
+        graph_sizes: Iterable[int] | None = None,
+    ) -> None:
+        if not isinstance(device, str | os.PathLike | Device | None):
+            raise TraceError(f"device: expected a name or a file of peaks, not {device!r}")
+        if isinstance(graph_sizes, str) or not isinstance(graph_sizes, Iterable | None):
+            raise TraceError(f"graph_sizes: expected a list of token counts, not {graph_sizes!r}")
+        self.requests = None if requests is None else _count("requests", requests)
+        self.context_length = None if context_length is None else _number("context_length", context_length)
+        self.device = device if isinstance(device, Device | None) else load_device(device)
+        self.weights = _format("weights", weights, WEIGHT_FORMATS)
+        self.kv_dtype = _format("kv_dtype", kv_dtype, CACHE_FORMATS)
+        self.tensor_parallel = None if tensor_parallel is None else _count("tensor_parallel", tensor_parallel)
+        self.graph_sizes = () if graph_sizes is None else tuple(_count("graph_sizes", size) for size in graph_sizes)
 
 
 def _number(name: str, value: float) -> float:

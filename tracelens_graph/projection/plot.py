@@ -1,8 +1,8 @@
 """A sweep's throughput against its latency, as one page that works offline."""
 
-from collections import defaultdict
 from pathlib import Path
 
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.projection.measured import MeasuredStep
 from tracelens_graph.projection.result import SETTINGS, Projection, shown, titled, varied
 from tracelens_graph.render.pages.page import write_page
@@ -34,10 +34,8 @@ def write_plot(step: MeasuredStep, projections: list[Projection], path: Path) ->
 def curves(projections: list[Projection]) -> list[Series]:
     """Return a curve along the requests, or else the last setting that varies, for each choice of the others."""
     *others, along = varied(projections) or ["requests"]
-    grouped = defaultdict(list)
-    for each in projections:
-        grouped[", ".join(titled(each, name) for name in others)].append(each)
-    return [_curve(name, sorted(own, key=lambda each: each.gpu_us), along) for name, own in grouped.items()]
+    named = grouped(projections, lambda each: ", ".join(titled(each, name) for name in others))
+    return [_curve(name, sorted(own, key=lambda each: each.gpu_us), along) for name, own in named.items()]
 
 
 def _curve(name: str, points: list[Projection], along: str) -> Series:

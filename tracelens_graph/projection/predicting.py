@@ -9,7 +9,7 @@ import numpy as np
 from perf_models import Attention, Device, Mla
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.projection.assumptions import assumptions_of
-from tracelens_graph.projection.change import Change, read_change
+from tracelens_graph.projection.change import Change
 from tracelens_graph.projection.formats import Product, quantisable, weights_of
 from tracelens_graph.projection.measured import MeasuredStep, measure_step
 from tracelens_graph.projection.memory import memory_of
@@ -48,15 +48,7 @@ def project(
     """
     if not isinstance(report, Report):
         raise TraceError(f"project takes the report that analyze returns, not a {type(report).__name__}")
-    change = read_change(
-        requests=requests,
-        context_length=context_length,
-        device=device,
-        weights=weights,
-        kv_dtype=kv_dtype,
-        tensor_parallel=tensor_parallel,
-        graph_sizes=graph_sizes,
-    )
+    change = Change(requests, context_length, device, weights, kv_dtype, tensor_parallel, graph_sizes)
     return predict(measure_step(report._tables), change)
 
 

@@ -3,7 +3,7 @@
 from rich.console import Console
 
 from tracelens_graph.base.text import counted, shorten
-from tracelens_graph.projection.change import read_change
+from tracelens_graph.projection.change import Change
 from tracelens_graph.projection.measured import MeasuredStep
 from tracelens_graph.projection.predicting import predict
 from tracelens_graph.projection.result import SETTINGS, Projection, shown, titled, varied
@@ -14,7 +14,7 @@ _OPS = 6
 
 
 def print_projections(step: MeasuredStep, projections: list[Projection], screen: Console) -> None:
-    measured = predict(step, read_change())
+    measured = predict(step, Change())
     settings = ", ".join(titled(measured, name) for name in SETTINGS if getattr(measured, name) is not None)
     steps = counted(len(step.step_times), "step")
     print_line(screen, f"Measured: {duration(step.gpu_us)} of GPU time a step (median of {steps})", style="bold")

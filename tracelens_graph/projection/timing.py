@@ -13,6 +13,7 @@ from typing import NamedTuple
 from perf_models import Attention, Device, DType, Gemm, GroupedGemm, Mla, Model, Moe
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.classify import Trait, categories_with
+from tracelens_graph.projection.formats import weight_count, weights_of
 from tracelens_graph.projection.measured import MeasuredOp
 
 SHORTEST_KERNEL_US = 1.5
@@ -80,18 +81,16 @@ def packed_elements(model: Model) -> float:
     """Return how many weights or cached values are stored in fewer than 16 bits, but multiplied in 16."""
     match model:
         case Gemm():
-            count, stored = float(model.batch * model.n * model.k), model.b
-        case GroupedGemm():
-            count, stored = model.active_experts * model.n * model.k, model.b
-        case Moe():
-            count, stored = model.active_experts * model.flops / (2 * model.rows or 1), model.weights
+            count, stored = weight_count(model), weights_of(model)
+        case GroupedGemm() | Moe():
+            count, stored = model.active_experts * weight_count(model), weights_of(model)
         case Attention():
-            count, stored = model.lengths.keys * model.kv_heads * 2 * model.head_dim, model.kv
+            count, stored = model.lengths.keys * model.kv_heads * 2 * model.head_dim, DType(model.kv)
         case Mla():
-            count, stored = model.lengths.keys * model.latent_dim, model.kv
+            count, stored = model.lengths.keys * model.latent_dim, DType(model.kv)
         case _:
             return 0
-    return count if DType(stored).bits < 16 and model.precision in ("bf16", "fp16") else 0
+    return count if stored.bits < 16 and model.precision in ("bf16", "fp16") else 0
 
 
 def latency_us(op: MeasuredOp) -> float:

@@ -3,7 +3,6 @@
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
 
 from tracelens_graph.servers import SERVERS
 
@@ -19,11 +18,6 @@ _PIECE = rf"{_SINGLE}|{_DOUBLE}|\\[^\r\n]|\$\((?:[^()]|\([^()]*\))*\)|\$\{{[^}}]
 _ARGUMENTS = re.compile(rf"""(?:{_GAP}(?!#|\d*[<>])(?:{_PIECE}|[^\s;&|<>()'"\\`])+)*""", re.DOTALL)
 _COMMENT_OR_QUOTE = re.compile(rf"(?<![^\s;])#[^\n]*|\\.|{_SINGLE}|{_DOUBLE}", re.DOTALL)
 _PRINTS = re.compile(r"(?:^|[;&|(])\s*(?:echo|printf|pkill|pgrep|grep)\b[^;&|]*$")
-
-
-class Edit(NamedTuple):
-    text: str
-    servers: list[str]
 
 
 def release_in(version: str | None) -> tuple[int, ...] | None:
@@ -57,8 +51,8 @@ def add_to_command(command: Sequence[str], flags: Sequence[str]) -> list[str]:
     return [*command, *(flag for flag in flags if flag not in command)]
 
 
-def add_to_script(text: str, flags_of: Flags) -> Edit:
-    """Every command of the script that starts a server gets the flags, after its last argument."""
+def add_to_script(text: str, flags_of: Flags) -> str | None:
+    """Return the script with the flags after the arguments of each command that starts a server; None if none does."""
     starts = list(_server_starts(text))
     for found in reversed(starts):
         closed = found.end() + text.startswith(("'", '"'), found.end())
@@ -66,7 +60,7 @@ def add_to_script(text: str, flags_of: Flags) -> Edit:
         assert arguments is not None  # it may be empty
         missing = [flag for flag in flags_of(str(found.lastgroup)) if flag not in arguments[0].split()]
         text = f"{text[: arguments.end()]}{' ' * bool(missing)}{shlex.join(missing)}{text[arguments.end() :]}"
-    return Edit(text, [str(found.lastgroup) for found in starts])
+    return text if starts else None
 
 
 def _server_starts(text: str) -> Iterator[re.Match[str]]:

@@ -57,10 +57,8 @@ def make_plan(
     output = Path(settings.folder).absolute()
     saved = [path for path in [output / folder.SAVED_TARGETS] if path.is_file()]
     own = {name: target for path in settings.registries for name, target in catalog.read_targets(Path(path)).items()}
-    names = [
-        *settings.targets,
-        *(n for path in saved for t in catalog.read_targets(path).values() for n in t.locations),
-    ]
+    earlier = (target for path in saved for target in catalog.read_targets(path).values())
+    names = [*settings.targets, *(location for target in earlier for location in target.locations)]
     container = docker.parse(command)
     targets = catalog.choose(catalog.load([]) | own, names)
     plan = Plan(output, list(container.command if container else command), targets, container)
@@ -73,11 +71,8 @@ def make_plan(
     if container is None:
         # The options have been merged with these already, so an inherited one must not come back.
         cleared = {name: "" for field, name in VARIABLES.items() if name in os.environ and field != "debug"}
-        plan.variables = {
-            "PYTHONPATH": python_path(os.environ.get("PYTHONPATH")),
-            **cleared,
-            **to_environment(settings),
-        }
+        path = python_path(os.environ.get("PYTHONPATH"))
+        plan.variables = {"PYTHONPATH": path, **cleared, **to_environment(settings)}
     else:
         path = python_path(_container_python_path(plan, container, dry_run), docker.RECORDER, ":")
         debug = {name: os.environ[name] for name in [VARIABLES["debug"]] if name in os.environ}
@@ -125,17 +120,17 @@ class _EagerLaunch:
         word, before = command[position], [*entrypoint, *command[:position]]
         shell = next((name for name in reversed(before) if os.path.basename(name) in _SHELLS), None)
         if shell and re.fullmatch(r"-\w*c", before[-1]):
-            command[position], servers = eager_flags.add_to_script(word, self._flags_of)
-            return bool(servers)
+            edited = eager_flags.add_to_script(word, self._flags_of)
+            command[position] = edited or word
+            return bool(edited)
         text = self._read_script(word, is_program=not before)
         shebang = re.match(r"#![ \t]*(\S+)[ \t]*(.*)", text)
         runner = [part.strip() for part in shebang.groups() if part.strip()] if shebang else []
         if not (shell or any(os.path.basename(part) in _SHELLS for part in " ".join(runner).split())):
             return False
-        text, servers = eager_flags.add_to_script(text, self._flags_of)
-        if servers:
-            command[position : position + 1] = [*([] if shell else runner), *self._run_copy(word, text)]
-        return bool(servers)
+        if edited := eager_flags.add_to_script(text, self._flags_of):
+            command[position : position + 1] = [*([] if shell else runner), *self._run_copy(word, edited)]
+        return bool(edited)
 
     def _run_copy(self, original: str, text: str) -> list[str]:
         """Return the words that run an edited copy of a script. One that reads $0 is sourced under its old name."""

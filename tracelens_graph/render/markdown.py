@@ -16,7 +16,6 @@ _LAYER_ROWS = 60
 _SPECIAL = re.compile(r"[\\`*\[\]|~$#@<>&]|(?<![^\W_])_|_(?![^\W_])|:(?=/)|(?<=www)\.", re.IGNORECASE)
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 _UNSAFE_IN_CODE = re.compile(r"[`|<]")  # parsers disagree on where a code span with the first two ends in a table
-_FIGURES = ("number", "share", "fraction")
 
 
 def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
@@ -57,7 +56,7 @@ def _section(title: str, view: views.View, notes: list[str] | None = None) -> It
     if not view.rows:
         return
     looks = [column.style.look for column in view.columns]
-    lines = [[column.title for column in view.columns], ["---:" if look in _FIGURES else "---" for look in looks]]
+    lines = [[column.title for column in view.columns], ["---:" if look in views.FIGURES else "---" for look in looks]]
     lines += [[_cell(row, column) for column in view.columns] for row in view.rows]
     if notes and any(notes):
         lines = [[*line, note] for line, note in zip(lines, ["Notes", "---", *map(_text, notes)], strict=True)]

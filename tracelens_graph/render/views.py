@@ -17,6 +17,7 @@ from tracelens_graph.tables.tables import Tables
 
 _LONGEST_NAME = 200
 _LEAST_GAP_US = 1
+FIGURES = ("number", "share", "fraction")  # the looks of columns that hold numbers
 
 
 class Style(NamedTuple):

@@ -7,16 +7,12 @@ import numpy as np
 from tracelens_graph.base.arrays import Ints
 
 
-def _none() -> Ints:
-    return np.empty(0, np.int64)
-
-
 @dataclass(frozen=True)
 class Cuts:
     """Sorted stretches that do not overlap, in nanoseconds on the file's clock."""
 
-    start: Ints = field(default_factory=_none)
-    end: Ints = field(default_factory=_none)
+    start: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+    end: Ints = field(default_factory=lambda: np.empty(0, np.int64))
 
     def shorten(self, time: Ints) -> Ints:
         """Return the times with the cuts before them taken off. A time inside a cut moves to the cut's start."""

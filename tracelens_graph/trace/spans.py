@@ -1,6 +1,5 @@
 """Host events of one kind, indexed by thread and time."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -52,8 +51,9 @@ class Spans:
     def begun_by(self, thread: Ints, time: Ints) -> Ints:
         """Return the last span of each thread that began at that time or before it."""
         found = np.full(len(time), NONE, np.int32)
-        for rows, first, starts in self._by_thread(thread):
-            count = np.searchsorted(starts, time[rows], "right")
+        for number, rows in groups(thread):
+            first, last = np.searchsorted(self.thread, np.array([number, number + 1], self.thread.dtype)).tolist()
+            count = np.searchsorted(self.start[first:last], time[rows], "right")
             found[rows] = np.where(count > 0, first + count - 1, NONE)
         return found
 
@@ -66,11 +66,6 @@ class Spans:
             following = times[np.searchsorted(times, self.start[first:last])]
             found.append(first + np.flatnonzero(following <= self.end[first:last]))
         return np.concatenate(found)
-
-    def _by_thread(self, thread: Ints) -> Iterator[tuple[Ints, int, Ints]]:
-        for number, rows in groups(thread):
-            first, last = np.searchsorted(self.thread, np.array([number, number + 1], self.thread.dtype)).tolist()
-            yield rows, first, self.start[first:last]
 
     def _climb(self, found: Ints, end: Ints, parent: Ints) -> None:
         """Replace each of `found` by its first ancestor that lasts until `end`, in place."""

@@ -47,9 +47,8 @@ def stacks_around(trace: Trace, spans: Spans) -> tuple[Ints, list[CallStack]]:
     used, first = distinct(frames.name)
     texts: Pool[str] = Pool()
     # The objects of built-in methods differ from call to call, and would make every stack distinct.
-    text = np.array([texts[_ADDRESS.sub("", trace.names[name])] for name in frames.name[first].tolist()], np.int32)[
-        used
-    ]
+    plain = [texts[_ADDRESS.sub("", trace.names[name])] for name in frames.name[first].tolist()]
+    text = np.array(plain, np.int32)[used]
     # Frames are timed by another clock than launches and need not hold their end.
     innermost = frames.innermost(Spans(spans.name, spans.thread, spans.start, spans.start))
     held = np.flatnonzero(innermost != NONE)

@@ -116,13 +116,8 @@ class PerfTree:
         return self._nodes(rows[np.argsort(self._start[rows], kind="stable")])
 
     def _nodes(self, rows: Ints) -> list[TreeNode]:
-        columns = (
-            self._name[rows],
-            self._kind[rows],
-            microseconds(self._start[rows]),
-            self._duration[rows] / 1000,
-            rows,
-        )
+        times = microseconds(self._start[rows]), self._duration[rows] / 1000
+        columns = self._name[rows], self._kind[rows], *times, rows
         return [
             TreeNode(self._names[name], KINDS[kind], start, duration, self, row)
             for name, kind, start, duration, row in zip(*(column.tolist() for column in columns), strict=True)

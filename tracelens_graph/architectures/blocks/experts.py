@@ -133,10 +133,8 @@ class Experts(Block):
         up_width = width if role in ("experts_gate", "experts_up") or not self.gated else 2 * width
         hidden = self.latent or self.hidden
         held, tokens, dtype = self.experts // share.expert + shared, use.rows * share.senders, formats.weights
-        x, between = (
-            Tensor(formats.x, (tokens, hidden)),
-            Tensor(formats.x, (tokens * (self.top_k + shared), width)),
-        )
+        x = Tensor(formats.x, (tokens, hidden))
+        between = Tensor(formats.x, (tokens * (self.top_k + shared), width))
         up, down = (Tensor(dtype or formats.x, (held, *dims)) for dims in ((up_width, hidden), (hidden, width)))
         notes = []
         if self.shared_width and not use.slot.has("shared_down_proj"):

@@ -1,11 +1,11 @@
 """Which captured graph the replays of one form are, given their step's batch and the recorder's mark."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 from typing import NamedTuple
 
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.graphs.aligning.fitting import Fit, Fitter, slack_for
 from tracelens_graph.graphs.aligning.search import Slack
 from tracelens_graph.graphs.captures.captured import CapturedGraph, Program
@@ -67,13 +67,10 @@ class Chooser:
         self.graphs, self._strict, self._trusting = graphs, strict, trusting
         self.variants = _variants(graphs)
         self._unmarked = _variants([graph for graph in graphs if graph.mark is None])
-        marked, sizes = defaultdict(list), defaultdict(set)
-        for graph in graphs:
-            marked[graph.mark].append(graph)
-        for label in filter(None, (variant.label for variant in self.variants)):
-            sizes[label.mode].add(label.size)
+        marked = grouped(graphs, lambda graph: graph.mark)
+        labels = grouped(filter(None, (variant.label for variant in self.variants)), lambda label: label.mode)
         self._marked = {mark: _variants(found) for mark, found in marked.items() if mark}
-        self._sizes = {mode: frozenset(found) for mode, found in sizes.items()}
+        self._sizes = {mode: frozenset(label.size for label in found) for mode, found in labels.items()}
         self._families = {False: _families(self.variants), True: _families(self._unmarked)}
         self._promising = cache(self._promising_variants)
 
@@ -120,20 +117,16 @@ def _slack(program: Program, form: Form) -> Slack:
 
 
 def _variants(graphs: list[CapturedGraph]) -> list[Variant]:
-    members = defaultdict(list)
-    for graph in graphs:
+    def key(graph: CapturedGraph) -> tuple[Program, CaptureLabel | None]:
         tokens = graph.program.tokens
-        members[graph.program, graph.label or (CaptureLabel(tokens, is_from_shapes=True) if tokens else None)].append(
-            graph
-        )
-    return [Variant(program, label, found) for (program, label), found in members.items()]
+        return graph.program, graph.label or (CaptureLabel(tokens, is_from_shapes=True) if tokens else None)
+
+    return [Variant(program, label, found) for (program, label), found in grouped(graphs, key).items()]
 
 
 def _families(variants: list[Variant]) -> list[list[Program]]:
-    by_order = defaultdict(list)
-    for program in dict.fromkeys(variant.program for variant in variants):
-        by_order[program.order].append(program)
-    return list(by_order.values())
+    programs = dict.fromkeys(variant.program for variant in variants)
+    return list(grouped(programs, lambda program: program.order).values())
 
 
 def _is_admitted(option: Option) -> bool:

@@ -1,22 +1,20 @@
 """Tells apart the rows that would read the same, by showing where their whole texts differ."""
 
 import re
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import replace
 from itertools import zip_longest
 
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.base.text import printable
-from tracelens_graph.render.views import View
+from tracelens_graph.render.views import FIGURES, View
 
 _LEAD_IN, _EXCERPT = 28, 64  # characters before the first difference, at most; and in all
 _WORD_START = re.compile(r"\b\w")
-_FIGURES = ("number", "share", "fraction")
 
 
 def told_apart(view: View, fields: Sequence[str]) -> View:
-    """Return the view with the fact `differs` in each row: excerpts of the fields that part it from its lookalikes."""
-    labels = [column.source for column in view.columns if column.style.look not in _FIGURES]
+    """Add the fact `differs` to each row, with excerpts of the fields that its lookalikes do not share."""
+    labels = [column.source for column in view.columns if column.style.look not in FIGURES]
     hints: list[list[str]] = [[] for _ in view.rows]
     pending = _lookalikes(enumerate(tuple(row.cells[label] for label in labels) for row in view.rows))
     while pending:
@@ -27,20 +25,13 @@ def told_apart(view: View, fields: Sequence[str]) -> View:
             for at, excerpt in excerpts:
                 hints[at] += [excerpt] * bool(excerpt)
             pending += _lookalikes(excerpts)
-    return replace(
-        view,
-        rows=[
-            replace(row, facts=row.facts | {"differs": printable(" ".join(own))})
-            for row, own in zip(view.rows, hints, strict=True)
-        ],
-    )
+    for row, own in zip(view.rows, hints, strict=True):
+        row.facts["differs"] = printable(" ".join(own))
+    return view
 
 
 def _lookalikes(looks: Iterable[tuple[int, Hashable]]) -> list[list[int]]:
-    groups = defaultdict(list)
-    for at, look in looks:
-        groups[look].append(at)
-    return [group for group in groups.values() if len(group) > 1]
+    return [[at for at, _ in group] for group in grouped(looks, lambda pair: pair[1]).values() if len(group) > 1]
 
 
 def _excerpts(texts: list[str]) -> list[str]:

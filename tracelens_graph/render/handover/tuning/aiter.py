@@ -63,18 +63,11 @@ def experts_line(layers: ExpertLayers, call: TracedCall) -> Line:
     need(quant_type, "the trace does not show how AITER would quantise it")
     tokens = 1 << (layer.tokens - 1).bit_length()  # AITER looks a batch up by the next power of two
     operands = f"torch.{_operand_dtype(call, layer)}"
-    cells = (
-        *(tokens, layer.hidden, layer.intermediate, layer.experts, layer.top_k, f"ActivationType.{activation}"),
-        *(
-            f"torch.{layer.dtype}",
-            operands,
-            operands,
-            f"QuantType.{quant_type}",
-            int(layer.is_gated),
-            int(weighs_first),
-        ),
+    sizes = f"{tokens},{layer.hidden},{layer.intermediate},{layer.experts},{layer.top_k}"
+    types = f"ActivationType.{activation},torch.{layer.dtype},{operands},{operands},QuantType.{quant_type}"
+    return Line(
+        "aiter_untuned_fmoe.csv", f"{sizes},{types},{layer.is_gated:d},{weighs_first:d}", _EXPERT_COLUMNS, assumptions
     )
-    return Line("aiter_untuned_fmoe.csv", ",".join(map(str, cells)), _EXPERT_COLUMNS, assumptions)
 
 
 def _operand_dtype(call: TracedCall, layer: ExpertLayer) -> str:

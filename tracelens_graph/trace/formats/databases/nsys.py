@@ -111,9 +111,8 @@ def _add_ranges(database: Database, events: Events) -> None:
 
 def _add_metadata(database: Database, events: Events) -> None:
     if (epoch := database.column("TARGET_INFO_SESSION_START_TIME", "utcEpochNs")) != "NULL":
-        (events.metadata["baseTimeNanoseconds"],) = database.all(
-            f"SELECT min({epoch}) FROM TARGET_INFO_SESSION_START_TIME"
-        )[0]
+        [(first,)] = database.all(f"SELECT min({epoch}) FROM TARGET_INFO_SESSION_START_TIME")
+        events.metadata["baseTimeNanoseconds"] = first
     table = "TARGET_INFO_GPU" if database.has("TARGET_INFO_GPU") else "TARGET_INFO_CUDA_GPU"  # until early 2021
     if not database.has(table):
         return

@@ -11,6 +11,7 @@ from tracelens_graph.trace.columns import KERNEL, MEMCPY, MEMSET
 from tracelens_graph.trace.formats.common.events import BLOCK, GRID, Events, Rows, in_blocks, per_distinct, take
 from tracelens_graph.trace.formats.common.names import MEMSET_NAME, copy_name, kernel_name
 from tracelens_graph.trace.formats.databases.database import Database, Strings
+from tracelens_graph.trace.formats.databases.nsys_names import call_name
 
 # By an op's type. Any other, such as KernelExecution or a replay's Task, is a kernel.
 _KINDS = {"barrier|marker": NONE, "fill|memset": MEMSET, "copy|memcpy": MEMCPY}
@@ -18,7 +19,6 @@ _DIRECTIONS = dict(enumerate(("HostToHost", "HostToDevice", "DeviceToHost", "Dev
 _MARKERS = "'UserMarker', 'PytorchAutograd'"  # the calls whose arguments are a range's text
 _RUNTIME_CALL = re.compile(r"(?:__)?(?:hip|cuda|cu)[A-Z]\w*")
 _OWN_WORK = re.compile(r"\w+(?:Table|DataSource)::\w+|hcc_activity_callback|rpdflush")
-_CUDA_VERSION = re.compile(r"_v\d{4,}$")
 _EMPTY = {
     "rocpd_api": "id, pid, apiName_id",
     "rocpd_api_ops": "api_id, op_id",
@@ -137,5 +137,5 @@ def _add_host(database: Database, events: Events) -> None:
         is_call = per_distinct(_RUNTIME_CALL.fullmatch, rows["name"]).astype(bool)
         is_own = per_distinct(_OWN_WORK.fullmatch, rows["name"]).astype(bool)
         calls, ranges = take(rows, is_call), take(rows, ~is_call & ~is_own)
-        events.add_calls(per_distinct(lambda name: _CUDA_VERSION.sub("", name), calls["name"]), calls)
+        events.add_calls(per_distinct(call_name, calls["name"]), calls)
         events.add_ranges(events.range_texts.parse(ranges["text"]), ranges)
