@@ -96,6 +96,6 @@ def _loose_matches(ops: pd.DataFrame) -> Iterator[Note]:
         largest = shorten(str(ops.op[loose].iloc[time_us[loose].argmax()]), 50)
         yield Note(
             "matched_without_shapes",
-            f"{share:.0%} of the time has no shapes in one run or both, and is matched by name (largest: {largest}). "
-            "Give each run its capture, and profile with record_shapes.",
+            f"{share:.0%} of the time has no recorded shapes in one run or both, and is matched by name (largest: "
+            f"{largest}). Give each run its capture, and profile with record_shapes.",
         )
