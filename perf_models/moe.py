@@ -37,6 +37,11 @@ class Routed(Model):
         return self.tokens * (self.top_k * self._local / self.experts + self.shared_experts)
 
     @property
+    def held_experts(self) -> int:
+        """The experts on this rank, shared ones included."""
+        return self._local + self.shared_experts
+
+    @property
     def active_experts(self) -> float:
         """The number of distinct experts on this rank: as counted, or as expected under uniform routing."""
         if self.counted_experts is not None:

@@ -10,7 +10,7 @@ from tests.cases import case_folder
 from tests.cli.running import run
 from tests.reports import ALL_REDUCE, case_report, mm, quietly, report_of
 from tracelens_graph import TraceError, analyze_many
-from tracelens_graph.comparison.side import side_of
+from tracelens_graph.comparison.side import Side
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples/plugin.py"
@@ -116,7 +116,7 @@ def test_a_new_category_keeps_the_model_s_structure_and_the_findings(tmp_path):
     pd.testing.assert_frame_equal(report.layers.drop(columns="category"), plain.layers.drop(columns="category"))
     found, expected = (each.priorities[["kind", "op", "recoverable_us"]] for each in (report, plain))
     pd.testing.assert_frame_equal(found, expected)
-    sides = (side_of(each._tables).identity for each in (report, plain))
+    sides = (Side(each._tables).identity for each in (report, plain))
     assert next(sides) == next(sides)
 
 

@@ -3,8 +3,6 @@
 A run is a row of items in the order of their launch. An item is a graph's replay or an eager kernel.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tracelens_graph.architectures import marks
@@ -22,61 +20,53 @@ _LARGEST_COUNTER_BYTES = 64
 _SKIPPED = " "
 
 
-@dataclass(frozen=True)
 class Runs:
-    kinds: list[list[RunKernel]]
-    captured_tokens: list[int | None]  # per kind: the padded batch that a capture gives
-    kind: Ints  # per run, as are the next two
-    step: Ints
-    gpu: Ints
-    events: Ints  # those that have a place in a run
-    run: Ints  # per entry of `events`, as is the next
-    place: Ints
+    """The runs of a trace. `kinds` has the kernels of each distinct one."""
 
+    def __init__(
+        self, trace: Trace, replays: Replays, steps: Steps, classifier: Classifier, gpu_of_event: Ints
+    ) -> None:
+        gpu, reader = trace.gpu, _Reader(trace, classifier)
+        graphs, place_of_node = _read_graphs(reader, replays)
+        replayed = np.flatnonzero(replays.of_event != NONE)
+        first_events = replayed[distinct(replays.of_event[replayed])[1]]
+        items = np.concatenate([first_events, np.flatnonzero((replays.of_event == NONE) & reader.is_kept)])
+        launched = pick(trace.api.start, trace.launch[items], np.iinfo(np.int64).min)
+        items = items[np.lexsort((items, launched, gpu_of_event[items]))]
+        graph = pick(replays.graph, replays.of_event[items])
 
-def find_runs(trace: Trace, replays: Replays, steps: Steps, classifier: Classifier, gpu_of_event: Ints) -> Runs:
-    gpu, reader = trace.gpu, _Reader(trace, classifier)
-    graphs, place_of_node = _read_graphs(reader, replays)
-    replayed = np.flatnonzero(replays.of_event != NONE)
-    first_events = replayed[distinct(replays.of_event[replayed])[1]]
-    items = np.concatenate([first_events, np.flatnonzero((replays.of_event == NONE) & reader.is_kept)])
-    launched = pick(trace.api.start, trace.launch[items], np.iinfo(np.int64).min)
-    items = items[np.lexsort((items, launched, gpu_of_event[items]))]
-    graph = pick(replays.graph, replays.of_event[items])
+        words = [marks.word_of(kernels) for kernels in graphs]
+        begins = pick(np.array([len(marks.core_spans(word)) > 1 for word in words], bool), graph, False)
+        ends = pick(np.array([marks.SAMPLING in word for word in words], bool), graph, False)
+        ends |= (graph == NONE) & (reader.letters[gpu.name[items]] == marks.SAMPLING)
+        begins[:1] = True
+        begins[1:] |= ends[:-1] | (np.diff(steps.of_event[items]) != 0) | (np.diff(gpu_of_event[items]) != 0)
+        starts, run_of_item = np.flatnonzero(begins), np.cumsum(begins) - 1
+        stops = np.append(starts, len(items))[1:]
+        looks = mix(graph, *(np.where(graph == NONE, c[items], 0) for c in (gpu.name, gpu.geometry, gpu.stream)))
+        self.kind, examples = distinct(range_hashes(looks, starts, stops))
+        rows = [slice(start, stop) for start, stop in zip(starts[examples], stops[examples], strict=True)]
+        sizes = [{replays.graphs[number].tokens for number in set(graph[row].tolist()) - {NONE}} for row in rows]
 
-    words = [marks.word_of(kernels) for kernels in graphs]
-    begins = pick(np.array([len(marks.core_spans(word)) > 1 for word in words], bool), graph, False)
-    ends = pick(np.array([marks.SAMPLING in word for word in words], bool), graph, False)
-    ends |= (graph == NONE) & (reader.letters[gpu.name[items]] == marks.SAMPLING)
-    begins[:1] = True
-    begins[1:] |= ends[:-1] | (np.diff(steps.of_event[items]) != 0) | (np.diff(gpu_of_event[items]) != 0)
-    starts, run_of_item = np.flatnonzero(begins), np.cumsum(begins) - 1
-    stops = np.append(starts, len(items))[1:]
-    looks = mix(graph, *(np.where(graph == NONE, c[items], 0) for c in (gpu.name, gpu.geometry, gpu.stream)))
-    kind, examples = distinct(range_hashes(looks, starts, stops))
-    rows = [slice(start, stop) for start, stop in zip(starts[examples], stops[examples], strict=True)]
-    sizes = [{replays.graphs[number].tokens for number in set(graph[row].tolist()) - {NONE}} for row in rows]
+        size = pick(np.array([len(kernels) for kernels in graphs], np.int64), graph, 1)
+        offset = np.cumsum(size) - size
+        offset -= offset[starts][run_of_item]
+        item_of_event, within = np.full(len(gpu), NONE, np.int32), np.zeros(len(gpu), np.int32)
+        item_of_event[items] = np.arange(len(items))
+        item_of_replay = np.full(len(replays.graph), NONE, np.int32)
+        item_of_replay[replays.of_event[first_events]] = item_of_event[first_events]
+        item_of_event[replayed] = item_of_replay[replays.of_event[replayed]]
+        within[replayed] = place_of_node
+        events = np.flatnonzero((item_of_event != NONE) & (within != NONE))
 
-    size = pick(np.array([len(kernels) for kernels in graphs], np.int64), graph, 1)
-    offset = np.cumsum(size) - size
-    offset -= offset[starts][run_of_item]
-    item_of_event, within = np.full(len(gpu), NONE, np.int32), np.zeros(len(gpu), np.int32)
-    item_of_event[items] = np.arange(len(items))
-    item_of_replay = np.full(len(replays.graph), NONE, np.int32)
-    item_of_replay[replays.of_event[first_events]] = item_of_event[first_events]
-    item_of_event[replayed] = item_of_replay[replays.of_event[replayed]]
-    within[replayed] = place_of_node
-    events = np.flatnonzero((item_of_event != NONE) & (within != NONE))
-    return Runs(
-        kinds=_read_kinds(reader, graphs, [(items[row], graph[row]) for row in rows]),
-        captured_tokens=[own.pop() if len(own) == 1 else None for own in sizes],
-        kind=kind,
-        step=steps.of_event[items[starts]],
-        gpu=gpu_of_event[items[starts]],
-        events=events,
-        run=run_of_item[item_of_event[events]],
-        place=offset[item_of_event[events]] + within[events],
-    )
+        self.kinds = _read_kinds(reader, graphs, [(items[row], graph[row]) for row in rows])
+        # Per kind: the padded batch that a capture gives.
+        self.captured_tokens = [own.pop() if len(own) == 1 else None for own in sizes]
+        self.step: Ints = steps.of_event[items[starts]]  # per run, as are `gpu` and `kind`
+        self.gpu: Ints = gpu_of_event[items[starts]]
+        self.events = events  # those that have a place in a run
+        self.run: Ints = run_of_item[item_of_event[events]]  # per entry of `events`, as is the next
+        self.place: Ints = offset[item_of_event[events]] + within[events]
 
 
 class _Reader:

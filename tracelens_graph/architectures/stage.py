@@ -66,7 +66,7 @@ def assign_roles(
     if served is None or not len(trace.gpu):
         return Roles.none(len(trace.gpu))
     from tracelens_graph.architectures.assignment import Assignment
-    from tracelens_graph.architectures.runs import find_runs
+    from tracelens_graph.architectures.runs import Runs
 
-    runs = find_runs(trace, replays, steps, classifier, timing.gpu_of_event)
+    runs = Runs(trace, replays, steps, classifier, timing.gpu_of_event)
     return Assignment(served, trace, steps, runs, devices).roles(context_length, diagnostics)

@@ -77,12 +77,12 @@ def compare(before: Path, after: Path, fail_above: float | None, output: Path, *
 
 
 def _side(trace: Path, folder: Path, formats: Formats, options: Options) -> "Side":
-    from tracelens_graph.comparison.side import side_of
+    from tracelens_graph.comparison.side import Side
     from tracelens_graph.pipeline import Pipeline
 
     tables = Pipeline(options).run(trace, progress=False)._tables
     formats.write(tables, folder)
-    return side_of(tables)
+    return Side(tables)
 
 
 def _write(comparison: "Comparison", sides: list["Side"], limit: float | None, formats: Formats, folder: Path) -> None:

@@ -51,7 +51,7 @@ def project(trace: Path, output: Path | None, plot: Path | None, graph_sizes: li
     """
     from tracelens_graph.pipeline import Pipeline
     from tracelens_graph.projection.change import Change
-    from tracelens_graph.projection.measured import measure_step
+    from tracelens_graph.projection.measured import MeasuredStep
     from tracelens_graph.projection.predicting import predict
     from tracelens_graph.projection.result import sweep_table
     from tracelens_graph.projection.screen import print_projections
@@ -69,7 +69,7 @@ def project(trace: Path, output: Path | None, plot: Path | None, graph_sizes: li
     changes = [Change(**dict(zip(_SWEPT, each, strict=True)), graph_sizes=graph_sizes) for each in product(*values)]
     options = {field: flags.get(f"measured_{field}" if field in CHANGEABLE else field) for field in FLAGS}
 
-    step = measure_step(Pipeline(cast(Options, options)).run(trace, progress=None)._tables)
+    step = MeasuredStep(Pipeline(cast(Options, options)).run(trace, progress=None)._tables)
     projections, screen = [predict(step, change) for change in changes], terminal.console()
     print_projections(step, projections, screen)
     if output:

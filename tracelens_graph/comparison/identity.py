@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -21,36 +20,29 @@ _FEW_WEIGHTS, _MOST_WEIGHTS = 0.25, 0.75  # of the GEMM time; fusing projections
 _FEW_MATCHED = 0.1
 
 
-@dataclass(frozen=True)
 class Identity:
-    world_size: int
-    weights: dict[tuple[int, int], float]  # a GEMM's sorted N and K: its share of the time. Empty if most are unknown.
-    has_own_shapes: bool  # whether the trace gives those sizes, and not a config, which both runs may share wrongly
-    kinds: dict[str, float]  # a kind of layer: its share of the time
-    unknown: float  # the share of the time in kernels of no known category
-    layers: int  # with attention or a recurrence, in a usual step; 0 if unknown
+    """What tells one model from another. Shares are of the GPU time."""
 
+    def __init__(self, analysis: Analysis, whole_steps: Bools) -> None:
+        duration = analysis.trace.gpu.duration
 
-def identity_of(analysis: Analysis, whole_steps: Bools) -> Identity:
-    duration = analysis.trace.gpu.duration
+        def having(*roles: Role) -> Bools:
+            return analysis.named_so(lambda kernel: kernel.role in roles)
 
-    def having(*roles: Role) -> Bools:
-        return analysis.named_so(lambda kernel: kernel.role in roles)
+        def share(events: Bools) -> float:
+            return float(duration[events].sum() / max(duration.sum(), 1))
 
-    def share(events: Bools) -> float:
-        return float(duration[events].sum() / max(duration.sum(), 1))
-
-    unknown = share(analysis.named_so(lambda kernel: kernel.category == Category.OTHER))
-    mixes, multiplies = having(Role.ATTENTION, Role.RECURRENT), having(Role.GEMM, Role.EXPERTS)
-    recorded = _weights(analysis, RECORDED)
-    return Identity(
-        world_size=distributed(analysis.trace.metadata, "world_size") or 1,
-        weights=recorded or _weights(analysis, (*RECORDED, "model_config")),
-        has_own_shapes=bool(recorded),
-        kinds={kind: share(having(role)) for role, kind in _KINDS_OF_LAYER.items()},
-        unknown=unknown,
-        layers=_layers(analysis, whole_steps, mixes, multiplies) if unknown < _NOTABLE else 0,
-    )
+        mixes, multiplies = having(Role.ATTENTION, Role.RECURRENT), having(Role.GEMM, Role.EXPERTS)
+        recorded = _weights(analysis, RECORDED)
+        self.world_size = distributed(analysis.trace.metadata, "world_size") or 1
+        # A GEMM's sorted N and K: its share of the time. Empty if most are unknown.
+        self.weights = recorded or _weights(analysis, (*RECORDED, "model_config"))
+        # Whether the trace gives those sizes, and not a config, which both runs may share wrongly.
+        self.has_own_shapes = bool(recorded)
+        self.kinds = {kind: share(having(role)) for role, kind in _KINDS_OF_LAYER.items()}
+        self.unknown = share(analysis.named_so(lambda kernel: kernel.category == Category.OTHER))
+        # The layers with attention or a recurrence in a usual step; 0 if unknown.
+        self.layers = _layers(analysis, whole_steps, mixes, multiplies) if self.unknown < _NOTABLE else 0
 
 
 def _weights(analysis: Analysis, provenances: tuple[str, ...]) -> dict[tuple[int, int], float]:

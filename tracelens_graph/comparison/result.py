@@ -17,7 +17,7 @@ from tracelens_graph.comparison.doubts import doubts
 from tracelens_graph.comparison.footing import find_footing
 from tracelens_graph.comparison.notes import Note
 from tracelens_graph.comparison.pairing import Cell, pair
-from tracelens_graph.comparison.side import Side, side_of
+from tracelens_graph.comparison.side import Side
 from tracelens_graph.options import SIDES
 from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.report import Report
@@ -73,7 +73,7 @@ def compare(before: Report, after: Report) -> Comparison:
     for report in (before, after):
         if not isinstance(report, Report):
             raise TypeError(f"compare takes two Reports, as analyze returns them, not a {type(report).__name__}")
-    return compare_sides([side_of(before._tables), side_of(after._tables)])
+    return compare_sides([Side(before._tables), Side(after._tables)])
 
 
 def compare_sides(sides: Sequence[Side]) -> Comparison:

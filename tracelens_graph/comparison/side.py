@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Ints, distinct, pick, sums
-from tracelens_graph.comparison.identity import Identity, identity_of
+from tracelens_graph.comparison.identity import Identity
 from tracelens_graph.comparison.needed import needed_time
 from tracelens_graph.render.summary import gpu_names
 from tracelens_graph.shapes.waterfall import RECORDED
@@ -28,66 +28,50 @@ class Units:
     usage: pd.DataFrame
 
 
-@dataclass(frozen=True)
 class Side:
-    name: str
-    model: str
-    gpus: str
-    cells: pd.DataFrame  # a row for each kernel of each row of the ops table, which names only the main one
-    steps: Units
-    replays: Units
-    total_ns: int  # over all kernels
-    lost_share: float  # of the GPU events that were launched
-    diagnostics: list[tuple[str, str]]
-    gap_share: float  # of the needed time: the gaps inside replays
-    replayed_share: float  # of the needed time
-    by_kernel: bool  # only some kernels are shown
-    identity: Identity
+    def __init__(self, tables: Tables) -> None:
+        analysis, gpu, replays = tables.analysis, tables.analysis.trace.gpu, tables.analysis.replays
+        shown = np.flatnonzero(analysis.selection.shown)
+        row = tables.op_rows.of_entry[analysis.ledger.of_event[shown]]
+        cell, first = distinct(row, gpu.name[shown])
+        ops, names = tables.ops.iloc[row[first]], gpu.name[shown[first]].tolist()
+        cells = {name: ops[name].fillna("").to_numpy(object) for name in ("op", "category", "input_dims", "dtypes")}
+        cells["kernel"] = texts(analysis.trace.names[name] for name in names)
+        cells["short_name"] = texts(analysis.kernels[name].short_name for name in names)
+        cells["recorded"] = ops.shape_provenance.isin(RECORDED).to_numpy()
 
+        part = analysis.places.part[shown]
+        busy, gaps = needed_time(analysis)
+        times = {"ns": gpu.duration, "exclusive_ns": analysis.timing.exclusive, "needed_ns": busy + gaps}
 
-def side_of(tables: Tables) -> Side:
-    analysis, gpu = tables.analysis, tables.analysis.trace.gpu
-    shown = np.flatnonzero(analysis.selection.shown)
-    row = tables.op_rows.of_entry[analysis.ledger.of_event[shown]]
-    cell, first = distinct(row, gpu.name[shown])
-    ops, names = tables.ops.iloc[row[first]], gpu.name[shown[first]].tolist()
-    cells = {name: ops[name].fillna("").to_numpy(object) for name in ("op", "category", "input_dims", "dtypes")}
-    cells["kernel"] = texts(analysis.trace.names[name] for name in names)
-    cells["short_name"] = texts(analysis.kernels[name].short_name for name in names)
-    cells["recorded"] = ops.shape_provenance.isin(RECORDED).to_numpy()
+        def units(of_event: Ints, features: pd.DataFrame) -> Units:
+            kind, kinds = _kinds(analysis, of_event, features)
+            kind = pick(kind, of_event[shown])
+            use, example = distinct(kind, cell, part)
+            totals = {name: sums(use, time[shown], len(example)) for name, time in times.items()}
+            usage = {"kind": kind[example], "cell": cell[example], "part": part[example], "launches": np.bincount(use)}
+            return Units(kinds, pd.DataFrame(usage | totals))
 
-    part = analysis.places.part[shown]
-    busy, gaps = needed_time(analysis)
-    times = {"ns": gpu.duration, "exclusive_ns": analysis.timing.exclusive, "needed_ns": busy + gaps}
+        losses, needed = tables.losses, times["needed_ns"][shown]
+        lost = losses.lost[analysis.selection.steps].sum() if len(analysis.steps) else losses.lost_outside_steps
+        # Inferred steps have no phase and no batch to be paired by, so their mean would mix prefill and decode.
+        step_of_event = np.full(len(gpu), NONE) if analysis.steps.are_inferred else analysis.steps.of_event
+        is_whole = (losses.lost == 0) & ~losses.is_cut
 
-    def units(of_event: Ints, features: pd.DataFrame) -> Units:
-        kind, kinds = _kinds(analysis, of_event, features)
-        kind = pick(kind, of_event[shown])
-        use, example = distinct(kind, cell, part)
-        totals = {name: sums(use, time[shown], len(example)) for name, time in times.items()}
-        usage = {"kind": kind[example], "cell": cell[example], "part": part[example], "launches": np.bincount(use)}
-        return Units(kinds, pd.DataFrame(usage | totals))
-
-    losses, needed = tables.losses, times["needed_ns"][shown]
-    lost = losses.lost[analysis.selection.steps].sum() if len(analysis.steps) else losses.lost_outside_steps
-    # Inferred steps have no phase and no batch to be paired by, so their mean would mix prefill and decode.
-    step_of_event = np.full(len(gpu), NONE) if analysis.steps.are_inferred else analysis.steps.of_event
-    is_whole = (losses.lost == 0) & ~losses.is_cut
-    return Side(
-        name=str(analysis.trace.path),
-        model=analysis.model_name,
-        gpus=gpu_names(tables),
-        cells=pd.DataFrame(cells),
-        steps=units(step_of_event, _step_features(analysis).assign(whole=is_whole)),
-        replays=units(analysis.replays.of_event, _replay_features(analysis).assign(whole=analysis.replays.lost == 0)),
-        total_ns=analysis.total_ns,
-        lost_share=float(lost / max(lost + analysis.selection.in_steps.sum(), 1)),
-        diagnostics=list(analysis.diagnostics),
-        gap_share=float(gaps[shown].sum() / max(needed.sum(), 1)),
-        replayed_share=float(needed[analysis.replays.of_event[shown] != NONE].sum() / max(needed.sum(), 1)),
-        by_kernel=analysis.selection.by_kernel,
-        identity=identity_of(analysis, is_whole),
-    )
+        self.name = str(analysis.trace.path)
+        self.model = analysis.model_name
+        self.gpus = gpu_names(tables)
+        # A row for each kernel of each row of the ops table, which names only the main one.
+        self.cells = pd.DataFrame(cells)
+        self.steps = units(step_of_event, _step_features(analysis).assign(whole=is_whole))
+        self.replays = units(replays.of_event, _replay_features(analysis).assign(whole=replays.lost == 0))
+        self.total_ns = analysis.total_ns  # over all kernels
+        self.lost_share = float(lost / max(lost + analysis.selection.in_steps.sum(), 1))  # of the launched events
+        self.diagnostics = list(analysis.diagnostics)
+        self.gap_share = float(gaps[shown].sum() / max(needed.sum(), 1))  # of the needed time: the gaps inside replays
+        self.replayed_share = float(needed[replays.of_event[shown] != NONE].sum() / max(needed.sum(), 1))  # likewise
+        self.by_kernel = analysis.selection.by_kernel  # only some kernels are shown
+        self.identity = Identity(analysis, is_whole)
 
 
 def _kinds(analysis: Analysis, of_event: Ints, features: pd.DataFrame) -> tuple[Ints, pd.DataFrame]:

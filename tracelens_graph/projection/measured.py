@@ -1,8 +1,7 @@
 """The measured step that a projection starts from: its ops, with their time and work."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from math import prod
 from typing import TypeVar
@@ -10,13 +9,13 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from perf_models import Attention, Collective, Device, DType, Gemm, Indexer, Mla, Model
+from perf_models import Attention, Collective, DType, Gemm, Indexer, Mla, Model
 from perf_models.moe import Routed
 from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base.arrays import NONE, Ints, distinct, groups
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.classify import Category, Trait, categories_with, name_facts
-from tracelens_graph.servers.step_load import Lengths, StepLoad
+from tracelens_graph.servers.step_load import Lengths
 from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.tables import Tables
@@ -35,18 +34,21 @@ _GET_SHAPES = (
 _Model = TypeVar("_Model", bound=Model)
 
 
-@dataclass(frozen=True, eq=False)
 class MeasuredOp:
     """Calls that do the same work in the same part of the model."""
 
-    entry: Entry
-    part: str | None
-    load: StepLoad
-    in_graph: bool
-    calls: float  # in one step
-    kernels: float  # of one call
-    call_us: float
-    waves: float | None  # the blocks of its longest kernel, over the GPU's compute units
+    def __init__(self, analysis: Analysis, events: Ints, steps: int) -> None:
+        """`events` are all its GPU events in so many steps."""
+        ledger, first, durations = analysis.ledger, events[0], analysis.trace.gpu.duration[events]
+        part, calls = analysis.places.part[analysis.calls.first_event[first]], max(int(ledger.is_main[events].sum()), 1)
+        self.entry: Entry = ledger.entries[ledger.of_event[first]]
+        self.part: str | None = None if part == NONE else PARTS[part]
+        self.load = analysis.steps.load_of(analysis.steps.of_event[first])
+        self.in_graph = bool(analysis.replays.of_event[first] != NONE)
+        self.calls = calls / steps  # in one step
+        self.kernels = len(events) / calls  # of one call
+        self.call_us = int(durations.sum()) / 1000 / calls
+        self.waves = _waves(analysis.trace, events[durations.argmax()])
 
     @property
     def model(self) -> Model | None:
@@ -86,21 +88,43 @@ class MeasuredOp:
         return model if isinstance(model, Attending) else None
 
 
-@dataclass(frozen=True, eq=False)
 class MeasuredStep:
     """The median decode step of the largest batch. A verify step includes the draft model's steps after it."""
 
-    analysis: Analysis
-    ops: list[MeasuredOp]
-    device: Device
-    phase: str
-    requests: int
-    tokens: int
-    padded_tokens: int | None
-    paddings: frozenset[tuple[int, int]]  # the tokens and padded tokens of each step like this one, of any batch
-    step_times: tuple[float, ...]  # of all steps with this batch
-    blocks: float  # in the layers of all its passes; each ends in an all-reduce under tensor parallelism
-    accepted: float | None  # tokens that a request gains in a step; None where speculation hides it
+    def __init__(self, tables: Tables) -> None:
+        """Raises TraceError if the trace has no decode step, shapes or known GPU."""
+        analysis = tables.analysis
+        like = _decode_steps(tables)
+        batch = like[like.requests == like.requests.max()]
+        batch = batch[batch.tokens == batch.tokens.max()]
+        cycles = _with_drafts(analysis, batch.index.tolist())
+        gpu_us = dict(zip(np.flatnonzero(analysis.selection.steps).tolist(), tables.steps.gpu_us, strict=True))
+        times = [sum(gpu_us[step] for step in cycle) for cycle in cycles]
+        # The mean of the middle one or two is the median, and their ops add up to it exactly.
+        middle = [cycles[at] for at in np.argsort(times)[(len(times) - 1) // 2 : len(times) // 2 + 1]]
+        events = np.flatnonzero(np.isin(analysis.steps.of_event, np.concatenate(middle)))
+        ops = _ops_of(analysis, events, len(middle))
+        _require_shapes(analysis, ops)
+        if not (device := ops[0].entry.device):
+            raise TraceError(
+                f"{analysis.trace.path}: the GPU that it ran on is unknown. Name it, or give a file of its peaks, with "
+                "--measured-device (device= in analyze)"
+            )
+        first, padded = batch.loc[middle[0][0]], like.dropna(subset="padded_tokens")
+        self.analysis = analysis
+        self.ops = ops
+        self.device = device
+        self.phase = str(first.phase)
+        self.requests = int(first.requests)
+        self.tokens = int(first.tokens)
+        self.padded_tokens = None if pd.isna(first.padded_tokens) else int(first.padded_tokens)
+        # The tokens and padded tokens of each step like this one, of any batch.
+        self.paddings = frozenset(zip(map(int, padded.tokens), map(int, padded.padded_tokens), strict=True))
+        self.step_times = tuple(times)  # of all steps with this batch
+        # In the layers of all its passes; each ends in an all-reduce under tensor parallelism.
+        self.blocks = _count_blocks(analysis, events) / len(middle)
+        # Tokens that a request gains in a step; None where speculation hides it.
+        self.accepted = _accepted(analysis, batch.index.tolist()) if first.tokens > first.requests else 1
 
     @property
     def gpu_us(self) -> float:
@@ -163,41 +187,6 @@ class MeasuredStep:
         return next(filter(None, named), None if has_subgroups else world)
 
 
-def measure_step(tables: Tables) -> MeasuredStep:
-    """Return the step to project. Raises TraceError if the trace has no decode step, shapes or known GPU."""
-    analysis = tables.analysis
-    like = _decode_steps(tables)
-    batch = like[like.requests == like.requests.max()]
-    batch = batch[batch.tokens == batch.tokens.max()]
-    cycles = _with_drafts(analysis, batch.index.tolist())
-    gpu_us = dict(zip(np.flatnonzero(analysis.selection.steps).tolist(), tables.steps.gpu_us, strict=True))
-    times = [sum(gpu_us[step] for step in cycle) for cycle in cycles]
-    # The mean of the middle one or two is the median, and their ops add up to it exactly.
-    middle = [cycles[at] for at in np.argsort(times)[(len(times) - 1) // 2 : len(times) // 2 + 1]]
-    events = np.flatnonzero(np.isin(analysis.steps.of_event, np.concatenate(middle)))
-    ops = list(_ops_of(analysis, events, len(middle)))
-    _require_shapes(analysis, ops)
-    if not (device := ops[0].entry.device):
-        raise TraceError(
-            f"{analysis.trace.path}: the GPU that it ran on is unknown. Name it, or give a file of its peaks, with "
-            "--measured-device (device= in analyze)"
-        )
-    first, padded = batch.loc[middle[0][0]], like.dropna(subset="padded_tokens")
-    return MeasuredStep(
-        analysis=analysis,
-        ops=ops,
-        device=device,
-        phase=str(first.phase),
-        requests=int(first.requests),
-        tokens=int(first.tokens),
-        padded_tokens=None if pd.isna(first.padded_tokens) else int(first.padded_tokens),
-        paddings=frozenset(zip(map(int, padded.tokens), map(int, padded.padded_tokens), strict=True)),
-        step_times=tuple(times),
-        blocks=_count_blocks(analysis, events) / len(middle),
-        accepted=_accepted(analysis, batch.index.tolist()) if first.tokens > first.requests else 1,
-    )
-
-
 def _decode_steps(tables: Tables) -> pd.DataFrame:
     """Return the first rank's whole decode or verify steps, indexed like `Steps`."""
     steps = tables.steps.set_axis(np.flatnonzero(tables.analysis.selection.steps))
@@ -237,28 +226,14 @@ def _with_drafts(analysis: Analysis, chosen: list[int]) -> list[list[int]]:
     return [cycle for cycle in cycles if len(cycle) == usual]
 
 
-def _ops_of(analysis: Analysis, events: Ints, steps: int) -> Iterator[MeasuredOp]:
-    ledger = analysis.ledger
+def _ops_of(analysis: Analysis, events: Ints, steps: int) -> list[MeasuredOp]:
     call_part = analysis.places.part[analysis.calls.first_event[events]]
-    in_graph = analysis.replays.of_event[events] != NONE
-    group = distinct(ledger.of_event[events], call_part, in_graph)[0]
-    calls = np.maximum(np.bincount(group, ledger.is_main[events]), 1)
-    for number, members in groups(group):
-        at, own_calls = members[0], float(calls[number])
-        durations = analysis.trace.gpu.duration[events[members]]
-        yield MeasuredOp(
-            entry=ledger.entries[ledger.of_event[events[at]]],
-            part=None if call_part[at] == NONE else PARTS[call_part[at]],
-            load=analysis.steps.load_of(analysis.steps.of_event[events[at]]),
-            in_graph=bool(in_graph[at]),
-            calls=own_calls / steps,
-            kernels=len(members) / own_calls,
-            call_us=int(durations.sum()) / 1000 / own_calls,
-            waves=_waves(analysis.trace, events[members[durations.argmax()]]),
-        )
+    group = distinct(analysis.ledger.of_event[events], call_part, analysis.replays.of_event[events] != NONE)[0]
+    return [MeasuredOp(analysis, events[members], steps) for _, members in groups(group)]
 
 
 def _waves(trace: Trace, event: int) -> float | None:
+    """Return the blocks of the event's kernel, over the GPU's compute units."""
     grid, units = trace.geometries[trace.gpu.geometry[event]].grid, compute_units(trace.metadata)
     return prod(grid) / units if grid and units else None
 

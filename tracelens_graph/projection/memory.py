@@ -59,7 +59,7 @@ def _is_head(op: ProjectedOp, model: Model) -> bool:
 def _weight_bytes(model: Model) -> float:
     if not isinstance(model, Product):
         return 0
-    held = 1 if isinstance(model, Gemm) else (model.local_experts or model.experts) + model.shared_experts
+    held = 1 if isinstance(model, Gemm) else model.held_experts
     return held * (size_of(weight_count(model), weights_of(model)) + model.scale_bytes)
 
 

@@ -11,7 +11,7 @@ from tracelens_graph.base.errors import TraceError
 from tracelens_graph.projection.assumptions import assumptions_of
 from tracelens_graph.projection.change import Change
 from tracelens_graph.projection.formats import Product, quantisable, weights_of
-from tracelens_graph.projection.measured import MeasuredStep, measure_step
+from tracelens_graph.projection.measured import MeasuredStep
 from tracelens_graph.projection.memory import memory_of
 from tracelens_graph.projection.ops import OpProjector, ProjectedOp
 from tracelens_graph.projection.result import Projection, ops_table
@@ -49,7 +49,7 @@ def project(
     if not isinstance(report, Report):
         raise TraceError(f"project takes the report that analyze returns, not a {type(report).__name__}")
     change = Change(requests, context_length, device, weights, kv_dtype, tensor_parallel, graph_sizes)
-    return predict(measure_step(report._tables), change)
+    return predict(MeasuredStep(report._tables), change)
 
 
 def predict(step: MeasuredStep, change: Change) -> Projection:

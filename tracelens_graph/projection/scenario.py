@@ -1,24 +1,19 @@
 """The measured step's settings, with the user's changes in their place."""
 
-from dataclasses import dataclass
-
-from perf_models import Attention, Device, DType, Mla, Recurrence
+from perf_models import Attention, Mla, Recurrence
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.projection.change import Change
 from tracelens_graph.projection.measured import MeasuredStep
 
 
-@dataclass(frozen=True)
 class Scenario:
-    requests: int
-    tokens: int
-    padded_tokens: int
-    context_length: float | None  # None keeps each op's measured lengths
-    device: Device
-    weights: DType | None  # None keeps the measured formats
-    kv_dtype: DType | None
-    tensor_parallel: int | None
-    split: float  # a rank's share of the model, over its measured share
+    def __init__(self, step: MeasuredStep, change: Change, requests: int, padded_tokens: int) -> None:
+        self.requests, self.padded_tokens = requests, padded_tokens
+        self.context_length = change.context_length  # None keeps each op's measured lengths
+        self.device = change.device or step.device
+        self.weights, self.kv_dtype = change.weights, change.kv_dtype  # None keeps the measured formats
+        self.tensor_parallel = change.tensor_parallel or step.tensor_parallel
+        self.split = _split(step, change.tensor_parallel)  # a rank's share of the model, over its measured share
 
 
 def scenarios_of(step: MeasuredStep, change: Change) -> list[Scenario]:
@@ -31,20 +26,8 @@ def scenarios_of(step: MeasuredStep, change: Change) -> list[Scenario]:
         )
     requests = change.requests or step.requests
     tokens = round(requests * step.tokens / step.requests)
-    return [
-        Scenario(
-            requests=requests,
-            tokens=tokens,
-            padded_tokens=padded,
-            context_length=change.context_length,
-            device=change.device or step.device,
-            weights=change.weights,
-            kv_dtype=change.kv_dtype,
-            tensor_parallel=change.tensor_parallel or step.tensor_parallel,
-            split=_split(step, change.tensor_parallel),
-        )
-        for padded in dict.fromkeys(_padded_tokens(step, change.graph_sizes, requests, tokens))
-    ]
+    sizes = dict.fromkeys(_padded_tokens(step, change.graph_sizes, requests, tokens))
+    return [Scenario(step, change, requests, padded) for padded in sizes]
 
 
 def _padded_tokens(step: MeasuredStep, graph_sizes: tuple[int, ...], requests: int, tokens: int) -> list[int]:

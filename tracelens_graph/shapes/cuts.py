@@ -89,12 +89,11 @@ def _fewer_experts(model: Routed, most_bytes: float) -> Cut:
     (fewest, most), (least_bytes, all_bytes) = model.active_experts_range, model.bytes_range
     per_expert = (all_bytes - least_bytes) / (most - fewest)
     spare = max(floor((most_bytes - least_bytes) / per_expert), 0)
-    held = (model.local_experts or model.experts) + model.shared_experts
     return Cut(
         flops_range=(model.flops, model.flops),
         possible_bytes=(least_bytes, least_bytes + spare * per_expert),
         runs_in=model.precision,
-        shows=f"at most {{}} of {held} experts were read",
+        shows=f"at most {{}} of {model.held_experts} experts were read",
         at_most=fewest + spare,
         sizes={"active_experts": fewest + spare / 2},
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from perf_models import Device
+from perf_models import Device, GroupedGemm
 from tracelens_graph.architectures.roles import Roles
 from tracelens_graph.base.arrays import Bools, Ints, distinct, pick, sums
 from tracelens_graph.base.diagnostics import Diagnostics
@@ -107,3 +107,14 @@ class Analysis:
         """Return which GPU events have one of these built-in categories."""
         chosen = [entry.category in categories for entry in self.ledger.entries]
         return np.array(chosen, bool)[self.ledger.of_event]
+
+    def expert_widths(self, model: GroupedGemm) -> tuple[int, int] | None:
+        """Return a gated layer's hidden and intermediate sizes: its products are [2 * I, H] and [H, I]."""
+        if model.n % 2 == 0 and (model.experts, model.k, model.n // 2) in self._expert_products:
+            return model.k, model.n // 2
+        return (model.n, model.k) if (model.experts, 2 * model.k, model.n) in self._expert_products else None
+
+    @cached_property
+    def _expert_products(self) -> set[tuple[int, int, int]]:
+        models = (entry.estimate.model for entry in self.ledger.entries)
+        return {(model.experts, model.n, model.k) for model in models if isinstance(model, GroupedGemm)}

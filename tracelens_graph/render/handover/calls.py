@@ -1,14 +1,10 @@
 """The distinct calls of a report, each with its operands and its measured time."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from perf_models import Model
-from tracelens_graph.base.arrays import groups, sums
+from tracelens_graph.base.arrays import Ints, groups, sums
 from tracelens_graph.base.torch_dtypes import TORCH_DTYPES
-from tracelens_graph.servers import Server
-from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.shapes.waterfall import RECORDED
 from tracelens_graph.tables.tables import Tables
@@ -30,19 +26,21 @@ def need(holds: object, reason: str) -> None:
         raise LeftOut(reason)
 
 
-@dataclass(frozen=True)
 class TracedCall:
     """Calls with the same operands and the same work."""
 
-    entry: Entry
-    row: int  # of the ops table
-    count: int
-    time_us: float  # of all of them
-    op_us: float  # the median call, with all of its op's kernels
-    part_us: float  # the same, with only the kernels that do this entry's work
-    load: StepLoad  # of one of their steps
-    geometry: Geometry  # of the main kernel
-    server: Server
+    def __init__(self, tables: Tables, events: Ints, time_ns: Ints, call_ns: Ints, part_ns: Ints) -> None:
+        """`events` are the calls' main kernels. The times are by ledger entry, by call and by event."""
+        analysis, steps = tables.analysis, tables.analysis.steps
+        number, firsts = analysis.ledger.of_event[events[0]], analysis.calls.first_event[events]
+        self.entry: Entry = analysis.ledger.entries[number]
+        self.row = int(tables.op_rows.of_entry[number])  # of the ops table
+        self.count, self.time_us = len(events), float(time_ns[number]) / 1000  # of all of them
+        self.op_us = float(np.median(call_ns[firsts])) / 1000  # the median call, with all of its op's kernels
+        self.part_us = float(np.median(part_ns[events])) / 1000  # with only the kernels that do this entry's work
+        self.load = steps.load_of(steps.of_event[firsts[0]])  # of one of their steps
+        self.geometry: Geometry = analysis.trace.geometries[analysis.trace.gpu.geometry[events[0]]]
+        self.analysis, self.server = analysis, steps.server
 
     @property
     def op(self) -> Op | None:
@@ -61,28 +59,11 @@ class TracedCall:
 
 def traced_calls(tables: Tables) -> list[TracedCall]:
     """Return the calls that the report shows, the most time first."""
-    analysis = tables.analysis
-    ledger, gpu, steps, first_event = analysis.ledger, analysis.trace.gpu, analysis.steps, analysis.calls.first_event
-    shown = analysis.selection.shown
-    of_entry = sums(ledger.of_event, gpu.duration * shown, len(ledger.entries))
-    of_call, of_part = sums(first_event, gpu.duration, len(gpu)), analysis.time_of_part()
-    main_events = np.flatnonzero(ledger.is_main & shown)
-    calls = []
-    for entry, members in groups(ledger.of_event[main_events]):
-        events = main_events[members]
-        calls.append(
-            TracedCall(
-                ledger.entries[entry],
-                int(tables.op_rows.of_entry[entry]),
-                len(events),
-                float(of_entry[entry]) / 1000,
-                float(np.median(of_call[first_event[events]])) / 1000,
-                float(np.median(of_part[events])) / 1000,
-                steps.load_of(steps.of_event[first_event[events[0]]]),
-                analysis.trace.geometries[gpu.geometry[events[0]]],
-                steps.server,
-            )
-        )
+    analysis, ledger, duration = tables.analysis, tables.analysis.ledger, tables.analysis.trace.gpu.duration
+    of_entry = sums(ledger.of_event, duration * analysis.selection.shown, len(ledger.entries))
+    times = of_entry, sums(analysis.calls.first_event, duration, len(duration)), analysis.time_of_part()
+    main_events = np.flatnonzero(ledger.is_main & analysis.selection.shown)
+    calls = [TracedCall(tables, main_events[own], *times) for _, own in groups(ledger.of_event[main_events])]
     return sorted(calls, key=lambda call: -call.time_us)
 
 

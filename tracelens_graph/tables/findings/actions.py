@@ -125,19 +125,8 @@ class _Run:
             return "batched" if model.batch > 1 else "unaligned" if model.n % 8 or model.k % 8 else "plain"
         if not isinstance(model, Moe | GroupedGemm):
             return ""
-        width = model.intermediate if isinstance(model, Moe) else self._expert_width(model)
-        return f"E={(model.local_experts or model.experts) + model.shared_experts}" + f", N={width}" * bool(width)
-
-    def _expert_width(self, model: GroupedGemm) -> int | None:
-        """Return N, where the layer's two products are [2 * N, H] and [H, N]."""
-        if (model.k, model.n // 2) in self._expert_products:
-            return model.n // 2
-        return model.k if (2 * model.k, model.n) in self._expert_products else None
-
-    @cached_property
-    def _expert_products(self) -> set[tuple[int, int]]:
-        models = (entry.estimate.model for entry in self._entries)
-        return {(model.n, model.k) for model in models if isinstance(model, GroupedGemm)}
+        widths = (model.hidden, model.intermediate) if isinstance(model, Moe) else self._analysis.expert_widths(model)
+        return f"E={model.held_experts}" + (f", N={widths[1]}" if widths and widths[1] else "")
 
     def _part(self, row: int, model: Model | None) -> str:
         if (part := self._part_of_row[row]) != NONE:

@@ -1,8 +1,6 @@
 """What is kept of each rank to compare it with the others."""
 
 import re
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,23 +26,32 @@ class Kind(NamedTuple):
         return set(map(int, re.findall(r"\d{1,9}", self.group)))
 
 
-@dataclass(frozen=True, eq=False)
 class RankRecord:
     """One rank's communication kernels, sorted by their end. Times are nanoseconds after `origin`."""
 
-    path: Path
-    rank: int
-    world_size: int | None
-    shares_file: bool  # with other ranks, as in a merged trace
-    timeline: dict[str, Any]
-    origin: int  # the first GPU event, on the host's wall clock
-    written_origin: int  # the same moment, as the file has it
-    span: int
-    kinds: list[Kind]
-    kind: Ints
-    end: Ints
-    duration: Ints
-    step: Ints
+    def __init__(self, analysis: Analysis, row: dict[Any, Any], shares_file: bool) -> None:
+        trace, gpu = analysis.trace, analysis.trace.gpu
+        own = analysis.selection.in_steps & gpu.timed & (gpu.rank == row["rank"]) & (gpu.device == row["device"])
+        origin = int(trace.cuts.restore(gpu.start[own]).min())  # each rank has other cuts, and clocks must agree
+        end = trace.cuts.restore(gpu.start + gpu.duration) - origin
+        is_collective = (gpu.kind == KERNEL) & (gpu.duration > 0) & analysis.in_category(Category.COMMUNICATION)
+        events = np.flatnonzero(own & is_collective)
+        events = events[np.argsort(end[events], kind="stable")]
+        base = trace.metadata.get("baseTimeNanoseconds")
+
+        self.path = trace.path
+        self.rank = int(row["rank"])
+        self.world_size = distributed(trace.metadata, "world_size")
+        self.shares_file = shares_file  # with other ranks, as in a merged trace
+        self.timeline = {name: row[name] for name in (*_TIMELINE_COLUMNS, "idle_reliable")}
+        # The first GPU event, on the host's wall clock.
+        self.origin = origin + (base if isinstance(base, int) and abs(base) < 1 << 62 else 0)
+        self.written_origin = origin  # the same moment, as the file has it
+        self.span = int(end[own].max())
+        self.kinds, self.kind = _kinds(analysis, events)
+        self.end: Ints = end[events]
+        self.duration: Ints = gpu.duration[events]
+        self.step: Ints = pick(analysis.steps.number, analysis.steps.of_event[events])
 
 
 def rank_records(tables: Tables) -> list[RankRecord]:
@@ -53,35 +60,7 @@ def rank_records(tables: Tables) -> list[RankRecord]:
     busiest = timeline.sort_values(["rank", "busy_us"], kind="stable").drop_duplicates("rank", keep="last")
     if tables.analysis.trace.rank is None and len(busiest) < 2:
         return []
-    return [_record(tables.analysis, row, len(busiest) > 1) for row in busiest.to_dict("records")]
-
-
-def _record(analysis: Analysis, row: dict[Any, Any], shares_file: bool) -> RankRecord:
-    trace, gpu = analysis.trace, analysis.trace.gpu
-    own = analysis.selection.in_steps & gpu.timed & (gpu.rank == row["rank"]) & (gpu.device == row["device"])
-    origin = int(trace.cuts.restore(gpu.start[own]).min())  # each rank has other cuts, and clocks must agree
-    end = trace.cuts.restore(gpu.start + gpu.duration) - origin
-    events = np.flatnonzero(
-        own & (gpu.kind == KERNEL) & (gpu.duration > 0) & analysis.in_category(Category.COMMUNICATION)
-    )
-    events = events[np.argsort(end[events], kind="stable")]
-    kinds, kind = _kinds(analysis, events)
-    base = trace.metadata.get("baseTimeNanoseconds")
-    return RankRecord(
-        path=trace.path,
-        rank=int(row["rank"]),
-        world_size=distributed(trace.metadata, "world_size"),
-        shares_file=shares_file,
-        timeline={name: row[name] for name in (*_TIMELINE_COLUMNS, "idle_reliable")},
-        origin=origin + (base if isinstance(base, int) and abs(base) < 1 << 62 else 0),
-        written_origin=origin,
-        span=int(end[own].max()),
-        kinds=kinds,
-        kind=kind,
-        end=end[events],
-        duration=gpu.duration[events],
-        step=pick(analysis.steps.number, analysis.steps.of_event[events]),
-    )
+    return [RankRecord(tables.analysis, row, len(busiest) > 1) for row in busiest.to_dict("records")]
 
 
 def _kinds(analysis: Analysis, events: Ints) -> tuple[list[Kind], Ints]:

@@ -13,7 +13,7 @@ from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.render.handover.bench import from_config, registered_ops, triton_kernels
 from tracelens_graph.render.handover.bench.source import Body, script
 from tracelens_graph.render.handover.calls import LeftOut, TracedCall, need, strides_of, traced_calls
-from tracelens_graph.render.handover.experts import ExpertLayers
+from tracelens_graph.render.handover.experts import ExpertLayer
 from tracelens_graph.tables.tables import Tables
 
 _MOST_SCRIPTS = 10
@@ -24,8 +24,7 @@ _COLUMNS = ["finding", "kind", "op", "category", "input_dims", "phase", "script"
 
 def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
     """Write the scripts, and `index.csv` with a row for each finding that was tried."""
-    calls = traced_calls(tables)
-    layers, calls_of_row = ExpertLayers(calls), grouped(calls, lambda call: call.row)
+    calls_of_row = grouped(traced_calls(tables), lambda call: call.row)
     folder = folder / "bench"
     folder.mkdir(exist_ok=True)
     index, paths = [], []
@@ -37,7 +36,7 @@ def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
             continue
         try:
             need(pd.notna(finding["op_row"]), "it is not about one op")
-            call, body = _first_with_body(calls_of_row[finding["op_row"]], layers)
+            call, body = _first_with_body(calls_of_row[finding["op_row"]])
         except LeftOut as reason:
             index.append({**row, "why_no_script": str(reason)})
             continue
@@ -51,18 +50,18 @@ def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
     return [write_table(pd.DataFrame(index, columns=_COLUMNS), folder / "index.csv"), *paths]
 
 
-def _first_with_body(calls: list[TracedCall], layers: ExpertLayers) -> tuple[TracedCall, Body]:
+def _first_with_body(calls: list[TracedCall]) -> tuple[TracedCall, Body]:
     """Return the first of a row's calls that can be rebuilt. They differ in their steps' lengths or routing."""
     reasons = []
     for call in calls:
         try:
-            return call, _body(call, layers)
+            return call, _body(call)
         except LeftOut as reason:
             reasons.append(reason)
     raise reasons[0] if reasons else LeftOut("the kernel filter hides its main kernel")
 
 
-def _body(call: TracedCall, layers: ExpertLayers) -> Body:
+def _body(call: TracedCall) -> Body:
     op, label = call.op, call.entry.label
     need(not label.op.startswith("triton_"), _BY_INDUCTOR)
     lacks_strides = op and any(arg.dims and strides_of(arg) is None for arg in op.args)
@@ -73,5 +72,5 @@ def _body(call: TracedCall, layers: ExpertLayers) -> Body:
         or (lacks_strides and call.entry.category == Category.GEMM)
         or from_config.is_vllms_expert_product(call)
     ):
-        return from_config.body(call, layers)
+        return from_config.body(call)
     return registered_ops.body(call, op)

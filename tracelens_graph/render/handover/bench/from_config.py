@@ -4,17 +4,17 @@ from perf_models import DType, Moe
 from tracelens_graph.classify import Category
 from tracelens_graph.render.handover.bench.source import Body, tensor
 from tracelens_graph.render.handover.calls import PLAIN_FLOATS, LeftOut, TracedCall, fp8_of, need
-from tracelens_graph.render.handover.experts import ExpertLayers
+from tracelens_graph.render.handover.experts import ExpertLayer
 from tracelens_graph.render.handover.products import blas_product, gemm_of, goes_to_blas, has_block_scales
 
 NOT_RECORDED = "its arguments are not recorded: use `tracelens-graph record`"
 
 
-def body(call: TracedCall, layers: ExpertLayers) -> Body:
+def body(call: TracedCall) -> Body:
     if "vllm::cutlass_3x_gemm" in call.kernel:
         return _vllm_fp8_gemm(call)
     if is_vllms_expert_product(call):
-        return _vllm_experts(call, layers)
+        return _vllm_experts(call)
     need(call.entry.category == Category.GEMM and goes_to_blas(call), NOT_RECORDED)
     return _linear(call)
 
@@ -60,9 +60,9 @@ def _vllm_fp8_gemm(call: TracedCall) -> Body:
     return Body(lines, assumptions, call.part_us)
 
 
-def _vllm_experts(call: TracedCall, layers: ExpertLayers) -> Body:
+def _vllm_experts(call: TracedCall) -> Body:
     """Return one of the layer's two products, with the tile sizes that the installed vLLM chooses."""
-    model, layer = call.model, layers.of(call)
+    model, layer = call.model, ExpertLayer(call)
     if not isinstance(model, Moe) or model.stage == "both" or not layer.is_gated or model.shared_experts:
         raise LeftOut(NOT_RECORDED)
     tokens, experts, top_k, hidden, width = layer.tokens, layer.experts, layer.top_k, layer.hidden, layer.intermediate

@@ -11,21 +11,25 @@ from tracelens_graph.base.atomic import write_text
 from tracelens_graph.classify import Category
 from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.render.handover.calls import LeftOut, TracedCall, traced_calls
-from tracelens_graph.render.handover.experts import ExpertLayers
 from tracelens_graph.render.handover.tuning import aiter, benchmark_moe, hipblaslt, tunableop
 from tracelens_graph.render.handover.tuning.line import Line
 from tracelens_graph.tables.tables import Tables
 
 _MEASURES = ["calls", "time_us", "time_percent"]
-_Tuners = dict[str, Callable[[TracedCall], Line]]
+_OF_EXPERTS = {"AITER": aiter.experts_line, "benchmark_moe.py": benchmark_moe.line}
+_TUNERS = {
+    Category.GEMM: {"TunableOp": tunableop.line, "hipblaslt-bench": hipblaslt.line, "AITER": aiter.gemm_line},
+    Category.MOE_FUSED: _OF_EXPERTS,
+    Category.MOE_UNFUSED: _OF_EXPERTS,
+}
 
 
 def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
     """Write each tuner's files, `index.csv` with the time behind each line, and `left_out.csv` with the reasons."""
     files: defaultdict[str, defaultdict[str, list[tuple[Line, TracedCall]]]] = defaultdict(lambda: defaultdict(list))
     left_out: defaultdict[tuple[str | None, ...], list[TracedCall]] = defaultdict(list)
-    for call, tuners in _with_tuners(traced_calls(tables)):
-        for tuner, line_of in tuners.items():
+    for call in traced_calls(tables):
+        for tuner, line_of in _TUNERS.get(call.entry.category, {}).items():
             try:
                 line = line_of(call)
             except LeftOut as reason:
@@ -58,17 +62,6 @@ def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
         write_table(missing.sort_values("time_us", ascending=False, kind="stable"), folder / "left_out.csv"),
         *(folder / name for name in files),
     ]
-
-
-def _with_tuners(calls: list[TracedCall]) -> Iterator[tuple[TracedCall, _Tuners]]:
-    layers = ExpertLayers(calls)
-    of_gemms: _Tuners = {"TunableOp": tunableop.line, "hipblaslt-bench": hipblaslt.line, "AITER": aiter.gemm_line}
-    of_experts: _Tuners = {
-        "AITER": partial(aiter.experts_line, layers),
-        "benchmark_moe.py": partial(benchmark_moe.line, layers),
-    }
-    tuners = {Category.GEMM: of_gemms, Category.MOE_FUSED: of_experts, Category.MOE_UNFUSED: of_experts}
-    return ((call, tuners.get(call.entry.category, {})) for call in calls)
 
 
 def _measures(calls: Sequence[TracedCall], total_us: float) -> list[float]:

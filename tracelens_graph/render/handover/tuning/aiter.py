@@ -2,7 +2,7 @@
 
 from perf_models import DType, Gemm
 from tracelens_graph.render.handover.calls import PLAIN_FLOATS, TracedCall, argument, fp8_of, need
-from tracelens_graph.render.handover.experts import ExpertLayer, ExpertLayers
+from tracelens_graph.render.handover.experts import ExpertLayer
 from tracelens_graph.render.handover.products import blas_product, gemm_of, has_block_scales, linear_product
 from tracelens_graph.render.handover.tuning.line import Line
 
@@ -49,14 +49,15 @@ def _quantised_line(call: TracedCall, gemm: Gemm) -> Line:
     return Line(f"aiter_a8w8{shuffled}_untuned_gemm.csv", f"{sizes},torch.{dtype}", "M,N,K,q_dtype_w", assumptions)
 
 
-def experts_line(layers: ExpertLayers, call: TracedCall) -> Line:
-    layer = layers.of(call)
+def experts_line(call: TracedCall) -> Line:
+    layer = ExpertLayer(call)
     assumptions, op = layer.assumptions, call.op
     if op and op.name in _FUSED_MOE_OPS and all(type(argument(op, at).value) is int for at in (6, 7)):
         activation, quant_type = _ACTIVATIONS.get(op.args[6].value), _QUANT_TYPES.get(op.args[7].value)
         weighs_first = argument(op, 8).value is True
     else:
-        activation = "Gelu" if layers.activations == ["gelu"] else None if "swiglu" in layers.activations else "Silu"
+        kernels = " ".join({entry.label.kernel for entry in call.analysis.ledger.entries}).lower()
+        activation = None if "swiglu" in kernels else "Gelu" if "gelu" in kernels and "silu" not in kernels else "Silu"
         quant_type, weighs_first = "No" if layer.weights in PLAIN_FLOATS else _BY_SCALES.get(layer.scales), False
         assumptions += (f"{activation} is assumed from the kernels' names, with the router's weights applied last",)
     need(activation, "its activation is neither SiLU nor GELU: AITER_ONLINE_TUNE=1 writes the row in the server")

@@ -8,7 +8,7 @@ import json
 
 from perf_models import DType
 from tracelens_graph.render.handover.calls import PLAIN_FLOATS, TracedCall, need
-from tracelens_graph.render.handover.experts import ExpertLayers
+from tracelens_graph.render.handover.experts import ExpertLayer
 from tracelens_graph.render.handover.tuning.line import Line
 
 _HEADER = """#!/bin/sh
@@ -17,8 +17,8 @@ model=$(mktemp -d)
 trap 'rm -r "$model"' EXIT"""
 
 
-def line(layers: ExpertLayers, call: TracedCall) -> Line:
-    layer = layers.of(call)
+def line(call: TracedCall) -> Line:
+    layer = ExpertLayer(call)
     need(call.kernel.startswith("fused_moe_kernel"), "it tunes only fused_moe_kernel, and these experts run in another")
     need(layer.is_gated, "it tunes only gated experts")
     config: dict[str, object] = {
