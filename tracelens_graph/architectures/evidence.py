@@ -10,15 +10,15 @@ from perf_models import Device, Model, roofline
 from tracelens_graph.architectures.blocks.block import Weight
 from tracelens_graph.architectures.blocks.stem import VOCABULARY_PADDING
 from tracelens_graph.architectures.marks import RunKernel
+from tracelens_graph.base.arrays import ceil_div
 from tracelens_graph.base.text import shorten
 from tracelens_graph.trace.ops import Arg, Op
 
-_PRODUCT = re.compile("mm|linear|matmul", re.IGNORECASE)
-_UNPACKED = re.compile(r"float$|double|Half|BFloat16|Float8")
+_PRODUCT_OP = re.compile("mm|linear|matmul", re.IGNORECASE)
+_UNPACKED_DTYPE = re.compile(r"float$|double|Half|BFloat16|Float8")
 _LARGEST_CACHE_BYTES = 256 << 20  # so much of the weights may stay on the chip from one pass to the next
 _LEAST_FROM_MEMORY = 0.25  # a cache is at most four times as fast
 _CLOCK_SLACK, _BANDWIDTH_SLACK = 1.25, 1.05  # for a card that runs above its datasheet
-_REDUCTION = re.compile(r"splitKreduce_kernel<([1-9]\d?), ?([1-9]\d?)[,>]")
 _PADDING = 128  # servers may pad an FP8 weight to whole blocks
 _ALL = "all its matrix products"
 
@@ -55,12 +55,12 @@ def why_not_product(kernel: RunKernel, role: str, weight: Weight, rows: int | No
 
 def why_not_reduction(helper: RunKernel, role: str, weight: Weight) -> str:
     """Return why the grid of cuBLAS's split-K sum rules out this weight; empty if it does not, or is no such sum."""
-    tile = _REDUCTION.search(helper.facts.demangled)
+    tile = helper.facts.sum_block
     if not tile or len(helper.grid) < 2 or weight.batch > 1 or role == "lm_head":
         return ""
-    if any(blocks == -(-weight.n // int(size)) for blocks, size in zip(helper.grid, tile.groups(), strict=False)):
+    if any(blocks == ceil_div(weight.n, size) for blocks, size in zip(helper.grid, tile, strict=False)):
         return ""
-    return f"{role} should have {weight.n} columns, but its split-K sum has {helper.grid[0]} blocks of {tile[1]}"
+    return f"{role} should have {weight.n} columns, but its split-K sum has {helper.grid[0]} blocks of {tile[0]}"
 
 
 def recorded_rows(op: Op | None, role: str, weight: Weight) -> int | None:
@@ -73,8 +73,8 @@ def recorded_rows(op: Op | None, role: str, weight: Weight) -> int | None:
 
 def _matrices(op: Op | None) -> list[Arg]:
     """Return a recorded product's matrices; none if they are packed, since the config gives unpacked sizes."""
-    matrices = [arg for arg in op.args if len(arg.dims) > 1] if op and _PRODUCT.search(op.name) else []
-    return matrices if len(matrices) > 1 and all(_UNPACKED.search(arg.type) for arg in matrices) else []
+    matrices = [arg for arg in op.args if len(arg.dims) > 1] if op and _PRODUCT_OP.search(op.name) else []
+    return matrices if len(matrices) > 1 and all(_UNPACKED_DTYPE.search(arg.type) for arg in matrices) else []
 
 
 def _weight_among(matrices: list[Arg], role: str, weight: Weight) -> int | None:

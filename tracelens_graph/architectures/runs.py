@@ -8,8 +8,7 @@ import numpy as np
 from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.marks import RunKernel
 from tracelens_graph.base.arrays import NONE, Ints, distinct, groups, mix, pick, range_hashes
-from tracelens_graph.classify import Classifier
-from tracelens_graph.classify.libraries import CUBLAS_WITH_COUNTER
+from tracelens_graph.classify import Classifier, name_facts
 from tracelens_graph.graphs.linked import Replays
 from tracelens_graph.trace.columns import KERNEL, MEMSET, Trace
 from tracelens_graph.trace.ops import Op, OpSite
@@ -145,6 +144,6 @@ def memsets_of_gemms(trace: Trace) -> tuple[Ints, Ints]:
     gpu = trace.gpu
     is_counter = (gpu.kind == MEMSET) & (gpu.bytes > 0) & (gpu.bytes <= _LARGEST_COUNTER_BYTES)
     first = np.flatnonzero(is_counter[:-1])
-    is_cublas = np.array([bool(CUBLAS_WITH_COUNTER.match(name)) for name in trace.names], bool)
-    first = first[is_cublas[gpu.name[first + 1]] & (gpu.correlation[first] == gpu.correlation[first + 1])]
+    counting = [at for at, name in trace.gpu_names.items() if (blas := name_facts(name).blas) and blas.has_counter]
+    first = first[np.isin(gpu.name[first + 1], counting) & (gpu.correlation[first] == gpu.correlation[first + 1])]
     return first, first + 1

@@ -145,3 +145,8 @@ def microseconds(nanoseconds: NDArray[Any]) -> Floats:
         whole, rest = np.divmod(nanoseconds, 1000)
         return np.asarray(whole + rest / 1000, np.float64)
     return np.asarray(nanoseconds / 1000, np.float64)
+
+
+def ceil_div(size: int, step: int) -> int:
+    """Return how many steps cover the size."""
+    return -(-size // step)

@@ -5,13 +5,14 @@ from functools import cached_property, lru_cache
 
 from tracelens_graph.classify.categories import Category
 from tracelens_graph.classify.collectives import read_collective, read_ranks
+from tracelens_graph.classify.libraries import Blas, read_blas
 from tracelens_graph.classify.mangling import MAX_NAME_LENGTH, demangle, without_suffix
 from tracelens_graph.classify.matching import Matcher
 from tracelens_graph.classify.names import KernelName, parse_name
 from tracelens_graph.classify.precision import Precision, read_precision
 from tracelens_graph.classify.roles import Role, role_of
 from tracelens_graph.classify.rules import RULES
-from tracelens_graph.classify.tiles import GridLaw, read_grid_law, read_tile, read_weight_shape
+from tracelens_graph.classify.tiles import GridLaw, read_grid_law, read_sum_block, read_tile, read_weight_shape
 
 _MATCHER = Matcher(RULES)
 
@@ -51,6 +52,14 @@ class NameFacts:
     @cached_property
     def weight_shape(self) -> tuple[int, int] | None:
         return read_weight_shape(self.demangled)
+
+    @cached_property
+    def sum_block(self) -> tuple[int, int] | None:
+        return read_sum_block(self.demangled)
+
+    @cached_property
+    def blas(self) -> Blas | None:
+        return read_blas(self.demangled)
 
     @cached_property
     def collective(self) -> str | None:

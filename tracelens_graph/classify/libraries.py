@@ -1,10 +1,13 @@
 """The vendor's library that a kernel comes from. These ship as binaries, so no source tree defines them by name."""
 
 import re
+from typing import NamedTuple
 
 from tracelens_graph.classify.names import KernelName
 
-CUBLAS_WITH_COUNTER = re.compile(r"nvjet_|sm\d+_xmma_gemm")  # a small memset may clear its counter just before it
+_BLAS = re.compile(r"nvjet|Cijk_|xmma|cublas|cutlass\w*_(?:simt|tensorop)|gemv|gemmk1|gemmSN|[hsd]\d*gemm")
+_WITH_COUNTER = re.compile(r"nvjet_|sm\d+_xmma_gemm")
+
 # Tried in order, on the name with its namespaces and arguments.
 _LIBRARIES = {
     "cuDNN": r"cudnn|^sm\d+_xmma_(?:fprop|dgrad|wgrad)|^(?:implicit_convolve|convolve_common|[dw]grad_\w*engine)",
@@ -16,6 +19,18 @@ _LIBRARIES = {
     "AITER's assembly kernels": r"^aiter::\w+$",
     "the GPU's runtime": r"^(?:Memcpy|Memset)\b|^mem(?:cpy|set)\d+|^__amd_rocclr_|^Copy(?:Device|Host)To|^FillBuffer",
 }
+
+
+class Blas(NamedTuple):
+    """What the name of a cuBLAS or hipBLASLt product says."""
+
+    has_counter: bool  # a small memset may clear it just before the kernel
+    adds_bias: bool | None  # only cuBLAS's nvjet kernels say
+
+
+def read_blas(name: str) -> Blas | None:
+    adds_bias = "_bias" in name if "nvjet" in name else None
+    return Blas(bool(_WITH_COUNTER.match(name)), adds_bias) if _BLAS.search(name) else None
 
 
 def library_of(name: KernelName) -> str | None:

@@ -19,6 +19,7 @@ _PAIR = r"([1-9]\d{0,3})x([1-9]\d{0,3})"
 _NVJET = re.compile(rf"nvjet_(?:sm\d+_)?[a-z]+_{_PAIR}_\d+x\d+_{_PAIR}_(?!.*2cta)")  # the tile, then the cluster
 _BEFORE_HOPPER = re.compile(rf"(?:ampere|turing)_\w+gemm_\w+?_{_PAIR}_")
 _DEEP_GEMM = re.compile(r"sm90_fp8_gemm_1d2d_impl<(?:\([\w:]+\)\d, )?0u, ([1-9]\d*)u, ([1-9]\d*)u, 1u,")
+_SPLIT_K_SUM = re.compile(r"splitKreduce_kernel<([1-9]\d?), ?([1-9]\d?)[,>]")
 _PERSISTENT_SHARE = 0.7  # of the SMs: the blocks of a grid this large may each loop over several tiles
 _FEWEST_SMS = 78  # of a GPU that runs nvjet kernels: the H20
 
@@ -68,3 +69,9 @@ def read_tile(name: str) -> str | None:
         return " ".join(f"{axis}={size}" for axis, size in sizes)
     found = next(filter(None, (re.search(pattern, text) for pattern in _TILES)), None)
     return "x".join(filter(None, found.groups())) if found else None
+
+
+def read_sum_block(name: str) -> tuple[int, int] | None:
+    """Return the outputs along each axis that a block of cuBLAS's split-K sum adds up."""
+    found = _SPLIT_K_SUM.search(name)
+    return (int(found[1]), int(found[2])) if found else None

@@ -6,6 +6,7 @@ from enum import Enum
 from itertools import zip_longest
 from math import prod
 
+from tracelens_graph.base.arrays import ceil_div
 from tracelens_graph.classify import GridLaw, Trait, categories_with, name_facts
 from tracelens_graph.graphs.aligning.kinship import aten_name
 from tracelens_graph.trace.ops import Op
@@ -30,10 +31,6 @@ _POINTWISE = re.compile(
 _ROW_WISE = categories_with(Trait.ROW_WISE)
 
 
-def _ceil(size: int, step: int) -> int:
-    return -(-size // step)
-
-
 def _shapes(op: Op) -> list[tuple[int, ...]]:
     return [arg.dims for arg in op.args if arg.is_tensor]
 
@@ -53,14 +50,14 @@ def _elements(op: Op) -> int:
 def _strided(op: Op, name: re.Match[str]) -> Judge | None:
     """ATen's strided kernel: its template arguments are the threads of a block and the elements of a thread."""
     elements = _elements(op)
-    return _exactly(_ceil(elements, int(name[1]) * int(name[2]))) if elements else None
+    return _exactly(ceil_div(elements, int(name[1]) * int(name[2]))) if elements else None
 
 
 def _vectorized(op: Op, name: re.Match[str]) -> Judge | None:
     """ATen's vectorized kernel: the elements of a block depend on PyTorch's version, the GPU and the dtypes."""
     if not (elements := _elements(op)):
         return None
-    allowed = {_ceil(elements, block) for block in (256, 512, 1024, 2048, 4096)}
+    allowed = {ceil_div(elements, block) for block in (256, 512, 1024, 2048, 4096)}
     return lambda grid: Verdict.ALLOWED if prod(grid) in allowed else Verdict.BROKEN
 
 
@@ -93,7 +90,7 @@ def _inductor(op: Op, name: re.Match[str]) -> Judge | None:
     block, scalars = int(tiling[1]), [arg.value for arg in op.args if not arg.is_tensor]
     reduced = int(name[1] != "poi")  # a reduction's length comes last
     elements = scalars[-1 - reduced] if len(scalars) > reduced else None
-    alone = _exactly(_ceil(elements, block)) if isinstance(elements, int) else None
+    alone = _exactly(ceil_div(elements, block)) if isinstance(elements, int) else None
     # A combined kernel has no op in its name, and is not passed the sizes that are constant.
     may_be_combined = re.fullmatch(r"_\d+", name.string[name.end() :])
 
@@ -109,7 +106,7 @@ def _inductor(op: Op, name: re.Match[str]) -> Judge | None:
 def _is_combined(scalars: list[object], block: int, grid: Grid) -> bool:
     """Whether the grid is that of several kernels in one launch, each with its number of elements as an argument."""
     sizes = [size for size in scalars if isinstance(size, int)]
-    return len(sizes) > 1 and sum(_ceil(size, block) for size in sizes) == prod(grid) > len(sizes)
+    return len(sizes) > 1 and sum(ceil_div(size, block) for size in sizes) == prod(grid) > len(sizes)
 
 
 def _tiled_gemm(op: Op, law: GridLaw) -> Judge | None:

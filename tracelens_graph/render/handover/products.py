@@ -1,11 +1,12 @@
 """A GEMM as torch passes it to a BLAS library: transposes, leading dimensions, batch strides, bias and scales."""
 
-import re
 from dataclasses import dataclass
 from math import isfinite
 from typing import Literal, NamedTuple
 
 from perf_models import DType, Gemm
+from tracelens_graph.base.arrays import ceil_div
+from tracelens_graph.classify import name_facts
 from tracelens_graph.render.handover.calls import (
     PLAIN_FLOATS,
     LeftOut,
@@ -27,7 +28,6 @@ _POSITIONS = {
     "aten::_addmm_activation": (1, 6),
     "aten::_scaled_mm": (0, 8),
 }
-_BLAS_KERNEL = re.compile(r"nvjet|Cijk_|xmma|cublas|cutlass\w*_(?:simt|tensorop)|gemv|gemmk1|gemmSN|[hsd]\d*gemm")
 
 
 class BlasMatrix(NamedTuple):
@@ -76,7 +76,7 @@ def has_block_scales(call: TracedCall) -> bool:
         need(is_by_block or gemm.scale_bytes <= 4 * gemm.n, "its scales cover blocks other than 128 by 128")
         return is_by_block
     scales = [arg for arg in call.op.args if arg.type == "float" and arg.dims != (gemm.m, gemm.n)]
-    blocks = sorted(-(-size // 128) for size in (gemm.n, gemm.k))
+    blocks = sorted(ceil_div(size, 128) for size in (gemm.n, gemm.k))
     if blocks != [1, 1] and any(sorted(arg.dims) == blocks for arg in scales):
         return True
     is_by_row = scales and all(arg.numel in (1, gemm.m, gemm.n) for arg in scales)
@@ -87,7 +87,7 @@ def has_block_scales(call: TracedCall) -> bool:
 def goes_to_blas(call: TracedCall) -> bool:
     """Return whether torch gave this GEMM to cuBLAS or hipBLASLt. Without an op, the kernel's name tells."""
     site = call.entry.site
-    return site.op.name in _POSITIONS if site else bool(_BLAS_KERNEL.search(call.kernel))
+    return site.op.name in _POSITIONS if site else name_facts(call.kernel).blas is not None
 
 
 def blas_product(call: TracedCall) -> Product:
@@ -112,8 +112,10 @@ def linear_product(call: TracedCall) -> Product:
     need(gemm.batch == 1, "only recorded arguments show a batched product's strides: use `tracelens-graph record`")
     if site and site.op.name in _POSITIONS:
         has_bias = site.op.name != "aten::mm"
-    else:  # a compiler may move the bias into the next kernel, and cuBLAS's nvjet kernels say whether they add one
-        has_bias = "_bias" in call.kernel if "nvjet" in call.kernel else gemm.bias_elements > 0
+    elif (blas := name_facts(call.kernel).blas) and blas.adds_bias is not None:
+        has_bias = blas.adds_bias  # a compiler may have moved the bias into the next kernel
+    else:
+        has_bias = gemm.bias_elements > 0
     m, n, k, dtype = gemm.m, gemm.n, gemm.k, PLAIN_FLOATS[gemm.a]
     return Product(
         *(m, n, k),

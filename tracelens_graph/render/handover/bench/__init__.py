@@ -70,7 +70,7 @@ def _body(call: TracedCall) -> Body:
     if (
         op is None
         or (lacks_strides and call.entry.category == Category.GEMM)
-        or from_config.is_vllms_expert_product(call)
+        or from_config.is_callable_expert_product(call)
     ):
         return from_config.body(call)
     return registered_ops.body(call, op)

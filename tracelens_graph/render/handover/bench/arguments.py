@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from perf_models import GroupedGemm
+from tracelens_graph.base.arrays import ceil_div
 from tracelens_graph.render.handover.bench.source import Body, expression, literal
 from tracelens_graph.render.handover.calls import LeftOut, TracedCall, dtype_of, need, strides_of
 from tracelens_graph.trace.ops import Arg, Dims
@@ -68,7 +69,8 @@ class Arguments:
         need(model.rows == pairs, "other ranks compute some of its rows, and the trace does not say which")
         used = max(min(round(model.active_experts), pairs), 1)
         each, longer = divmod(pairs, used)
-        blocks = longer * -(-(each + 1) // block) + (used - longer) * -(-each // block) if self.has(rows) else pairs
+        blocks = longer * ceil_div(each + 1, block) + (used - longer) * ceil_div(each, block)
+        blocks = blocks if self.has(rows) else pairs
         fits = blocks <= self.dims(experts, 1)[0] and (not self.has(rows) or blocks * block <= self.dims(rows, 1)[0])
         need(fits and self.has(padded_rows), OTHER_ARGUMENTS)
         tensors = ", ".join(map(self.use, (rows, experts, padded_rows)))

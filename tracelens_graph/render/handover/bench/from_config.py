@@ -13,13 +13,13 @@ NOT_RECORDED = "its arguments are not recorded: use `tracelens-graph record`"
 def body(call: TracedCall) -> Body:
     if "vllm::cutlass_3x_gemm" in call.kernel:
         return _vllm_fp8_gemm(call)
-    if is_vllms_expert_product(call):
+    if is_callable_expert_product(call):
         return _vllm_experts(call)
     need(call.entry.category == Category.GEMM and goes_to_blas(call), NOT_RECORDED)
     return _linear(call)
 
 
-def is_vllms_expert_product(call: TracedCall) -> bool:
+def is_callable_expert_product(call: TracedCall) -> bool:
     return call.kernel == "fused_moe_kernel" and bool(call.server.experts_module) and isinstance(call.model, Moe)
 
 

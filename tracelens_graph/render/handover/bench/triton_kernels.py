@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tracelens_graph.base.arrays import ceil_div
 from tracelens_graph.render.handover.bench.arguments import OTHER_ARGUMENTS, Arguments
 from tracelens_graph.render.handover.bench.lengths import EVEN_LENGTHS, decoding_requests, requests_of
 from tracelens_graph.render.handover.bench.source import Body, literal
 from tracelens_graph.render.handover.calls import TracedCall, dtype_of, named_arguments, need
 from tracelens_graph.trace.ops import Op
 
+# By whether the kernel has arguments for TMA descriptors.
+_EXPERTS_MODULES = ("vllm.model_executor.layers.fused_moe.fused_moe", "sglang.kernels.ops.moe.fused_moe_triton_kernels")
 _DO_NOT_FIT = "the step's lengths do not fit its tensors"
 
 
@@ -18,27 +21,19 @@ class _Launch(NamedTuple):
     stages: int
 
 
-def _blocks(size: int, block: int) -> int:
-    return -(-size // block)
-
-
 def _experts(args: Arguments) -> _Launch:
     need(
         not args.has("a_desc") and not args.has("b_desc"), "it takes TMA descriptors, which the trace does not describe"
     )
     need(args.has("c_ptr"), OTHER_ARGUMENTS)
-    block, is_sglangs = args.size("BLOCK_SIZE_M"), "a_desc" in args.traced
+    block = args.size("BLOCK_SIZE_M")
     args.route(
         "sorted_token_ids_ptr", "expert_ids_ptr", "num_tokens_post_padded_ptr", args.size("num_valid_tokens"), block
     )
     args.replace("compute_type", f'load("triton.language").{dtype_of(args.traced["c_ptr"])}')
     args.assumptions.append("num_stages is 3, since the trace does not record it: the server's MoE config has it")
-    module = (
-        "sglang.kernels.ops.moe.fused_moe_triton_kernels"
-        if is_sglangs
-        else "vllm.model_executor.layers.fused_moe.fused_moe"
-    )
-    return _Launch(module, (_blocks(args.size("EM"), block) * _blocks(args.size("N"), args.size("BLOCK_SIZE_N")),), 3)
+    module = _EXPERTS_MODULES["a_desc" in args.traced]
+    return _Launch(module, (ceil_div(args.size("EM"), block) * ceil_div(args.size("N"), args.size("BLOCK_SIZE_N")),), 3)
 
 
 def _decode_attention(args: Arguments) -> _Launch:
@@ -46,7 +41,7 @@ def _decode_attention(args: Arguments) -> _Launch:
     requests, splits = decoding_requests(args.call, slots), args.dims("Att_Out", 4)[2]
     need(args.dims("kv_indptr", 1)[0] > slots and sum(requests.keys) <= args.dims("kv_indices", 1)[0], _DO_NOT_FIT)
     together = min(args.size("BLOCK_H"), args.size("kv_group_num")) if "BLOCK_H" in args.traced else 1
-    grid = (slots, _blocks(heads, together), splits)
+    grid = (slots, ceil_div(heads, together), splits)
     args.statements.append(requests.statements()[1])
     args.assumptions.append(EVEN_LENGTHS)
     args.fill("put_offsets", "kv_indptr", "kv_lengths")
@@ -72,7 +67,7 @@ def _extend_attention(args: Arguments) -> _Launch:
         args.fill("put", "mask_ptr", [], "rest=1")
         args.fill("put_offsets", "mask_indptr", "[query * kv for query, kv in zip(query_lengths, kv_lengths)]")
         args.assumptions.append("its mask hides nothing")
-    grid = (slots, heads, _blocks(max(requests.queries), args.size("BLOCK_M")))
+    grid = (slots, heads, ceil_div(max(requests.queries), args.size("BLOCK_M")))
     return _Launch("sglang.kernels.ops.attention.extend_attention", grid, 1)
 
 
