@@ -14,6 +14,8 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+from tracelens_graph.base.memory import reuse_large_blocks
+
 # It sets the path before any import, so that a random.py in the working directory cannot hide Python's own.
 _SERVE = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as workers; workers._serve()"
 _PIPE_BYTES = 1 << 20  # the most that Linux grants by default
@@ -73,6 +75,7 @@ def _serve() -> None:
         with suppress(OSError):
             for pipe in (sys.stdin, sys.stdout):
                 fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    reuse_large_blocks()
     function = pickle.load(sys.stdin.buffer)
     while True:  # ends with an EOFError when the parent has gone
         pickle.dump(function(pickle.load(sys.stdin.buffer)), sys.stdout.buffer, 5)

@@ -16,6 +16,7 @@ from typing import IO
 from isal import isal_zlib
 
 from tracelens_graph.base.errors import TraceError, describe_os_error
+from tracelens_graph.base.memory import reuse_large_blocks
 
 HEAD_BYTES = 1 << 20
 _READ_BYTES = 1 << 18
@@ -48,6 +49,7 @@ class ByteSource:
         self._bad_block: bytes | None = None  # the packed block in which the inflater met an error
 
     def __enter__(self) -> "ByteSource":
+        reuse_large_blocks()
         self._rest = self._read_ahead()
         self.head = next(self._rest)
         self.blocks: Iterator[bytes] = chain([self.head], self._rest)

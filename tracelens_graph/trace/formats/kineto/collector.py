@@ -80,6 +80,8 @@ class Collector:
         known = len(self._headers)
         for chunks in _gathered(scanner.chunks(take_events)):
             self._add(chunks)
+            for chunk in chunks:
+                chunk.events.clear()  # the next chunk then takes memory that is still in the CPU's cache
         self.counts.update("typed" if ph else "untyped" for ph, *_ in islice(self._headers, known, None))
         self.counts["repaired"] += scanner.repaired
         for decoder in (self._op, self._api, self._gpu):
@@ -97,7 +99,7 @@ class Collector:
         dropped = np.flatnonzero((start == 0) & (table_of != NONE)).tolist()
         self.counts["huge_starts"] += sum(_MAX_US <= events[row].ts < 1000 * _MAX_US for row in dropped)
         for table in Table:
-            if len(rows := np.flatnonzero(table_of == table)):
+            if len(rows := np.flatnonzero(table_of == table.value)):
                 details = self._details(table, events, rows, header)
                 self.collected.append(table, key=key[rows], start=start[rows], duration=duration[rows], **details)
 
@@ -160,7 +162,7 @@ def _gathered(chunks: Iterator[Chunk]) -> Iterator[list[Chunk]]:
 def _integers(values: list[int]) -> Ints:
     """Return the values as int64. Larger ones wrap around, so that a uint64 column gets an unsigned id whole."""
     try:
-        return np.frombuffer(struct.pack(f"{len(values)}q", *values), np.int64)  # twice as fast as np.array
+        return np.frombuffer(struct.Struct(f"{len(values)}q").pack(*values), np.int64)  # twice as fast as np.array
     except struct.error:
         return np.array([value % 2**64 for value in values], np.uint64).view(np.int64)
 
@@ -168,7 +170,7 @@ def _integers(values: list[int]) -> Ints:
 def _floats(values: list[Any]) -> Floats:
     """Return the times as floats. An impossible time becomes 0, as the profiler writes one that it could not read."""
     try:
-        floats = np.frombuffer(struct.pack(f"{len(values)}d", *values), np.float64)
+        floats = np.frombuffer(struct.Struct(f"{len(values)}d").pack(*values), np.float64)
     except (struct.error, OverflowError):
         floats = np.array([value if abs(value) < _MAX_US else 0 for value in values], np.float64)
     return np.where(np.abs(floats) < _MAX_US, floats, 0)
