@@ -16,6 +16,7 @@ NONE = -1  # an index that points at nothing
 _Key = TypeVar("_Key", bound=Hashable)
 _ODD = 0x9E3779B97F4A7C15  # odd, so it has an inverse modulo 2^64
 _WORD = 1 << 64
+_FEW_ROWS = 1000  # up to here, a shortcut costs more than it saves
 
 
 class Pool(dict[_Key, int], Generic[_Key]):
@@ -51,34 +52,50 @@ def mix(*columns: NDArray[Any]) -> Hashes:
 
 def distinct(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     """Number the distinct rows in order of first appearance. Returns each row's number and each number's first row."""
-    codes, count = _codes(columns)
-    first = np.full(count, len(codes), np.int64)
-    np.minimum.at(first, codes, np.arange(len(codes)))
+    keys, bound = _keys(columns)
+    codes, count = (keys, bound) if bound <= 2 * len(keys) else _codes(keys, columns[0])
+    first = _first_rows(codes, count)
     first = np.sort(first[first < len(codes)])
     numbers = np.empty(count, np.int32)
     numbers[codes[first]] = np.arange(len(first))
     return numbers[codes], first
 
 
-def _codes(columns: tuple[NDArray[Any], ...]) -> tuple[Ints, int]:
-    """Return a code for each row that only equal rows share, and a bound on the codes."""
-    import pandas as pd  # its hash table beats NumPy's sort several times over
-
-    keys = columns[0]
-    is_integer = len(keys) and all(column.dtype.kind in "bi" for column in columns)
+def _keys(columns: tuple[NDArray[Any], ...]) -> tuple[NDArray[Any], int]:
+    """Return a key for each row that only equal rows share, and a bound on the keys."""
+    is_integer = len(columns[0]) and all(column.dtype.kind in "bi" for column in columns)
     ranges = [(int(column.min()), int(column.max()) + 1) for column in columns] if is_integer else []
-    if ranges and (bound := prod(end - low for low, end in ranges)) < 1 << 63:
-        keys = np.zeros(len(keys), np.int64)
-        for column, (low, end) in zip(columns, ranges, strict=True):  # each column is one digit of the key
+    if not ranges or (bound := prod(end - low for low, end in ranges)) >= 1 << 63:
+        return mix(*columns) if columns[1:] else columns[0], _WORD
+    keys = np.subtract(columns[0], ranges[0][0], dtype=np.int64)
+    for column, (low, end) in zip(columns[1:], ranges[1:], strict=True):  # each column is one digit of the key
+        if end - low > 1:
             keys *= end - low
             keys += column
             keys -= low
-        if bound <= 2 * len(keys):
-            return keys, bound
-    elif columns[1:]:
-        keys = mix(*columns)
-    codes, uniques = pd.factorize(keys)
-    return codes, len(uniques)
+    return keys, bound
+
+
+def _codes(keys: NDArray[Any], leading: NDArray[Any]) -> tuple[Ints, int]:
+    """Return a small code for each key, and a bound on the codes. `leading` is the first column of the keys."""
+    import pandas as pd  # its hash table beats NumPy's sort several times over
+
+    if len(keys) <= _FEW_ROWS or leading.dtype.kind != "i" or not 0 <= leading.min() <= leading.max() < len(keys):
+        codes, uniques = pd.factorize(keys, size_hint=min(len(keys), _FEW_ROWS))
+        return codes, len(uniques)
+    # A column of row numbers tells most rows apart. A hash table with as many keys would not fit the CPU's cache.
+    codes = leading.astype(np.int64)
+    others = np.flatnonzero(keys != keys[_first_rows(codes, len(keys))[codes]])
+    own, uniques = pd.factorize(keys[others])
+    codes[others] = len(keys) + own
+    return codes, len(keys) + len(uniques)
+
+
+def _first_rows(codes: Ints, count: int) -> Ints:
+    """Return the first row with each code below `count`; the number of rows for one that does not occur."""
+    first = np.full(count, len(codes), np.int64)
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    return first
 
 
 def range_hashes(values: NDArray[Any], begin: Ints, end: Ints) -> Hashes:
