@@ -1,20 +1,27 @@
 """The one record of what a kernel's name says."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import TypeVar
 
 from tracelens_graph.classify.categories import Category
 from tracelens_graph.classify.collectives import read_collective, read_ranks
-from tracelens_graph.classify.libraries import Blas, read_blas
+from tracelens_graph.classify.libraries import read_blas
 from tracelens_graph.classify.mangling import MAX_NAME_LENGTH, demangle, without_suffix
 from tracelens_graph.classify.matching import Matcher
 from tracelens_graph.classify.names import KernelName, parse_name
-from tracelens_graph.classify.precision import Precision, read_precision
+from tracelens_graph.classify.precision import read_precision
 from tracelens_graph.classify.roles import Role, role_of
 from tracelens_graph.classify.rules import RULES
-from tracelens_graph.classify.tiles import GridLaw, read_grid_law, read_sum_block, read_tile, read_weight_shape
+from tracelens_graph.classify.tiles import read_grid_law, read_sum_block, read_tile, read_weight_shape
 
+_Fact = TypeVar("_Fact")
 _MATCHER = Matcher(RULES)
+
+
+def _lazily(read: Callable[[str], _Fact]) -> cached_property[_Fact]:
+    return cached_property(lambda facts: read(facts.demangled))
 
 
 @dataclass(frozen=True)
@@ -36,39 +43,14 @@ class NameFacts:
     def role(self) -> Role:
         return role_of(self.category, self.helper, self.short_name)
 
-    @cached_property
-    def precision(self) -> Precision:
-        return read_precision(self.demangled)
-
-    @cached_property
-    def tile(self) -> str | None:
-        """Such as "128x64x32" or "M=16 N=64"."""
-        return read_tile(self.demangled)
-
-    @cached_property
-    def grid_law(self) -> GridLaw | None:
-        return read_grid_law(self.demangled)
-
-    @cached_property
-    def weight_shape(self) -> tuple[int, int] | None:
-        return read_weight_shape(self.demangled)
-
-    @cached_property
-    def sum_block(self) -> tuple[int, int] | None:
-        return read_sum_block(self.demangled)
-
-    @cached_property
-    def blas(self) -> Blas | None:
-        return read_blas(self.demangled)
-
-    @cached_property
-    def collective(self) -> str | None:
-        """Such as "all_reduce". It means something only in the name of a communication kernel or op."""
-        return read_collective(self.demangled)
-
-    @cached_property
-    def ranks(self) -> int | None:
-        return read_ranks(self.demangled)
+    precision = _lazily(read_precision)
+    tile = _lazily(read_tile)  # such as "128x64x32" or "M=16 N=64"
+    grid_law = _lazily(read_grid_law)
+    weight_shape = _lazily(read_weight_shape)
+    sum_block = _lazily(read_sum_block)
+    blas = _lazily(read_blas)
+    collective = _lazily(read_collective)  # such as "all_reduce"; it means something only for communication
+    ranks = _lazily(read_ranks)
 
 
 @lru_cache(maxsize=1 << 14)

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import cached_property
 from math import prod
+from statistics import mode
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 
 from perf_models import Attention, Collective, DType, Gemm, Indexer, Mla, Model
 from perf_models.moe import Routed
+from tracelens_graph.architectures.parallel import world_of
 from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base.arrays import NONE, Ints, distinct, groups
 from tracelens_graph.base.errors import TraceError
@@ -20,7 +22,7 @@ from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.columns import Trace
-from tracelens_graph.trace.metadata import compute_units, distributed, group_sizes
+from tracelens_graph.trace.metadata import compute_units
 from tracelens_graph.workloads.reading import at_step
 
 Attending = Attention | Mla | Indexer
@@ -49,24 +51,10 @@ class MeasuredOp:
         self.kernels = len(events) / calls  # of one call
         self.call_us = int(durations.sum()) / 1000 / calls
         self.waves = _waves(analysis.trace, events[durations.argmax()])
-
-    @property
-    def model(self) -> Model | None:
-        return self.entry.estimate.model
-
-    @property
-    def is_draft(self) -> bool:
-        return self.load.phase == "draft"
-
-    @property
-    def time_us(self) -> float:
-        return self.calls * self.call_us
-
-    @property
-    def reads_cache(self) -> bool:
-        """Whether it is an attention's main kernel, with a model or without."""
-        label = self.entry.label
-        return self.entry.category in (Category.SDPA_FWD, Category.MLA) and not name_facts(label.kernel).helper
+        self.time_us = self.calls * self.call_us
+        self.model, self.is_draft = self.entry.estimate.model, self.load.phase == "draft"
+        attends = self.entry.category in (Category.SDPA_FWD, Category.MLA)
+        self.reads_cache = attends and not name_facts(self.entry.label.kernel).helper  # with a model or without
 
     @property
     def collective(self) -> str | None:
@@ -111,9 +99,7 @@ class MeasuredStep:
                 "--measured-device (device= in analyze)"
             )
         first, padded = batch.loc[middle[0][0]], like.dropna(subset="padded_tokens")
-        self.analysis = analysis
-        self.ops = ops
-        self.device = device
+        self.analysis, self.ops, self.device = analysis, ops, device
         self.phase = str(first.phase)
         self.requests = int(first.requests)
         self.tokens = int(first.tokens)
@@ -126,9 +112,14 @@ class MeasuredStep:
         # Tokens that a request gains in a step; None where speculation hides it.
         self.accepted = _accepted(analysis, batch.index.tolist()) if first.tokens > first.requests else 1
 
-    @property
-    def gpu_us(self) -> float:
-        return sum(op.time_us for op in self.ops)
+        self.gpu_us = sum(op.time_us for op in ops)
+        heads = [op.model for op in ops if op.part == "lm_head" and isinstance(op.model, Gemm)]
+        # The LM head's product gives the hidden size, and this rank's share of the vocabulary.
+        self.head = max(heads, key=lambda model: model.n * model.k, default=None)
+        self.hidden = self.head.k if self.head else mode([model.k for model in self.models(Gemm)] or [0])
+        outputs = (DType(model.out) for model in self.models(Gemm))
+        self.activations = next((dtype for dtype in outputs if dtype.bits == 16), DType.BF16)
+        self.expert_counts = {op.model.experts for op in ops if isinstance(op.model, Routed)}
 
     def models(self, kind: type[_Model]) -> list[_Model]:
         """Return the target model's work of one kind, the longest-running first."""
@@ -151,26 +142,6 @@ class MeasuredStep:
         return self.analysis.context_length or (max(keys) / self.requests if keys else None)
 
     @cached_property
-    def head(self) -> Gemm | None:
-        """Return the LM head's product, which gives the hidden size and this rank's share of the vocabulary."""
-        heads = [op.model for op in self.ops if op.part == "lm_head" and isinstance(op.model, Gemm)]
-        return max(heads, key=lambda model: model.n * model.k, default=None)
-
-    @cached_property
-    def hidden(self) -> int:
-        inputs = Counter(model.k for model in self.models(Gemm))
-        return self.head.k if self.head else max(inputs, key=inputs.__getitem__, default=0)
-
-    @cached_property
-    def activations(self) -> DType:
-        found = (DType(model.out) for model in self.models(Gemm))
-        return next((dtype for dtype in found if dtype.bits == 16), DType.BF16)
-
-    @cached_property
-    def expert_counts(self) -> set[int]:
-        return {op.model.experts for op in self.ops if isinstance(op.model, Routed)}
-
-    @cached_property
     def tensor_parallel(self) -> int | None:
         """Return the measured size; None where the layers hold all-reduces over an unknown number of ranks."""
         served, facts = self.analysis.served, self.analysis.snapshot.facts
@@ -181,10 +152,8 @@ class MeasuredStep:
             return 1
         named = [name_facts(op.entry.label.kernel).ranks for op in sums_over_ranks]
         named += [model.ranks for model in self.models(Collective) if model.kind == "all_reduce"]
-        metadata = self.analysis.trace.metadata
-        world = distributed(metadata, "world_size")
-        has_subgroups = any(1 < size < (world or 0) for size in group_sizes(metadata))
-        return next(filter(None, named), None if has_subgroups else world)
+        world = world_of(self.analysis.trace, self.analysis.steps.server, gpus=1)
+        return next(filter(None, named), None if world.has_subgroups else world.size)
 
 
 def _decode_steps(tables: Tables) -> pd.DataFrame:
