@@ -116,7 +116,7 @@ def test_a_new_category_keeps_the_model_s_structure_and_the_findings(tmp_path):
     pd.testing.assert_frame_equal(report.layers.drop(columns="category"), plain.layers.drop(columns="category"))
     found, expected = (each.priorities[["kind", "op", "recoverable_us"]] for each in (report, plain))
     pd.testing.assert_frame_equal(found, expected)
-    sides = (Side(each._tables).identity for each in (report, plain))
+    sides = (vars(Side(each._tables).identity) for each in (report, plain))
     assert next(sides) == next(sides)
 
 

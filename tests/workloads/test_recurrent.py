@@ -103,6 +103,13 @@ def test_a_stage_of_a_chunked_prefill_counts_only_its_requests_slots():
     )
 
 
+@pytest.mark.parametrize(("side", "blocks"), [(64, 10), (32, 3)])
+def test_inverting_a_chunks_matrix_touches_only_its_lower_blocks(side, blocks):
+    made = launch(f"merge_16x16_to_{side}x{side}_inverse_kernel", A=fp32(1, 640, 32, side), Ai=bf16(1, 640, 32, side))
+    matrices = 640 // side * 32
+    assert only(made).model.bytes == matrices * blocks * 16 * 16 * (4 + 2)
+
+
 def test_an_unknown_decode_op_is_read_by_its_shapes():
     own = op("_C::fused_kda_decode", bf16(PADDED, 12288), bf16(SLOTS, 3, 12288), POOL, i32(PADDED), V)
     estimate = only(call(own, "fused_kda_decode_kernel"), DECODE)

@@ -14,7 +14,7 @@ from tracelens_graph.classify.names import KernelName, parse_name
 from tracelens_graph.classify.precision import read_precision
 from tracelens_graph.classify.roles import Role, role_of
 from tracelens_graph.classify.rules import RULES
-from tracelens_graph.classify.tiles import read_grid_law, read_sum_block, read_tile, read_weight_shape
+from tracelens_graph.classify.tiles import read_grid_law, read_sum_block, read_tile, read_triangle, read_weight_shape
 
 _Fact = TypeVar("_Fact")
 _MATCHER = Matcher(RULES)
@@ -48,6 +48,7 @@ class NameFacts:
     grid_law = _lazily(read_grid_law)
     weight_shape = _lazily(read_weight_shape)
     sum_block = _lazily(read_sum_block)
+    triangle = _lazily(read_triangle)
     blas = _lazily(read_blas)
     collective = _lazily(read_collective)  # such as "all_reduce"; it means something only for communication
     ranks = _lazily(read_ranks)

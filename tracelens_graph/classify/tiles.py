@@ -20,6 +20,7 @@ _NVJET = re.compile(rf"nvjet_(?:sm\d+_)?[a-z]+_{_PAIR}_\d+x\d+_{_PAIR}_(?!.*2cta
 _BEFORE_HOPPER = re.compile(rf"(?:ampere|turing)_\w+gemm_\w+?_{_PAIR}_")
 _DEEP_GEMM = re.compile(r"sm90_fp8_gemm_1d2d_impl<(?:\([\w:]+\)\d, )?0u, ([1-9]\d*)u, ([1-9]\d*)u, 1u,")
 _SPLIT_K_SUM = re.compile(r"splitKreduce_kernel<([1-9]\d?), ?([1-9]\d?)[,>]")
+_INVERSE = re.compile(r"16x16_to_(32|64)x\1_inverse")
 _PERSISTENT_SHARE = 0.7  # of the SMs: the blocks of a grid this large may each loop over several tiles
 _FEWEST_SMS = 78  # of a GPU that runs nvjet kernels: the H20
 
@@ -75,3 +76,9 @@ def read_sum_block(name: str) -> tuple[int, int] | None:
     """Return the outputs along each axis that a block of cuBLAS's split-K sum adds up."""
     found = _SPLIT_K_SUM.search(name)
     return (int(found[1]), int(found[2])) if found else None
+
+
+def read_triangle(name: str) -> int | None:
+    """Return the side of the lower triangular matrices that the kernel inverts, in blocks of 16 by 16."""
+    found = _INVERSE.search(name)
+    return int(found[1]) // 16 if found else None

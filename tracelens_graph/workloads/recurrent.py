@@ -68,14 +68,18 @@ def read_scan_stage(operands: Operands) -> Work:
     rest = [tensor for tensor in operands.tensors if tensor not in pools and not tensor.is_index]
     require(rest)
     elements, size = max(tensor.numel for tensor in rest), total_bytes(rest)
+    notes = [_STAGE]
+    if side := operands.call.kernels[0].facts.triangle:
+        size -= total_bytes(tensor for tensor in rest if tensor.width == 16 * side) * (side - 1) / (2 * side)
+        notes.append("the blocks above the matrices' diagonal are not touched")
     if not pools:
-        return Estimate(Elementwise(elements=elements, operand_bytes=size), (_STAGE,))
+        return Estimate(Elementwise(elements=elements, operand_bytes=size), tuple(notes))
     slot = sum({pool.dims: pool.bytes / pool.dims[0] for pool in pools}.values())  # a pool may be listed twice
     return _by_step(
         operands,
         operands.tensor("slots").dims[0],
         lambda _, requests: Elementwise(elements=elements, operand_bytes=size + 2 * requests * slot),
-        _STAGE,
+        *notes,
     )
 
 
