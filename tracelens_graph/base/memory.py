@@ -1,8 +1,11 @@
 """How the process gets its memory."""
 
+from functools import cache
+
 _REUSED_BYTES = 30 << 20  # glibc learns from blocks of under 32 MiB
 
 
+@cache
 def reuse_large_blocks() -> None:
     """Make glibc reuse freed blocks of some megabytes. Fresh memory for each costs as much as unpacking the file.
 

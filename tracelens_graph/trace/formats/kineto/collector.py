@@ -4,7 +4,6 @@ import re
 import struct
 from array import array
 from collections import Counter
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -18,7 +17,6 @@ from tracelens_graph.trace.columns import KERNEL, MEMCPY, MEMSET
 from tracelens_graph.trace.formats.kineto.records import (
     MALFORMED,
     ApiArgs,
-    Event,
     ExactTime,
     GpuArgs,
     OpArgs,
@@ -39,7 +37,7 @@ _TABLES = {
 _ANNOTATION_NAMES = ("ProfilerStep#", "execute_context_", "execute_new_", "step[", "tracelens_graph#")
 # Where torch drops the inputs of an op made in Python, the recorder writes it as an annotation, with its inputs' names.
 _OP_AS_ANNOTATION = re.compile(r"tracelens_op#(.+)\(([^()]*)\)")
-_EVENTS_PER_APPEND = 256  # NumPy's cost per call would dominate where repairs make the chunks small
+_EVENTS_PER_APPEND = 8192
 _EXACT_BELOW_US = 2.0**43  # from here on a float no longer tells nanoseconds apart
 _MAX_US = 4e15  # so that start + duration fits 64 bits
 
@@ -64,6 +62,27 @@ class _Headers(dict[tuple[Any, ...], int]):
         return number
 
 
+class _Batch:
+    """The fields of the events of several chunks. Chunks are small to fit the CPU's cache, and NumPy wants more."""
+
+    def __init__(self) -> None:
+        self.header: list[int] = []
+        self.ts: list[int | float] = []
+        self.dur: list[float] = []
+        self.args: list[msgspec.Raw] = []
+        self.texts: list[tuple[bytes, int]] = []  # each chunk's, with its number of events
+
+    def take(self, chunk: Chunk, headers: _Headers) -> None:
+        """Move the chunk's events into the batch. The next chunk then reuses their memory."""
+        events = chunk.events
+        self.header += [headers[event.ph, event.cat, event.name, event.pid, event.tid] for event in events]
+        self.ts += [event.ts for event in events]
+        self.dur += [event.dur for event in events]
+        self.args += [event.args for event in events]
+        self.texts.append((chunk.text, len(events)))
+        events.clear()
+
+
 class Collector:
     def __init__(self, in_ns: Nanoseconds) -> None:
         self.collected = Collected()
@@ -78,35 +97,36 @@ class Collector:
     def add_all(self, scanner: Scanner, take_events: TakeEvents | None = None) -> None:
         """Add the scanner's events, and count what they show."""
         known = len(self._headers)
-        for chunks in _gathered(scanner.chunks(take_events)):
-            self._add(chunks)
-            for chunk in chunks:
-                chunk.events.clear()  # the next chunk then takes memory that is still in the CPU's cache
+        batch = _Batch()
+        for chunk in scanner.chunks(take_events):
+            batch.take(chunk, self._headers)
+            if len(batch.header) >= _EVENTS_PER_APPEND:
+                self._add(batch)
+                batch = _Batch()
+        if batch.header:
+            self._add(batch)
         self.counts.update("typed" if ph else "untyped" for ph, *_ in islice(self._headers, known, None))
         self.counts["repaired"] += scanner.repaired
         for decoder in (self._op, self._api, self._gpu):
             self.counts["repaired"] += decoder.repaired
             decoder.repaired = 0
 
-    def _add(self, chunks: list[Chunk]) -> None:
-        events = [event for chunk in chunks for event in chunk.events] if chunks[1:] else chunks[0].events
-        headers = self._headers
-        header = _integers([headers[event.ph, event.cat, event.name, event.pid, event.tid] for event in events])
+    def _add(self, batch: _Batch) -> None:
+        headers, header = self._headers, _integers(batch.header)
         table_of, key = np.frombuffer(headers.table, np.int8)[header], np.frombuffer(headers.key, np.int32)[header]
-        durations = [event.dur for event in events]
-        start = _as_written([event.ts for event in events]) if self.in_ns.ts else _starts(events, chunks)
-        duration = _as_written(durations) if self.in_ns.dur else _nanoseconds(_floats(durations))
+        start = _as_written(batch.ts) if self.in_ns.ts else _starts(batch)
+        duration = _as_written(batch.dur) if self.in_ns.dur else _nanoseconds(_floats(batch.dur))
         dropped = np.flatnonzero((start == 0) & (table_of != NONE)).tolist()
-        self.counts["huge_starts"] += sum(_MAX_US <= events[row].ts < 1000 * _MAX_US for row in dropped)
+        self.counts["huge_starts"] += sum(_MAX_US <= batch.ts[row] < 1000 * _MAX_US for row in dropped)
         for table in Table:
             if len(rows := np.flatnonzero(table_of == table.value)):
-                details = self._details(table, events, rows, header)
+                details = self._details(table, batch.args, rows, header)
                 self.collected.append(table, key=key[rows], start=start[rows], duration=duration[rows], **details)
 
-    def _details(self, table: Table, events: list[Event], rows: Ints, header: Ints) -> dict[str, NDArray[Any]]:
+    def _details(self, table: Table, args: list[msgspec.Raw], rows: Ints, header: Ints) -> dict[str, NDArray[Any]]:
         if table in (Table.FRAME, Table.ANNOTATION):
             return {}
-        texts = [events[row].args for row in rows.tolist()]
+        texts = [args[row] for row in rows.tolist()]
         if table == Table.OP:
             return self._op_details(texts, header[rows])
         return self._api_details(texts) if table == Table.API else self._gpu_details(texts)
@@ -148,17 +168,6 @@ class Collector:
         }
 
 
-def _gathered(chunks: Iterator[Chunk]) -> Iterator[list[Chunk]]:
-    waiting, count = [], 0
-    for chunk in chunks:
-        waiting.append(chunk)
-        if (count := count + len(chunk.events)) >= _EVENTS_PER_APPEND:
-            yield waiting
-            waiting, count = [], 0
-    if count:
-        yield waiting
-
-
 def _integers(values: list[int]) -> Ints:
     """Return the values as int64. Larger ones wrap around, so that a uint64 column gets an unsigned id whole."""
     try:
@@ -185,19 +194,18 @@ def _nanoseconds(times: Floats) -> Ints:
     return np.asarray(whole.astype(np.int64) * 1000 + np.rint((times - whole) * 1000).astype(np.int64))
 
 
-def _starts(events: list[Event], chunks: list[Chunk]) -> Ints:
-    written = [event.ts for event in events]
-    times = _floats(written)
+def _starts(batch: _Batch) -> Ints:
+    times = _floats(batch.ts)
     starts = _nanoseconds(times)
-    if times.max() >= _EXACT_BELOW_US and float in set(map(type, written)):
-        digits = [time for chunk in chunks for time in _written_digits(chunk)]
+    if times.max() >= _EXACT_BELOW_US and float in set(map(type, batch.ts)):
+        digits = [time for text, count in batch.texts for time in _written_digits(text, count)]
         for row in np.flatnonzero(times >= _EXACT_BELOW_US).tolist():
             starts[row] = round(digits[row] * 1000) if digits[row] else starts[row]
     return starts
 
 
-def _written_digits(chunk: Chunk) -> list[Any]:
+def _written_digits(text: bytes, count: int) -> list[Any]:
     try:
-        return [time.ts for time in msgspec.json.decode(chunk.text, type=list[ExactTime], strict=False)]
+        return [time.ts for time in msgspec.json.decode(text, type=list[ExactTime], strict=False)]
     except MALFORMED:
-        return [None] * len(chunk.events)
+        return [None] * count

@@ -17,7 +17,7 @@ from tracelens_graph.trace.formats.kineto.top_level import BLANK, explain_foreig
 
 MAX_EVENT_BYTES = 64 << 20  # also for the used keys before the events, and for those after them
 MAX_DEPTH = 256  # always read; the parsers give up at a depth that depends on the Python version
-CHUNK_BYTES = 1 << 20  # a chunk ends at the first event in the second half of this window
+CHUNK_BYTES = 1 << 18  # a chunk ends at the first event in the second half of this window
 
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
 _FILLER = re.compile(rb"[\s,]*")
