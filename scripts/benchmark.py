@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmark_trace import Load, write
-from benchmark_wide import write_batch_sizes, write_prompt_lengths, write_recording
+from benchmark_wide import decoder, write_batch_sizes, write_prompt_lengths, write_recording
 
 DEMO = Path(__file__).parents[1] / "tracelens_graph/demo"
 PARSE = "import gc, gzip, orjson, os, sys; gc.disable(); d = orjson.loads(gzip.open(sys.argv[1]).read()); os._exit(0)"
@@ -31,6 +31,7 @@ WIDE = {
     "1,000 graphs of 3,000 launches, beside 100": (partial(write_batch_sizes, launches=3000), 1000, 100),
     "100 graphs of 30,000 launches, beside 3,000": (lambda folder, n: write_batch_sizes(folder, 100, n), 30_000, 3000),
     "3,000 prompt lengths, beside 10": (write_prompt_lengths, 3000, 10),
+    "The same, with attention and experts": (partial(write_prompt_lengths, model=decoder), 3000, 10),
 }
 Command = list[str | Path]
 

@@ -1,65 +1,102 @@
 """Writes runs that are wide like a real server's, for scripts/benchmark.py: many captures, sizes or prompt lengths."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import cycle, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import orjson
 from benchmark_trace import Event, event
 from isal import igzip
 
 GPU = {"id": 0, "name": "NVIDIA H200", "totalGlobalMem": 150_000_000_000, "computeMajor": 9, "numSms": 132}
-HIDDEN, INNER = 4096, 14336
+HIDDEN, INNER, HEADS, KV_HEADS, HEAD, EXPERTS, TOP_K, VOCABULARY = 2048, 1024, 16, 4, 128, 32, 4, 32000
+KERNEL_US, CALL_US = 400, 1000  # long enough for the longest prompt to stay under its roofline
 GELU = "void at::native::vectorized_elementwise_kernel<4, at::native::GeluCUDAKernelImpl>"
 
 
-def _calls(tokens: int, count: int) -> Iterator[tuple[int, str, list[list[int]], str, int]]:
-    """Yield each call's number, op, shapes, kernel and blocks. Four make a layer."""
+class Call(NamedTuple):
+    op: str
+    dims: list[list[int]]  # a tensor with TOP_K columns holds the ids of experts
+    kernels: list[str]
+    blocks: int = 132
+
+
+def _norm(tokens: int) -> Call:
+    return Call("_C::rms_norm", [[tokens, HIDDEN], [tokens, HIDDEN], [HIDDEN]], ["void vllm::rms_norm_kernel"], tokens)
+
+
+def _product(tokens: int, k: int, n: int) -> Call:
+    return Call("aten::mm", [[tokens, k], [k, n]], [f"nvjet_tst_{128 if n > k else 64}x16_64x11_TNT"])
+
+
+def mlp_layers(tokens: int, launches: int = 16) -> list[Call]:
+    activation = Call("aten::gelu", [[tokens, INNER]], [GELU], tokens * INNER // 1024)
+    layer = [_norm(tokens), _product(tokens, HIDDEN, INNER), activation, _product(tokens, INNER, HIDDEN)]
+    return list(islice(cycle(layer), launches))
+
+
+def decoder(tokens: int) -> list[Call]:
+    """One pass of a model with attention and experts."""
+    q, kv = [tokens, HEADS, HEAD], [tokens, KV_HEADS, HEAD]
+    experts = [[tokens, HIDDEN], [EXPERTS, 2 * INNER, HIDDEN], [EXPERTS, HIDDEN, INNER], [tokens, TOP_K]]
     layer = [
-        ("_C::rms_norm", [[tokens, HIDDEN], [tokens, HIDDEN], [HIDDEN]], "void vllm::rms_norm_kernel", tokens),
-        ("aten::mm", [[tokens, HIDDEN], [HIDDEN, INNER]], "nvjet_tst_128x16_64x11_TNT", 132),
-        ("aten::gelu", [[tokens, INNER]], GELU, tokens * INNER // 1024),
-        ("aten::mm", [[tokens, INNER], [INNER, HIDDEN]], "nvjet_tst_64x16_64x16_TNT", 132),
+        _norm(tokens),
+        _product(tokens, HIDDEN, (HEADS + 2 * KV_HEADS) * HEAD),
+        Call("vllm::unified_attention_with_output", [q, kv, kv, q], ["void flash::flash_fwd_splitkv_kernel"]),
+        _product(tokens, HEADS * HEAD, HIDDEN),
+        _norm(tokens),
+        _product(tokens, HIDDEN, EXPERTS),
+        Call("vllm::inplace_fused_experts", experts, ["fused_moe_kernel"] * 2, 8 * tokens),
     ]
-    return ((number, *layer[number % len(layer)]) for number in range(count))
+    return [*layer * 2, _norm(tokens), _product(1, HIDDEN, VOCABULARY)]
 
 
-def _launches(tokens: int, count: int, start: int) -> Iterator[Event]:
-    for number, op, dims, _, _ in _calls(tokens, count):
-        at = start + 10 * number + 10
-        inputs = {"Input Dims": dims, "Input type": ["c10::BFloat16"] * len(dims), "External id": at}
-        yield event("cpu_op", op, at, 5, **inputs)
-        yield event("cuda_runtime", "cudaLaunchKernel", at + 1, 2, correlation=at, **{"External id": at})
+def _timed(calls: list[Call], start: int) -> Iterator[tuple[int, Call]]:
+    return ((start + CALL_US * number + 10, call) for number, call in enumerate(calls))
 
 
-def _kernels(tokens: int, count: int, start: int, replay: int | None = None) -> Iterator[Event]:
-    for number, _, _, name, blocks in _calls(tokens, count):
-        at, geometry = start + 10 * number + 10, {"grid": [blocks, 1, 1], "block": [128, 1, 1]}
-        yield event("kernel", name, at + 4, 9, correlation=replay or at, device=0, stream=7, **geometry)
+def _launches(calls: list[Call], start: int) -> Iterator[Event]:
+    for at, call in _timed(calls, start):
+        types = ["int" if dims[-1] == TOP_K else "c10::BFloat16" for dims in call.dims]
+        inputs = {"Input Dims": call.dims, "Input type": types}
+        yield event("cpu_op", call.op, at, 9, **inputs, **{"External id": at})
+        for launch in range(at, at + len(call.kernels)):
+            yield event("cuda_runtime", "cudaLaunchKernel", launch + 1, 0.5, correlation=launch, **{"External id": at})
+
+
+def _kernels(calls: list[Call], start: int, replay: int | None = None) -> Iterator[Event]:
+    for at, call in _timed(calls, start):
+        where = {"device": 0, "stream": 7, "grid": [call.blocks, 1, 1], "block": [128, 1, 1]}
+        for n, name in enumerate(call.kernels):
+            yield event("kernel", name, at + 4 + n * KERNEL_US, KERNEL_US, correlation=replay or at + n, **where)
 
 
 def _capture(annotation: str, tokens: int, launches: int) -> Iterator[Event]:
-    end = 10 * launches + 20
+    end = CALL_US * launches + 20
     yield event("user_annotation", annotation, 1, end + 5)
     yield event("cuda_runtime", "cudaStreamBeginCapture", 2, 1, correlation=1)
-    yield from _launches(tokens, launches, 0)
+    yield from _launches(mlp_layers(tokens, launches), 0)
     yield event("cuda_runtime", "cudaStreamEndCapture", end, 1, correlation=2)
 
 
 def _replays(sizes: int, launches: int, marks: list[str]) -> Iterator[Event]:
     for tokens in range(1, sizes + 1):
-        start = tokens * (10 * launches + 100)
+        start = tokens * CALL_US * (launches + 1)
         step = f"execute_context_0(0)_generation_{tokens}({tokens})"
         yield from (event("user_annotation", name, start, 8) for name in (step, *marks[tokens - 1 : tokens]))
         yield event("cuda_runtime", "cudaGraphLaunch", start + 1, 5, correlation=start)
-        yield from _kernels(tokens, launches, start, replay=start)
+        yield from _kernels(mlp_layers(tokens, launches), start, replay=start)
 
 
-def _prefills(lengths: int, steps: int, calls: int) -> Iterator[Event]:
-    for step in range(steps):
-        tokens, start = 64 + step % lengths, (step + 1) * (10 * calls + 100)
-        yield event("user_annotation", f"execute_context_1({tokens})_generation_0(0)", start, 10 * calls + 20)
-        yield from _launches(tokens, calls, start)
-        yield from _kernels(tokens, calls, start)
+def _prefills(lengths: int, model: Callable[[int], list[Call]]) -> Iterator[Event]:
+    for step in range(3000):
+        tokens = 64 + step % lengths
+        calls = model(tokens)
+        start = (step + 1) * CALL_US * (len(calls) + 1)
+        yield event("user_annotation", f"execute_context_1({tokens})_generation_0(0)", start, CALL_US * len(calls))
+        yield from _launches(calls, start)
+        yield from _kernels(calls, start)
 
 
 def _save(path: Path, events: Iterator[Event]) -> Path:
@@ -90,6 +127,6 @@ def write_batch_sizes(folder: Path, sizes: int, launches: int = 400) -> Path:
     return _save(folder / "replay.json.gz", _replays(sizes, launches, []))
 
 
-def write_prompt_lengths(folder: Path, lengths: int) -> Path:
-    """3,000 eager prefill steps of four layers."""
-    return _save(folder / "prefills.json.gz", _prefills(lengths, 3000, 16))
+def write_prompt_lengths(folder: Path, lengths: int, model: Callable[[int], list[Call]] = mlp_layers) -> Path:
+    """3,000 eager prefill steps."""
+    return _save(folder / "prefills.json.gz", _prefills(lengths, model))
