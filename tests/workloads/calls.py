@@ -1,6 +1,6 @@
 """Calls of one op, built without a trace."""
 
-from dataclasses import replace
+from msgspec.structs import replace
 
 from tracelens_graph.classify import Classifier
 from tracelens_graph.servers.step_load import Lengths, StepLoad

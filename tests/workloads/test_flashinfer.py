@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from tests.workloads.calls import bf16, call, decoding, estimates, fp8, fp32, group, i32, i64, only, op, u8
 from tracelens_graph.record.injected.tracelens_recorder import registry
@@ -25,7 +26,9 @@ def launcher(name, *kernels, **arguments):
         is_pair = type(value) is tuple
         flat |= {f"{key}.{at}": each for at, each in enumerate(value)} if is_pair else {key: value}
     names = ",".join(flat).replace("self_", "self.")
-    return call(replace(op(f"flashinfer::{name}", *flat.values()), attributes=(("argument_names", names),)), *kernels)
+    return call(
+        structs.replace(op(f"flashinfer::{name}", *flat.values()), attributes=(("argument_names", names),)), *kernels
+    )
 
 
 def test_every_target_has_a_row():

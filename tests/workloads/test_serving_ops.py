@@ -1,10 +1,10 @@
 """Each serving op gets its FLOPs and bytes under its own name, and under a new one with shuffled arguments."""
 
 import random
-from dataclasses import replace
 from typing import NamedTuple
 
 import pytest
+from msgspec.structs import replace
 
 from tests.workloads.calls import bf16, call, decoding, e8m0, estimates, fp4, fp8, fp32, group, i8, i32, i64, op, u8
 from tracelens_graph.servers.step_load import StepLoad

@@ -1,6 +1,7 @@
 """The few NumPy idioms that let a stage work once per distinct thing."""
 
 from collections.abc import Hashable, Iterator
+from itertools import pairwise
 from math import prod
 from typing import Any, Generic, TypeVar
 
@@ -34,7 +35,7 @@ class Pool(dict[_Key, int], Generic[_Key]):
 
 def pick(values: NDArray[Any], index: Ints, default: Any = NONE) -> NDArray[Any]:
     """Return `values[index]`, with the default where the index is NONE."""
-    return np.append(values, np.array(default, values.dtype))[index]
+    return np.concatenate((values, np.array([default], values.dtype)))[index]
 
 
 def mix(*columns: NDArray[Any]) -> Hashes:
@@ -119,14 +120,17 @@ def path_hashes(values: NDArray[Any], parent: Ints) -> Hashes:
 
 def run_starts(values: NDArray[Any]) -> Ints:
     """Return where each run of equal values begins."""
-    return np.flatnonzero(np.concatenate(([True], values[1:] != values[:-1]))[: len(values)])
+    is_first = np.ones(len(values), bool)
+    is_first[1:] = values[1:] != values[:-1]
+    return is_first.nonzero()[0]
 
 
 def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
     """Return each distinct key with the rows that have it, both in rising order."""
     order = np.argsort(keys, kind="stable")
     starts = run_starts(keys[order])
-    return zip(keys[order[starts]].tolist(), np.split(order, starts[1:]), strict=False)
+    rows = [order[start:end] for start, end in pairwise([*starts.tolist(), len(order)])]
+    return zip(keys[order[starts]].tolist(), rows, strict=True)
 
 
 def places_among_equals(keys: Ints) -> Ints:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 log = logging.getLogger("tracelens_graph")
-_OBJECTS_PER_COLLECTION = 200_000
+_OBJECTS_PER_COLLECTION = 1_000_000
 
 
 @contextmanager

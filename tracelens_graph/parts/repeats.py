@@ -21,6 +21,8 @@ def find_repeat(sequence: Ints) -> Repeat | None:
     """Return the longest stretch in which the sequence equals itself one period later."""
     best, longest = None, 0
     for period in _likely_periods(sequence):
+        if len(sequence) - period <= longest:  # no longer period can match more
+            break
         differs = np.flatnonzero(np.concatenate(([True], sequence[period:] != sequence[:-period], [True])))
         at = int(np.argmax(np.diff(differs)))
         matched = int(differs[at + 1] - differs[at] - 1)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from msgspec import structs
+
 from perf_models import Model
 from perf_models.model import check_size
 from tracelens_graph.base.errors import TraceError
@@ -49,7 +51,7 @@ class Additions:
         if not category or label.category == Category.COMMUNICATION:  # the timeline and the ranks' waits rest on it
             return entry
         replaced = "" if category in CATEGORIES else label.category
-        return replace(entry, label=label._replace(category=category), replaced_category=replaced)
+        return structs.replace(entry, label=label._replace(category=category), replaced_category=replaced)
 
 
 def _read_op(plugin: Plugin, model_of: Callable[[OpCall], Model | None], operands: traced.Operands) -> Estimate:

@@ -1,7 +1,8 @@
 """Tables as CSV files that a spreadsheet opens safely."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from tracelens_graph.tables.tables import Tables
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _ROWS_AT_ONCE = 50_000
+_ROWS_PER_WRITE = 100  # so that their text stays in the cache
 
 
 def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
@@ -29,35 +31,45 @@ def write_tables(tables: Mapping[str, pd.DataFrame], folder: Path) -> list[Path]
 def write_table(table: pd.DataFrame, path: Path) -> Path:
     """Write the table and return its path. Text is quoted, so that no separator can start a cell inside a name."""
     with replacing(path) as file:
-        file.write(_lines([map(_cell, table.columns)]))
+        file.write((",".join(map(_cell, table.columns)) + "\n").encode())
         for start in range(0, len(table), _ROWS_AT_ONCE):
-            columns = [_cells(column) for _, column in table.iloc[start : start + _ROWS_AT_ONCE].items()]
-            file.write(_lines(zip(*columns, strict=True)))
+            pieces = _pieces(table.iloc[start : start + _ROWS_AT_ONCE])
+            rows = map(",".join, zip(*pieces, strict=True))
+            while lines := list(islice(rows, _ROWS_PER_WRITE)):
+                file.write("\n".join([*lines, ""]).encode())
     return path
 
 
-def _lines(rows: Iterable[Iterable[str]]) -> bytes:
-    return ("\n".join(map(",".join, rows)) + "\n").encode()
+def _pieces(table: pd.DataFrame) -> Iterator[list[str]]:
+    """Yield the cells of each column. Neighbouring columns of floats come as one, with their commas."""
+    for is_float, columns in groupby((column for _, column in table.items()), lambda column: column.dtype.kind == "f"):
+        if is_float:
+            yield _float_cells(np.column_stack([column.to_numpy(np.float64, na_value=np.nan) for column in columns]))
+        else:
+            yield from map(_cells, columns)
 
 
 def _cells(column: "pd.Series[Any]") -> list[str]:
     """Return a column's cells. Each distinct value is formatted once, which `csv.writer` would do for every row."""
-    if column.dtype.kind == "f":
-        return _float_cells(np.ascontiguousarray(column.to_numpy(np.float64, na_value=np.nan)))
-    return list(map(lru_cache(None, typed=True)(_cell), column.tolist()))
+    values = np.asarray(column.astype(object)).tolist()
+    if column.dtype == object:  # where 1, 1.0 and True may meet
+        return list(map(lru_cache(None, typed=True)(_cell), values))
+    return list(map({value: _cell(value) for value in set(values)}.__getitem__, values))
 
 
-def _float_cells(values: Floats) -> list[str]:
+def _float_cells(rows: Floats) -> list[str]:
     """orjson writes the digits that `str` does, ten times as fast, but spells exponents and infinity otherwise."""
-    cells = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1].replace("null", '""').split(",")
-    sizes = np.abs(values)
-    for row in np.flatnonzero((sizes >= 1e16) | ((sizes > 0) & (sizes < 1e-4))).tolist():
-        cells[row] = str(float(values[row]))
-    return cells
+    lines = orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY).decode()[2:-2].replace("null", '""').split("],[")
+    sizes = np.abs(rows)
+    for row, column in np.argwhere((sizes >= 1e16) | ((sizes > 0) & (sizes < 1e-4))).tolist():
+        cells = lines[row].split(",")
+        cells[column] = str(float(rows[row, column]))
+        lines[row] = ",".join(cells)
+    return lines
 
 
 def _cell(value: Any) -> str:
     if not isinstance(value, str):
-        return '""' if pd.isna(value) else str(value)
+        return str(value) if isinstance(value, int) or not pd.isna(value) else '""'
     text = printable(value).replace('"', '""')
     return f'"\'{text}"' if text.lstrip().startswith(_FORMULA_STARTS) else f'"{text}"'

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 
+import numpy as np
+
 from tracelens_graph.base import ownership
 from tracelens_graph.base.progress import stage
 from tracelens_graph.render.csv_files import write_tables
@@ -60,7 +62,10 @@ def _subfolders(formats: Formats) -> tuple[str, ...]:
 
 def _fingerprint(tables: Tables) -> str:
     """Return a hash that changes with the trace, and with any option that changes a number or a source."""
-    parts = (tables.ops, tables.kernels, tables.timeline)
-    floats = b"".join(part.select_dtypes(float).to_numpy(float, na_value=-1).tobytes() for part in parts)
-    others = [part.select_dtypes(exclude=float).to_numpy(object).tolist() for part in parts]
-    return sha256(floats + ascii(others).encode()).hexdigest()
+    digest = sha256()
+    for table in (tables.ops, tables.kernels, tables.timeline):
+        for _, column in table.items():
+            values = np.asarray(column)
+            is_text = values.dtype == object
+            digest.update("\0".join(map(str, values)).encode(errors="replace") if is_text else values.tobytes())
+    return digest.hexdigest()

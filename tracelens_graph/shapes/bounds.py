@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from perf_models import roofline
 from tracelens_graph.base.arrays import Bools, Floats, Ints, distinct, sums
@@ -84,5 +85,5 @@ def _bounded(entry: Entry, memory_us: float, compute_us: float) -> Entry:
     model, device = entry.estimate.model, entry.device
     assert model is not None and device is not None
     if cut := cut_to_time(_with_guesses(entry), device, memory_us, compute_us):
-        return replace(entry, cut=cut, roofline=roofline(cut, device))
-    return replace(entry, most_bytes=max(memory_us * device.bandwidth_gb_per_s * 1e3, model.bytes))
+        return structs.replace(entry, cut=cut, roofline=roofline(cut, device))
+    return structs.replace(entry, most_bytes=max(memory_us * device.bandwidth_gb_per_s * 1e3, model.bytes))

@@ -6,6 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from perf_models import Device, Model, Roofline, roofline
@@ -52,8 +53,7 @@ class Label(NamedTuple):
     role: str | None
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     """The work of one call, or of the part of it that shares a row."""
 
     label: Label

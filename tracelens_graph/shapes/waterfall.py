@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from tracelens_graph.architectures.roles import RoleOp, Roles
-from tracelens_graph.base.arrays import NONE, Ints, distinct, mix, pick, run_starts, sort_order
+from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, mix, pick, run_starts, sort_order
 from tracelens_graph.classify import Category, Classifier, name_facts
 from tracelens_graph.graphs.linked import Replays
 from tracelens_graph.shapes.origins import Origins, find_origins
@@ -58,10 +58,10 @@ def resolve_calls(trace: Trace, replays: Replays, roles: Roles, classifier: Clas
     )
     kind_of_call, examples = distinct(np.add.reduceat(looks[order], starts) if len(order) else looks)
     kind[order] = np.repeat(kind_of_call, sizes)
-    kinds = [
-        _describe(order[start : start + size].tolist(), trace, origins, roles, classifier)
-        for start, size in zip(starts[examples].tolist(), sizes[examples].tolist(), strict=True)
-    ]
+    is_example = np.zeros(len(starts), bool)
+    is_example[examples] = True
+    shown = order[np.repeat(is_example, sizes)]
+    kinds = _describe(shown, sizes[examples], trace, origins, roles, has_grid, classifier)
     return Calls(kinds, origins.stacks, kind, position, first_event, origins.stack, origins.node)
 
 
@@ -78,23 +78,36 @@ def _in_calls(origins: Origins, roles: Roles) -> tuple[Ints, Ints]:
     return order, run_starts(call[order])
 
 
-def _describe(events: list[int], trace: Trace, origins: Origins, roles: Roles, classifier: Classifier) -> CallKind:
-    gpu = trace.gpu
-    kernels, provenances, own_roles = [], [], []
-    for event in events:
-        name, origin = trace.names[gpu.name[event]], origins.origins[origins.origin[event]]
-        role = roles.ops[roles.of_event[event]] if roles.of_event[event] != NONE else None
-        known = classifier.classify(name)
-        category = known.category if gpu.kind[event] == KERNEL or known.rule else Category.MEMORY
-        size = int(gpu.bytes[event])
-        kernels.append(Kernel(name, category, known.helper, size if size >= 0 else None))
-        has_grid = bool(trace.geometries[gpu.geometry[event]].grid)
-        provenances.append(origin.provenance or _fallback(name, role, has_grid))
-        own_roles.append(role)
-    origin, launch = origins.origins[origins.origin[events[0]]], trace.launch[events[0]]
-    least = own_roles[0].kernels if own_roles[0] and not origin.provenance else origin.least_events
-    parent = "unlaunched" if launch == NONE else trace.names[trace.api.name[launch]]
-    return CallKind(origin.site, parent, tuple(kernels), tuple(provenances), tuple(own_roles), len(events) >= least)
+def _describe(
+    events: Ints, sizes: Ints, trace: Trace, origins: Origins, roles: Roles, has_grid: Bools, classifier: Classifier
+) -> list[CallKind]:
+    """Return the kind of each call. `events` lists them call by call, and `sizes` counts each call's."""
+    gpu, names, role_ops = trace.gpu, trace.names, [*roles.ops, None]
+    look, first = distinct(gpu.name[events], gpu.kind[events], gpu.bytes[events])
+    known = [_kernel(trace, event, classifier) for event in events[first].tolist()]
+    kernels = tuple(map(known.__getitem__, look.tolist()))
+    own_origins = list(map(origins.origins.__getitem__, origins.origin[events].tolist()))
+    own_roles = tuple(map(role_ops.__getitem__, roles.of_event[events].tolist()))
+    provenances = tuple(
+        origin.provenance or _fallback(kernel.name, role, grid)
+        for origin, kernel, role, grid in zip(own_origins, kernels, own_roles, has_grid[events].tolist(), strict=True)
+    )
+    starts = np.cumsum(sizes) - sizes
+    parents = pick(trace.api.name, trace.launch[events[starts]])
+    kinds = []
+    for start, size, parent in zip(starts.tolist(), sizes.tolist(), parents.tolist(), strict=True):
+        own, origin, role = slice(start, start + size), own_origins[start], own_roles[start]
+        least = role.kernels if role and not origin.provenance else origin.least_events
+        launcher = "unlaunched" if parent == NONE else names[parent]
+        kinds.append(CallKind(origin.site, launcher, kernels[own], provenances[own], own_roles[own], size >= least))
+    return kinds
+
+
+def _kernel(trace: Trace, event: int, classifier: Classifier) -> Kernel:
+    name, size = trace.names[trace.gpu.name[event]], int(trace.gpu.bytes[event])
+    known = classifier.classify(name)
+    category = known.category if trace.gpu.kind[event] == KERNEL or known.rule else Category.MEMORY
+    return Kernel(name, category, known.helper, size if size >= 0 else None)
 
 
 def _fallback(name: str, role: RoleOp | None, has_grid: bool) -> str:

@@ -107,7 +107,7 @@ class Trace:
 
     @property
     def has_repeated_ids(self) -> bool:
-        return self._launches[1]
+        return bool(len(self.gpu)) and self._launches[1]
 
     @cached_property
     def _launches(self) -> tuple[Ints, bool]:

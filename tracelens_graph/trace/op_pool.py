@@ -1,8 +1,11 @@
 """The distinct ops of a trace, parsed when first asked for."""
 
 import json
-from itertools import zip_longest
+from itertools import repeat, zip_longest
 from typing import Any
+
+from msgspec import DecodeError, Struct, field
+from msgspec.json import Decoder
 
 from tracelens_graph.trace.ops import Arg, Dims, Op
 
@@ -25,7 +28,30 @@ class OpPool:
         return self._parsed[number]
 
 
+class _Usual(Struct, forbid_unknown_fields=True, gc=False):
+    """The arguments of most ops: tensors and scalars, with no lists of tensors and no attributes."""
+
+    types: list[str] = field(name="Input type")
+    dims: list[Dims] = field(name="Input Dims")
+    strides: list[Dims] | None = field(name="Input Strides", default=None)
+    values: list[str] | None = field(name="Concrete Inputs", default=None)
+
+
+_decode_usual = Decoder(_Usual).decode
+
+
 def _parse(name: str, text: bytes) -> Op:
+    try:
+        usual = _decode_usual(text)
+    except (DecodeError, ValueError, RecursionError):
+        return _parse_any(name, text)
+    dims, strides = usual.dims, usual.strides
+    args = tuple(map(Arg, usual.types, dims, strides or repeat(None), usual.values or repeat("")))
+    is_whole = len(args) == len(dims) and (not strides or list(map(len, strides)) == list(map(len, dims)))
+    return Op(name, args) if is_whole else _parse_any(name, text)
+
+
+def _parse_any(name: str, text: bytes) -> Op:
     try:
         fields = _decode(text.decode("utf-8", "replace"))
     except (ValueError, RecursionError):  # a number or a nesting beyond all reason

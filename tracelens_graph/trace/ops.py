@@ -1,12 +1,12 @@
 """Ops as the profiler recorded them, and the place of one among its neighbours."""
 
 import json
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import prod
 from typing import Any
 
 from msgspec import Struct
+from msgspec.json import encode
 
 Dims = tuple[int, ...]
 
@@ -16,6 +16,11 @@ _NOT_TENSORS = frozenset(
     | {"Tuple", "Object", "Generator", "GenericDict", "Storage", "Stream", "SymInt", "ComplexDouble", "PyObject"}
 )
 _as_json = lru_cache(1024)(json.dumps)
+
+
+def sizes_as_json(sizes: object) -> str:
+    """Return nested lists of whole numbers as `json.dumps` does, five times as fast."""
+    return encode(sizes).decode().replace(",", ", ")
 
 
 class Arg(Struct, frozen=True, gc=False):
@@ -38,40 +43,38 @@ class Arg(Struct, frozen=True, gc=False):
     @property
     def value(self) -> Any:
         """The number, bool or list that was passed; None where the trace does not say."""
+        if not self.text:
+            return None
         try:
             return json.loads(self.text.replace("True", "true").replace("False", "false"))
         except (ValueError, RecursionError):
             return float(self.text) if self.text.rstrip(".").lstrip("-").isdecimal() else None
 
 
-@dataclass(frozen=True)
-class Op:
+class Op(Struct, frozen=True, cache_hash=True):
     """A `cpu_op`'s name and inputs. Calls with equal inputs share one."""
 
     name: str
     args: tuple[Arg, ...] = ()
     attributes: tuple[tuple[str, str], ...] = ()  # keyword inputs: Inductor's kernel_file, a collective's sizes
 
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash((self.name, self.args, self.attributes))
-
-    @cached_property
+    @property
     def has_tensors(self) -> bool:
-        return any(arg.is_tensor or arg.type == "TensorList" or arg.items for arg in self.args)
+        for arg in self.args:  # noqa: SIM110 (a loop is three times as fast)
+            if arg.dims or arg.is_tensor or arg.type == "TensorList" or arg.items:
+                return True
+        return False
 
-    @cached_property
+    @property
     def input_dims(self) -> str:
         """The shapes as JSON text, as in the trace."""
-        return json.dumps([arg.items or arg.dims for arg in self.args])
+        return sizes_as_json([arg.items or arg.dims for arg in self.args])
 
-    @cached_property
+    @property
     def input_strides(self) -> str | None:
         """The strides as JSON text, as in the trace; None if it has none. Those of a list of tensors are empty."""
-        return json.dumps([arg.strides or () for arg in self.args]) if any(arg.strides for arg in self.args) else None
+        strides = [arg.strides or () for arg in self.args]
+        return sizes_as_json(strides) if any(strides) else None
 
     @property
     def dtypes(self) -> str:

@@ -55,20 +55,20 @@ def _sites(trace: Trace, owner: Ints, with_tensors: Ints) -> tuple[Ints, list[Op
     surroundings = range_hashes(ops.op, *nested), range_hashes(ops.op, *family)
     numbers, first = distinct(path_hashes(ops.op, ops.parent)[owner], *surroundings)
 
-    def between(bounds: tuple[Ints, Ints], example: int) -> tuple[Op, ...]:
-        begin, end = bounds[0][example], bounds[1][example]
-        return tuple(pool[op] for op in ops.op[begin:end].tolist()) if begin < end else ()
+    def between(begin: Ints, end: Ints) -> list[tuple[Op, ...]]:
+        bounds = zip(begin[first].tolist(), end[first].tolist(), strict=True)
+        return [tuple(map(pool.__getitem__, ops.op[low:high].tolist())) if low < high else () for low, high in bounds]
 
-    def ancestors(row: int) -> tuple[Op, ...]:
+    def upwards(row: int) -> tuple[Op, ...]:
         found = []
-        while (row := int(ops.parent[row])) != NONE:
+        while row != NONE:
             found.append(pool[int(ops.op[row])])
+            row = int(ops.parent[row])
         return tuple(found)
 
-    examples = zip(first.tolist(), owner[first].tolist(), strict=True)
-    return numbers, [
-        OpSite(pool[int(ops.op[row])], ancestors(row), between(nested, at), between(family, at)) for at, row in examples
-    ]
+    own = map(pool.__getitem__, ops.op[owner[first]].tolist())
+    ancestors = map(upwards, ops.parent[owner[first]].tolist())
+    return numbers, list(map(OpSite, own, ancestors, between(*nested), between(*family)))
 
 
 def _insides(ops: Spans, rows: Ints) -> tuple[Ints, Ints]:

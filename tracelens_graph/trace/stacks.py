@@ -43,6 +43,8 @@ class CallStack:
 
 def stacks_around(trace: Trace, spans: Spans) -> tuple[Ints, list[CallStack]]:
     """Return each span's stack number (NONE outside all frames), and the distinct stacks."""
+    if not len(trace.frames):
+        return np.full(len(spans), NONE, np.int32), []
     frames = trace.frames.take(trace.frames.holding(spans))
     used, first = distinct(frames.name)
     texts: Pool[str] = Pool()

@@ -43,6 +43,7 @@ class Fitter:
         self._evidence = evidence
         self._pairings = cache(self._pairings_of)
         self._unmatched = cache(self._unmatched_launches)
+        self._ruled_out: Counter[int] = Counter()  # programs, by the number of the launch that did not fit
         self._fits: dict[tuple[object, ...], Fit | None] = {}
 
     def fit(self, program: Program, nodes: Pattern, slack: Slack) -> Fit | None:
@@ -68,11 +69,13 @@ class Fitter:
             }
         supporting: defaultdict[Program, set[int]] = defaultdict(set)
         left, pairing = family, self._evidence.pairing
-        # Tokens are numbered as they first appear, so late ones are rare, and rule out most programs at once.
-        pairs = sorted(set(zip(family[0].order, nodes.token.tolist(), strict=True)), key=lambda pair: -pair[1])
+        # The launch that told the batch sizes apart before comes first, as it leaves few programs for the others.
+        pairs = sorted(set(zip(family[0].order, nodes.token.tolist(), strict=True)))
+        pairs.sort(key=lambda pair: -self._ruled_out[pair[0]])
         for launch, token in pairs:
             found = [(program, pairing(program.launches[launch], token)) for program in left]
             left = [program for program, known in found if known.cost < inf]
+            self._ruled_out[launch] += len(found) - len(left)
             for program in (program for program, known in found if known.suggests_size):
                 supporting[program].add(token)
         reordered = [(program, self.fit(program, nodes, slack)) for program in family if program.may_be_reordered]

@@ -57,8 +57,8 @@ class TensorCopy(NamedTuple):
 
 def copy_of(entry: Entry) -> TensorCopy | None:
     """Return the two tensors of a call that only casts or copies floats on the GPU; None for any other call."""
-    tensors = _tensors(entry)
-    if entry.category != Category.MEMORY or len(tensors) != 2 or re.search("HtoD|DtoH|PtoP", entry.label.kernel):
+    tensors = _tensors(entry) if entry.category == Category.MEMORY else []
+    if len(tensors) != 2 or re.search("HtoD|DtoH|PtoP", entry.label.kernel):
         return None
     if any(arg.type not in _BITS or not arg.dims for arg in tensors) or tensors[0].numel != tensors[1].numel:
         return None
