@@ -27,6 +27,14 @@ except ImportError as error:
 _TEMPLATES = Path(__file__).parents[1] / "templates"
 _STYLES = ("page", "tables", "bars", "report")
 _SCRIPTS = ("controls", "navigation", "sorting", "lists")
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(_TEMPLATES),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_ENVIRONMENT.filters |= {"text": printable, "duration": duration}
 
 
 def write_page(
@@ -37,15 +45,7 @@ def write_page(
     template: str = "",
 ) -> Path:
     """Write the page, by default from the template of its name, and return its path. `panels` has sections' plots."""
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"text": printable, "duration": duration}
-    page = environment.get_template(f"{template or path.name}.jinja")
+    page = _ENVIRONMENT.get_template(f"{template or path.name}.jinja")
     write_text(path, page.render({**content, **_assets(categories, panels or {})}, panels=panels))
     return path
 
