@@ -1,6 +1,6 @@
 """Times whole commands, each beside a baseline: a bare parse for long runs, and a narrower run for wide ones (Linux).
 
-python scripts/benchmark.py [--only long|wide] [--megabytes 100 1000] [--runs 3] [--peer PYTHON]
+python scripts/benchmark.py [--only long|cores|wide] [--megabytes 100 1000] [--runs 3] [--peer PYTHON]
 """
 
 import argparse
@@ -19,6 +19,8 @@ from benchmark_wide import decoder, write_batch_sizes, write_prompt_lengths, wri
 
 DEMO = Path(__file__).parents[1] / "tracelens_graph/demo"
 PARSE = "import gc, gzip, orjson, os, sys; gc.disable(); d = orjson.loads(gzip.open(sys.argv[1]).read()); os._exit(0)"
+PARSED_MEGABYTES = 200  # a parse needs up to eight times the file's size in memory, so a longer one's time is scaled
+UNPACK = "import sys, isal.igzip; file = isal.igzip.open(sys.argv[1])\nwhile file.read(1 << 20): pass"
 PEER = (
     "import sys; from hta.trace_analysis import TraceAnalysis; a = TraceAnalysis(trace_dir=sys.argv[1]); "
     "a.get_temporal_breakdown(visualize=False); a.get_gpu_kernel_breakdown(visualize=False)"
@@ -48,12 +50,11 @@ def measure(command: Command) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def print_row(title: str, command: Command, baseline: Command, runs: int) -> None:
-    pairs = [(*measure(command), *measure(baseline)) for _ in range(runs)]
-    seconds, memory, base_seconds, base_memory = map(statistics.median, zip(*pairs, strict=True))
+def print_row(title: str, command: Command, baseline: Command, runs: int, scale: float = 1) -> None:
+    pairs = [(*measure(command), scale * measure(baseline)[0]) for _ in range(runs)]
+    seconds, memory, base_seconds = map(statistics.median, zip(*pairs, strict=True))
     ratio = statistics.median(pair[0] / pair[2] for pair in pairs)
-    cells = (f"{ratio:.2f}", f"{seconds:.2f} s", f"{memory:.0f} MiB", f"{base_seconds:.2f} s", f"{base_memory:.0f} MiB")
-    print(f"| {title} | {' | '.join(cells)} |", flush=True)
+    print(f"| {title} | {ratio:.2f} | {seconds:.1f} s | {memory:.0f} MiB | {base_seconds:.1f} s |", flush=True)
 
 
 def report(trace: Path, scratch: str) -> Command:
@@ -84,25 +85,39 @@ def long_runs(options: argparse.Namespace) -> None:
     for title, load in loads.items():
         with tempfile.TemporaryDirectory() as scratch:
             trace = write(load, Path(scratch, "in"))
-            parse: Command = [sys.executable, "-c", PARSE, trace]
-            print_row(title, report(trace, scratch), parse, options.runs)
+            sample = replace(load, megabytes=min(load.megabytes, PARSED_MEGABYTES))
+            parse: Command = [sys.executable, "-c", PARSE, write(sample, Path(scratch, "sample"))]
+            beside = parse, options.runs, load.megabytes / sample.megabytes
+            print_row(title, report(trace, scratch), *beside)
             if options.peer and load == small:
-                print_row(
-                    f"{title}, HolisticTraceAnalysis", [options.peer, "-c", PEER, trace.parent], parse, options.runs
-                )
+                print_row(f"{title}, HolisticTraceAnalysis", [options.peer, "-c", PEER, trace.parent], *beside)
+
+
+def runs_by_cores(megabytes: int, runs: int) -> None:
+    """Beside the floor: a process that only unpacks the file."""
+    available = sorted(os.sched_getaffinity(0))
+    with tempfile.TemporaryDirectory() as scratch:
+        trace = write(Load(megabytes), Path(scratch, "in"))
+        for cores in (count for count in (1, 2, 4, 8, 16) if count <= len(available)):
+            os.sched_setaffinity(0, available[:cores])
+            title = f"{megabytes} MB on {cores} of the cores, beside only unpacking it"
+            print_row(title, report(trace, scratch), [sys.executable, "-c", UNPACK, trace], runs)
+    os.sched_setaffinity(0, available)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["long", "wide"])
+    parser.add_argument("--only", choices=["long", "cores", "wide"])
     parser.add_argument("--megabytes", type=int, nargs="+", default=[100, 1000])
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--peer", metavar="PYTHON", help="an interpreter that has HolisticTraceAnalysis")
     options = parser.parse_args()
-    print("| Load | Ratio | Time | Memory | Baseline time | Baseline memory |\n" + "| --- " * 6 + "|")
-    if options.only != "wide":
+    print("| Load | Ratio | Time | Memory | Baseline time |\n" + "| --- " * 5 + "|")
+    if options.only in (None, "long"):
         long_runs(options)
-    if options.only != "long":
+    if options.only in (None, "cores"):
+        runs_by_cores(max(options.megabytes), options.runs)
+    if options.only in (None, "wide"):
         wide_runs(options.runs)
 
 
