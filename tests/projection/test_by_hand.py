@@ -3,7 +3,9 @@
 import pytest
 from pytest import approx
 
+from tests.builders import annotation, write_trace
 from tests.projection.steps import ATTENTION_US, LATENCY_US, PRODUCTS, decode_report, gpu_file, product_us
+from tests.reports import GEMM, report_of, rocm_capture, rocm_replay
 from tracelens_graph import TraceError, project
 
 GIB = 2**30
@@ -125,6 +127,16 @@ def test_all_reduces_over_unknown_ranks_allow_no_other_size(tmp_path):
     assert after(project(report, requests=20), "Communication") > 24
     with pytest.raises(TraceError, match="does not say over how many ranks"):
         project(report, tensor_parallel=4)
+
+
+def test_a_graph_that_attends_within_its_own_tokens_is_no_decode_step(tmp_path):
+    attention = ("aten::_scaled_dot_product_flash_attention", [[1, 8, 256, 64]] * 3, "flash_fwd_kernel")
+    launches = [("aten::mm", [[256, 512], [512, 1536]], GEMM), attention]
+    write_trace(tmp_path / "capture/graph.json", rocm_capture(256, launches))
+    replays = [event for n in (1, 2, 3) for event in rocm_replay(n, 500 * n, [(name, 50) for *_, name in launches])]
+    replays += [annotation(f"ProfilerStep#{n}", 500 * n - 10, 400) for n in (1, 2, 3)]
+    with pytest.raises(TraceError, match="several new tokens of each sequence"):
+        project(report_of(tmp_path, replays), requests=64)
 
 
 def test_memory_fits_up_to_a_number_of_requests(report, tmp_path):

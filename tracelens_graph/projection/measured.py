@@ -101,6 +101,11 @@ class MeasuredStep:
         first, padded = batch.loc[middle[0][0]], like.dropna(subset="padded_tokens")
         self.analysis, self.ops, self.device = analysis, ops, device
         self.phase = str(first.phase)
+        if self.phase == "unknown" and any(each.lengths.pairs > each.lengths.keys for each in self.attention):
+            raise TraceError(
+                f"{analysis.trace.path}: has no decode step to project. Its attention takes several new tokens of each "
+                "sequence, as in a prefill or a diffusion model. Profile an LLM server while it decodes"
+            )
         self.requests = int(first.requests)
         self.tokens = int(first.tokens)
         self.padded_tokens = None if pd.isna(first.padded_tokens) else int(first.padded_tokens)
