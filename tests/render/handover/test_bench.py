@@ -44,6 +44,13 @@ def test_experts_from_a_config_are_timed_product_by_product(tmp_path):
     assert "mul_routed_weight=True, top_k=1," in down
 
 
+def test_a_script_names_the_config_that_completed_a_captures_shapes(tmp_path):
+    case = case_folder("vllm_qwen3_moe_own")
+    quietly(case, model_config=case).write(tmp_path, formats="bench")
+    assumed = [text for script in (tmp_path / "bench").glob("*.py") for text in facts_of(script)["assumptions"]]
+    assert "sizes from the model's config, since the recorded shapes lack them" in assumed
+
+
 def test_a_script_has_the_median_time_and_the_roofline(tmp_path):
     events = [event for at, dur in enumerate((20, 21, 90)) for event in call("aten::mm", X, W, at=at, dur=dur)]
     facts = facts_of(next(written(tmp_path, events, "bench").glob("*_aten_mm.py")))

@@ -35,7 +35,9 @@ def literal(value: object) -> str:
         return f"[{', '.join(map(literal, value))}]"
     if type(value) is float and not isfinite(value):
         return f'float("{value}")'
-    assert value is None or type(value) in (bool, int, float, str)
+    if isinstance(value, str):
+        return ascii(str(value))  # a subclass may have a repr of its own
+    assert value is None or type(value) in (bool, int, float)
     return ascii(value)
 
 
