@@ -146,3 +146,11 @@ def test_the_refusal_names_a_config_that_does_not_fit():
     report = quietly(case_folder("vllm_gpt_oss_stock"), model_config=case_folder("vllm_granite_hybrid_stock"))
     with pytest.raises(TraceError, match=r"needs shapes.*config\.json does not fit this trace"):
         project(report)
+
+
+def test_a_very_wide_range_begins_near_the_sum_of_its_ops_least_times():
+    report = quietly(case_folder("moe_mla_streams"), context_length=1)
+    found = project(report, context_length=300, weights="nvfp4")
+    assert found.gpu_us > 10 * found.gpu_us_min
+    assert found.gpu_us_min > 0.4 * found.ops.after_us_min.sum() > 0
+    assert found.tokens_per_s_max > found.tokens_per_s

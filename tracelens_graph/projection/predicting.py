@@ -95,6 +95,5 @@ def _step_time(step: MeasuredStep, ops: list[ProjectedOp]) -> Ranged:
     if all(isclose(op.after_us.likely, op.before_us) for op in ops):
         return Ranged.around(likely, likely * fast, likely * slow)
     moved = _OF_CHANGE * sum(min(abs(op.after_us.likely - op.before_us), op.after_us.likely) for op in ops)
-    return Ranged.around(
-        likely, (least - moved) * min(fast, 1 - _BETWEEN_RUNS), (most + moved) * max(slow, 1 + _BETWEEN_RUNS)
-    )
+    least = max(least - moved, least / 2)  # an op with a very wide range may move more than its least
+    return Ranged.around(likely, least * min(fast, 1 - _BETWEEN_RUNS), (most + moved) * max(slow, 1 + _BETWEEN_RUNS))
