@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from math import inf
@@ -11,7 +12,7 @@ import numpy as np
 from tracelens_graph.base.arrays import NONE, Ints
 from tracelens_graph.graphs.aligning.evidence import Evidence, Pairing
 from tracelens_graph.graphs.aligning.kinship import Kinship
-from tracelens_graph.graphs.aligning.search import REACHES, Alignment, Cost, Slack, align
+from tracelens_graph.graphs.aligning.search import REACHES, Alignment, Cost, Slack, Undecidable, align
 from tracelens_graph.graphs.captures.captured import Program
 from tracelens_graph.graphs.replays.patterns import Pattern
 
@@ -208,18 +209,21 @@ def _lanes_to_try(program: Program, nodes: Pattern) -> list[Ints]:
 
 def _aligned(program: Program, nodes: Pattern, lane: Ints, cost: Cost, slack: Slack) -> Alignment | None:
     """The first alignment with no odd node. Wider searches allow a branch to wait longer, and cost much more."""
-    if not lane.any():
-        return align(program, nodes, lane, cost, slack, REACHES[0])
     known = None
-    for reach in REACHES:
-        found = align(program, nodes, lane, cost, slack, reach)
-        if known and not found:  # it gave up, so what is odd stays in doubt
-            odd = _odd_nodes(program, nodes, cost, known)
-            return Alignment(known.best, [at | {NONE} if n in odd else at for n, at in enumerate(known.candidates)])
-        known = found
-        if found and not _odd_nodes(program, nodes, cost, found):
-            break
-    return known
+    with suppress(Undecidable):
+        if not lane.any():
+            return align(program, nodes, lane, cost, slack, REACHES[0])
+        for reach in REACHES:
+            found = align(program, nodes, lane, cost, slack, reach)
+            if known and not found:
+                break
+            known = found
+            if found and (reach == REACHES[-1] or not _odd_nodes(program, nodes, cost, found)):
+                return found
+    if not known:
+        return None
+    odd = _odd_nodes(program, nodes, cost, known)  # a wider search gave up, so what is odd stays in doubt
+    return Alignment(known.best, [at | {NONE} if n in odd else at for n, at in enumerate(known.candidates)])
 
 
 def _odd_nodes(program: Program, nodes: Pattern, cost: Cost, found: Alignment) -> set[int]:

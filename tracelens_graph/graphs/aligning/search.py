@@ -51,6 +51,10 @@ REACHES = (Reach(6, inf), Reach(16, 60), Reach(64, 20))
 _ALWAYS_AFFORDED = 30_000  # states; a search this small is never given up
 
 
+class Undecidable(Exception):
+    """Too many readings are nearly as good as the best. A wider search would only find more."""
+
+
 @dataclass(frozen=True)
 class Alignment:
     best: list[int]  # per node of the replay: its launch in the best reading, NONE for one that was not captured
@@ -134,11 +138,11 @@ class _Search:
         for (read, heads, lane), (so_far, source, ready) in layer.items():
             ended_early = lane in self._cut_ends and all(self._lane[head] != lane for head in heads)
             for event, own_lane, delay, then, later_heads in next_events(heads, ready):
-                allowed = limit - so_far - delay
+                allowed, stays = limit - so_far - delay, lane in (own_lane, NONE)
                 for launch, now_read, least, switch in moves(read, event, done, ended_early):
-                    if least > allowed and launch != NONE:
+                    cost = least if stays else least + switch
+                    if cost > allowed and launch != NONE:
                         continue
-                    cost = least if lane in (own_lane, NONE) else least + switch
                     total, target = so_far + cost + delay, (now_read, later_heads, own_lane)
                     if (known := reached.get(target)) is None:
                         known = reached[target] = [total, number, then]
@@ -216,9 +220,9 @@ class _Search:
 
 
 def _pruned(layer: _Layer, margin: float) -> _Layer:
-    """The cheapest states; none if more than _MAX_STATES are within the margin, so that nothing is certain."""
+    """Return the cheapest states. Raises Undecidable if more than _MAX_STATES are within the margin."""
     most = min((known[0] for known in layer.values()), default=0) + _BEAM
     ranked = sorted([(known, state) for state, known in layer.items() if known[0] <= most])
     if len(ranked) > _MAX_STATES and ranked[_MAX_STATES][0][0] < ranked[0][0][0] + margin:
-        return {}
+        raise Undecidable
     return {state: known for known, state in ranked[:_MAX_STATES]}
