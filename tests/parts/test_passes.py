@@ -19,9 +19,9 @@ def word_of(blocks):
     return "".join(block.partition(":")[2] for block in blocks.split())
 
 
-def read(word, begins=True, serves=True):
+def read(word, begins=True, serves=True, ends=True):
     labels = ["-"] * len(word)
-    for each in read_passes(word, begins=begins, serves=serves):
+    for each in read_passes(word, begins=begins, serves=serves, ends=ends):
         for start, end, part, layer in each.spans:
             labels[start:end] = [LABELS[part] + (str(layer) if each.layers and layer >= 0 else "")] * (end - start)
     runs = groupby(zip(labels, word, strict=True), lambda pair: pair[0])
@@ -121,6 +121,22 @@ def test_attention_beside_a_recurrence_has_a_layer_but_no_part():
 def test_a_projection_at_the_traces_end_is_no_lm_head():
     blocks = "in:i a0:NGRKAG m0:NGaG a1:NGRKAG m1:NGaG -:NGRK"
     assert read(word_of(blocks)) == blocks
+
+
+@pytest.mark.parametrize("rest", ["NG", "NG?"])
+def test_a_step_that_the_trace_cuts_after_a_projection_has_no_lm_head(rest):
+    blocks = f"in:i a0:NGRKAG m0:NGaG a1:NGRKAG m1:NGaG -:{rest}"
+    assert read(word_of(blocks), ends=False) == blocks
+
+
+def test_a_compiled_mlp_at_the_traces_start_is_not_attention():
+    blocks = "-:?GNG?GNG?K a:A?G m:NG?G a:NG?KA?G m:NG?G head:NiG s:S"
+    assert read(word_of(blocks), begins=False, serves=False) == blocks
+
+
+def test_a_draft_model_with_no_final_norm_and_no_known_sampler_is_a_pass_of_its_own():
+    target = model(*["a:NGRKAG m:NGaG"] * 2, start="in:i")
+    assert read("iGGRKAGNGaG..iG.." + word_of(target), serves=False).endswith(target)
 
 
 def test_an_embedding_parts_passes_that_no_sampler_ends():

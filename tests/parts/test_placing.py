@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.cases import case_folder, read_json
+from tests.cases import case_folder, read_json, write_json
 from tests.parts.decoders import ATTENTION, dense, forward, in_pieces, launched, sparse, steps
 from tests.reports import case_report, quietly, report_of, rocm_replay
 from tracelens_graph import compare
@@ -100,6 +100,17 @@ def test_a_draft_model_has_its_own_layers():
     report = case_report("vllm_llama_eagle_recorded")
     phase = report.events.step.map(report.steps.set_index("step").phase)
     assert report.events.groupby(phase).layer.max()[["draft", "verify"]].tolist() == [0, 3]
+
+
+def test_an_unmarked_draft_models_products_are_not_the_targets_input(tmp_path):
+    case = case_folder("sglang_llama_eagle_own")
+    document = read_json(case / "replay.json.gz")
+    document["traceEvents"] = [each for each in document["traceEvents"] if "annotation" not in each.get("cat", "")]
+    events = quietly(write_json(tmp_path / "trace.json", document), model_config=case).events
+    marked = case_report("sglang_llama_eagle_own").events
+    in_layers = (marked.layer.notna() & (marked.category == "GEMM")).to_numpy()
+    assert events.kernel.tolist() == marked.kernel.tolist() and in_layers.sum() > 100
+    assert set(events.part[in_layers].dropna()) == {"attention", "mlp"}
 
 
 def test_the_summary_and_the_files_show_the_parts(tmp_path):

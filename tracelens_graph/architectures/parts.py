@@ -14,6 +14,8 @@ from tracelens_graph.base.arrays import NONE, Ints
 
 # A norm's kernel, or its pieces up to the inverse root.
 _ONE_NORM = re.compile(f"[{marks.WHOLE_NORMS}]|(?:{marks.PLAIN}*{marks.NORM_PIECE}){{2}}")
+# Another model's layers and products, such as a draft model's or a vision encoder's.
+_OTHER_LAYERS = re.compile(f".*{marks.GEMM}.*[{marks.CORES}].*[{marks.PRODUCTS}]{marks.GEMM_HELPER}*")
 
 
 def layers_and_parts(kernels: Sequence[RunKernel], found: FoundPass, model: Model) -> tuple[Ints, Ints]:
@@ -26,6 +28,8 @@ def layers_and_parts(kernels: Sequence[RunKernel], found: FoundPass, model: Mode
         norms = [at for at in range(max([begin, *found.extras]), first[0]) if word[at] in marks.NORMS]
         is_whole = norms and word[norms[-1]] != marks.NORM_PIECE
         start = norms[-1] if is_whole else min(norms, default=first[0] - (word[first[0] - 1 : first[0]] == marks.FUSED))
+        if other_model := _OTHER_LAYERS.match(word, begin, start):
+            begin = other_model.end()
         parts[begin:start] = PARTS.index("input")
     for own in found.blocks:
         places = [*own.before.places, *own.core, *own.after.places]

@@ -16,7 +16,8 @@ _BETWEEN_MIXERS = re.compile("E|G.*[NZC].*G|[NZ].*a.*[NZ]|G.*G.*a.*G.*G|G.*[?].*
 _SAME_MIXER = {"cL", "xA"}  # the second kernel needs the first, whatever runs between them
 # A sampler follows a GEMM. A router's or an indexer's top-k does too, but leads to experts or to attention.
 _SAMPLER = re.compile("G[^GEAxLc]*S(?![^GEAxLcS]*S)(?=[^GEAxLc]*$|[^GEAxLcrs]*[NZ?iG][^EAxLc]*(?:[AxLc]|$))")
-_EMBEDDING_AFTER_LAYERS = re.compile("(?:E|a[^G]*G)[^EK]*?[NZ][^EK]*?(i)[^Ei]*[NZ][^EG]*G[^E]*$")
+# A pass's last layer is followed by a norm or, in a draft model, by the last tokens' choice and the LM head.
+_EMBEDDING_AFTER_LAYERS = re.compile("(?:E|a[^G]*G)[^EK]*?(?:[NZ]|i[^EG]*G(?![^N]*a))[^EK]*?(i)[^Ei]*[NZ][^EG]*G[^E]*$")
 
 
 class PartSpan(NamedTuple):
@@ -36,19 +37,20 @@ class Pass(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def read_passes(word: str, *, begins: bool, serves: bool) -> tuple[Pass, ...]:
+def read_passes(word: str, *, begins: bool, serves: bool, ends: bool = True) -> tuple[Pass, ...]:
     """Return the passes in the kernels of one step, or of one replay or trace where there are no steps.
 
     begins: No pass was under way before the first kernel.
     serves: The kernels are a server's step, so all before a pass prepares it, and all after it handles its tokens.
+    ends: The trace goes on after the last kernel, so no pass is cut off there.
     """
     word = _without_planning(word, begins)
-    ends = [found.end() for found in _SAMPLER.finditer(word)]
-    if serves and ends and not products(word[ends[-1] :]):
-        ends.pop()
+    samplers = [found.end() for found in _SAMPLER.finditer(word)]
+    if serves and samplers and not products(word[samplers[-1] :]):
+        samplers.pop()
     found = []
-    for start, end in pairwise(dict.fromkeys([0, *ends, len(word)])):
-        for own in _passes_up_to_sampler(word[start:end], begins or start > 0, serves):
+    for start, end in pairwise(dict.fromkeys([0, *samplers, len(word)])):
+        for own in _passes_up_to_sampler(word[start:end], begins or start > 0, serves, ends):
             spans = tuple(span._replace(start=span.start + start, end=span.end + start) for span in own.spans)
             found.append(own._replace(start=own.start + start, end=own.end + start, spans=spans))
     return tuple(found)
@@ -65,7 +67,7 @@ def _without_planning(word: str, begins: bool) -> str:
 
 
 @lru_cache(maxsize=256)
-def _passes_up_to_sampler(word: str, begins: bool, serves: bool) -> list[Pass]:
+def _passes_up_to_sampler(word: str, begins: bool, serves: bool, ends: bool) -> list[Pass]:
     """Return the passes of a run with no sampler inside. An embedding after some layers begins another pass."""
     stacks: list[list[PartSpan]] = [[]]
     starts = [0]
@@ -75,7 +77,7 @@ def _passes_up_to_sampler(word: str, begins: bool, serves: bool) -> list[Pass]:
             starts.append(embedding.start(1))
         stacks[-1].append(mixer)
     read = (
-        _read_pass(word, start, end, mixers, begins or start > 0, serves)
+        _read_pass(word, start, end, mixers, begins or start > 0, serves, ends)
         for (start, end), mixers in zip(pairwise([*starts, len(word)]), stacks, strict=True)
         if mixers
     )
@@ -99,12 +101,14 @@ def _mixers(word: str) -> Iterator[PartSpan]:
         yield current
 
 
-def _read_pass(word: str, start: int, end: int, mixers: list[PartSpan], begins: bool, serves: bool) -> Pass | None:
+def _read_pass(
+    word: str, start: int, end: int, mixers: list[PartSpan], begins: bool, serves: bool, ends: bool
+) -> Pass | None:
     """Return the pass around these mixers; None if the kernels do not look like a decoder's."""
     opening, closing = word[start : mixers[0].start], word[mixers[-1].end : end]
     gaps = [word[one.end : other.start] for one, other in pairwise(mixers)]
-    first_block, has_norm = _first_block(opening)
-    head = _lm_head(closing, is_whole=serves or end < len(word))
+    first_block, has_norm = _first_block(opening, begins)
+    head = _lm_head(closing, is_whole=(serves and ends) or end < len(word))
     sampled = head != NONE and "S" in closing[head:]
     last_gap = closing[: head + 1] if head != NONE else closing + "G"
     habits = _habits(last_gap, opens_with_norm=has_norm or first_block == NONE, has_head=head != NONE)
@@ -156,9 +160,10 @@ def _blocks(
         start, layer = next_start, layer + 1
 
 
-def _first_block(opening: str) -> tuple[int, bool]:
+def _first_block(opening: str, begins: bool) -> tuple[int, bool]:
     """Return where the first block begins, NONE if the trace begins later, and whether it begins with a norm."""
-    if "G" not in opening or re.search("E|G.*a.*G.*[NZ]", opening):
+    activation = "a" if begins else "[a?]"  # where a pass may be under way, a compiled kernel may be an MLP's
+    if "G" not in opening or re.search(f"E|G.*{activation}.*G.*[NZ]", opening):
         return NONE, False
     norm = NORM.search(opening)
     embedded = opening.rfind("i", 0, norm.start() if norm else opening.rindex("G")) + 1

@@ -74,7 +74,8 @@ def _passes_by_model(order: Ints, letters: Ints, steps: Steps, replays: Replays,
     by_model: defaultdict[tuple[int, bool], _Passes] = defaultdict(list)
     for start, end in pairwise([*_unit_starts(letters, gpu, step, replay, serves).tolist(), len(order)]):
         begins = step[start] != NONE or (replay[start] != NONE and replays.launch[replay[start]] != NONE)
-        passes = read_passes(text[start:end], begins=bool(begins), serves=bool(serves[start]))
+        ends = end < len(order) and gpu[end] == gpu[start]
+        passes = read_passes(text[start:end], begins=bool(begins), serves=bool(serves[start]), ends=bool(ends))
         events, is_draft = order[start:end], steps.load_of(step[start]).phase == "draft"
         by_model[int(gpu[start]), is_draft] += [(events, each) for each in passes]
     return list(by_model.values())
