@@ -79,6 +79,15 @@ def test_a_config_that_disagrees_replaces_the_pass():
     assert np.array_equal(places.layer[layer != -1], layer[layer != -1])
 
 
+def test_a_config_gives_no_layer_to_events_that_may_be_other_nodes():
+    folder = case_folder("vllm_gpt_oss_stock")
+    analysis = quietly(folder, model_config=folder)._tables.analysis
+    is_vague = analysis.replays.of_event == 0
+    roles = replace(analysis.roles, layer=np.where(is_vague & (analysis.roles.layer != -1), 9, analysis.roles.layer))
+    places = replace(analysis, roles=roles, replays=replace(analysis.replays, backfilled=is_vague)).places
+    assert set(places.layer[is_vague].tolist()) - {-1} == {0, 1, 2, 3}  # from the kernels' order
+
+
 def test_a_parts_flops_are_its_projections():
     folder = case_folder("vllm_llama_breakable_recorded")
     config, report = read_json(folder / "config.json"), quietly(folder, phase="decode")

@@ -58,7 +58,7 @@ def place_events(
         places.layer[:] = places.part[:] = places.forward_pass[:] = NONE
     if roles.ops:
         run = np.where(steps.of_event != NONE, steps.of_event, len(steps) + replays.of_event)
-        _correct(places, roles, _has_role(letters, Role.GEMM, Role.EXPERTS), run)
+        _correct(places, roles, _has_role(letters, Role.GEMM, Role.EXPERTS), run, replays.backfilled)
 
     # A kernel that plans the attention of all layers runs before the first, and is still attention's work.
     own = np.array([_PART_OF_CATEGORY.get(entry.category, NONE) for entry in ledger.entries], np.int8)
@@ -81,16 +81,17 @@ def _passes_by_model(order: Ints, letters: Ints, steps: Steps, replays: Replays,
     return list(by_model.values())
 
 
-def _correct(places: Places, roles: Roles, is_product: Bools, run: Ints) -> None:
+def _correct(places: Places, roles: Roles, is_product: Bools, run: Ints, is_vague: Bools) -> None:
     """Add what the config says. It replaces a pass in which it puts any matrix product elsewhere, and fills the others.
 
     `run` numbers the steps or replays, which stand for the passes that only the config found.
+    `is_vague` marks the events that may be any of several like nodes, so that the config cannot say their layer.
     """
-    known = roles.part != NONE
-    differs = known & is_product & ((roles.part != places.part) | (roles.layer != places.layer))
+    known, layer = roles.part != NONE, np.where(is_vague, NONE, roles.layer)
+    differs = known & is_product & ~is_vague & ((roles.part != places.part) | (roles.layer != places.layer))
     replaced = np.isin(places.forward_pass, np.unique(places.forward_pass[differs]))
     taken = replaced | (known & (places.part == NONE))
-    places.layer[taken], places.part[taken] = roles.layer[taken], roles.part[taken]
+    places.layer[taken], places.part[taken] = layer[taken], roles.part[taken]
     new = known & (places.forward_pass == NONE)
     places.forward_pass[new] = places.forward_pass.max() + 2 + run[new]
 
