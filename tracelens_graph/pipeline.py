@@ -25,10 +25,10 @@ from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.option_conflicts import report_option_conflicts
 from tracelens_graph.tables.selection import Narrowing
 from tracelens_graph.tables.tables import Tables
-from tracelens_graph.trace.device import identify_gpus
 from tracelens_graph.trace.device_option import load_device
 from tracelens_graph.trace.discovery import single_trace
 from tracelens_graph.trace.expert_counts import take_out_counting
+from tracelens_graph.trace.gpus import identify_gpus
 from tracelens_graph.trace.reader import read_trace
 from tracelens_graph.trace.snapshot import read_snapshot
 from tracelens_graph.trace.timing import measure_timing

@@ -6,7 +6,7 @@ from tests.cli.running import run
 from tests.comparison.runs import reports, steps, traces
 from tests.reports import GEMM, RELU, rocm_replay
 from tracelens_graph import compare
-from tracelens_graph.comparison.page import waterfall
+from tracelens_graph.comparison.waterfall import waterfall
 
 
 def test_gaps_inside_replays_get_a_step_so_that_it_adds_up(tmp_path):

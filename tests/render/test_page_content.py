@@ -9,12 +9,13 @@ from tests.builders import api, kernel
 from tests.render.samples import replayed, two_ops
 from tests.reports import GEMM, RELU, case_report, decode, mm, report_of, rocm_replay
 from tracelens_graph.render import views
+from tracelens_graph.render.pages.coverage import coverage_warning
 from tracelens_graph.render.pages.differences import told_apart
 from tracelens_graph.render.pages.step_order import step_views
 from tracelens_graph.render.pages.titles import run_title
 from tracelens_graph.render.plots.layers import layer_figures
 from tracelens_graph.render.plots.roofline import roofline_figures
-from tracelens_graph.render.tiles import coverage_warning, tiles
+from tracelens_graph.render.tiles import tiles
 
 NORM, ATTENTION, ACTIVATION = "rms_norm_kernel", "flash_fwd_kernel", "act_and_mul_kernel"
 

@@ -23,11 +23,3 @@ class Diagnostics:
 
     def __iter__(self) -> Iterator[Diagnostic]:
         return iter(self._raised)
-
-
-class Note(NamedTuple):
-    """A comparison's diagnostic: what it assumed or left out, and whether it is unfit to pass a check."""
-
-    code: str
-    message: str
-    inconclusive: bool = False

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from tracelens_graph.base.diagnostics import Note
 from tracelens_graph.base.text import shorten
 from tracelens_graph.comparison.footing import Footing
 from tracelens_graph.comparison.identity import other_model
+from tracelens_graph.comparison.notes import Note
 from tracelens_graph.comparison.side import Side
 from tracelens_graph.options import SIDES
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Floats
-from tracelens_graph.base.diagnostics import Note
 from tracelens_graph.base.text import counted
+from tracelens_graph.comparison.notes import Note
 from tracelens_graph.comparison.side import Side, Units
 from tracelens_graph.options import SIDES
 

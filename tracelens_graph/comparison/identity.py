@@ -8,8 +8,8 @@ import pandas as pd
 
 from perf_models import Gemm
 from tracelens_graph.base.arrays import NONE, Bools, sums
-from tracelens_graph.base.diagnostics import Note
 from tracelens_graph.classify import Category, Role
+from tracelens_graph.comparison.notes import Note
 from tracelens_graph.shapes.waterfall import RECORDED
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.trace.metadata import distributed

@@ -11,11 +11,11 @@ import pandas as pd
 from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base import ownership
 from tracelens_graph.base.arrays import NONE, pick
-from tracelens_graph.base.diagnostics import Note
 from tracelens_graph.base.text import first_few
 from tracelens_graph.classify import Category
 from tracelens_graph.comparison.doubts import doubts
 from tracelens_graph.comparison.footing import find_footing
+from tracelens_graph.comparison.notes import Note
 from tracelens_graph.comparison.pairing import Cell, pair
 from tracelens_graph.comparison.side import Side
 from tracelens_graph.options import SIDES

@@ -1,13 +1,11 @@
-"""What a call of the runtime or the driver does, and which annotation lies around it."""
+"""What a call of the runtime or the driver does, from its name."""
 
 import re
-from collections.abc import Callable
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Bools, Ints, groups, pick
+from tracelens_graph.base.arrays import NONE, Bools, Ints, pick
 from tracelens_graph.trace.columns import KERNEL, MEMCPY, MEMSET, Trace
-from tracelens_graph.trace.spans import Spans
 
 GRAPH_LAUNCH, BEGIN_CAPTURE, END_CAPTURE, WAIT, SYNCHRONIZE, OTHER = range(3, 9)  # after the kinds of GPU events
 _ROLES = {
@@ -39,20 +37,3 @@ def has_gpu_events(trace: Trace) -> Bools:
     found = np.zeros(len(trace.api) + 1, bool)
     found[trace.launch] = True
     return found[:NONE]
-
-
-def annotations_over(trace: Trace, is_wanted: Callable[[str], object], spans: Spans) -> Ints:
-    """For each span, the wanted annotation of its thread that overlaps it most; NONE where none does."""
-    marks = trace.annotations
-    names = [number for number in np.unique(marks.name).tolist() if is_wanted(trace.names[number])]
-    rows = np.flatnonzero(np.isin(marks.name, names))
-    found = np.full(len(spans), NONE, np.int32)
-    for thread, own in groups(marks.thread[rows]):
-        asked, own = np.flatnonzero(spans.thread == thread), rows[own]
-        start, end = spans.start[asked], spans.end[asked]
-        following = np.searchsorted(marks.start[own], start, "right")
-        near = own[np.clip([following - 1, following], 0, len(own) - 1)]
-        overlap = np.minimum(marks.end[near], end) - np.maximum(marks.start[near], start)
-        best = near[overlap.argmax(axis=0), np.arange(len(asked))]
-        found[asked] = np.where(overlap.max(axis=0) >= (end > start), best, NONE)
-    return found

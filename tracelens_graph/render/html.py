@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tracelens_graph.render import summary, views
+from tracelens_graph.render.pages.coverage import coverage_warning
 from tracelens_graph.render.pages.differences import told_apart
 from tracelens_graph.render.pages.op_details import op_details
 from tracelens_graph.render.pages.page import write_page
@@ -12,7 +13,7 @@ from tracelens_graph.render.pages.titles import joined, run_name, run_title
 from tracelens_graph.render.plots.layers import layer_figures
 from tracelens_graph.render.plots.roofline import plotted_rows, roofline_figures
 from tracelens_graph.render.plots.timeline import MOST_GPUS, timeline_figures
-from tracelens_graph.render.tiles import coverage_warning, tiles
+from tracelens_graph.render.tiles import tiles
 from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.metadata import distributed
 

@@ -17,8 +17,9 @@ from tracelens_graph.base.arrays import NONE, Floats, Ints, distinct, groups, pi
 from tracelens_graph.base.atomic import replacing
 from tracelens_graph.base.text import printable
 from tracelens_graph.render.chrome_trace import Anchors, Event, TraceWriter
+from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.tables.analysis import Analysis
-from tracelens_graph.tables.columns import describe_geometry, ratio
+from tracelens_graph.tables.columns import ratio
 from tracelens_graph.tables.ops import assumptions_of
 from tracelens_graph.tables.refutations import refutation
 from tracelens_graph.tables.tables import Tables

@@ -1,4 +1,4 @@
-"""The few figures at the top of the page, and a warning where they cover little of the run."""
+"""The few figures at the top of the page."""
 
 from collections.abc import Iterator
 from math import isnan
@@ -7,12 +7,10 @@ from typing import NamedTuple
 from tracelens_graph.base.text import counted
 from tracelens_graph.render.summary import UNKNOWN, duration, percent, percent_range
 from tracelens_graph.render.views import PERCENT, RATE
-from tracelens_graph.shapes.waterfall import RECORDED
 from tracelens_graph.tables.tables import Tables
 
 _LEAST_MODELLED_PERCENT = 50  # below it, one fraction would not speak for the run
 _PHASES = 2
-_ENOUGH_PERCENT = 80  # with rooflines for less of the time, the plots must not pass for the whole run's
 
 
 class Tile(NamedTuple):
@@ -85,18 +83,3 @@ def _speeds(tables: Tables) -> Iterator[Tile]:
             note = f"over {counted(phase['steps'], 'step')}"
         note += "; without the draft model" * (len(served) < len(tables.phases))
         yield Tile(f"{name}tokens/s".capitalize(), RATE.show(phase["tokens_per_s"]), note)
-
-
-def coverage_warning(tables: Tables) -> str:
-    """Return what is missing, for how much of the time, and why; nothing where most of the time has a roofline."""
-    if not tables.modelled_percent < _ENOUGH_PERCENT:
-        return ""
-    ops = tables.ops.assign(share=100 * tables.ops.time_us / tables.ops.time_us.sum())
-    lacking = ops[ops.roofline_time_us.isna()]
-    shapeless = lacking[~lacking.shape_provenance.isin([*RECORDED, "model_config"])]
-    missing, ops = ("Shapes", shapeless) if 2 * shapeless.share.sum() >= lacking.share.sum() else ("Rooflines", lacking)
-    causes = ops.groupby("why_no_roofline").share.sum().nlargest(1).index
-    warning = f"{missing} are missing for {PERCENT.show(ops.share.sum())} of the GPU time."
-    if tables.modelled_percent:
-        warning += f" Rooflines and their gains cover only {PERCENT.show(tables.modelled_percent)} of it."
-    return warning + "".join(f" The main cause: {cause}." for cause in causes)

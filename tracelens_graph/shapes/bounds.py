@@ -11,8 +11,8 @@ from tracelens_graph.base.estimate import Estimate, Guess
 from tracelens_graph.shapes.cuts import can_be_refuted, cut_to_time
 from tracelens_graph.shapes.ledger import Entry, Ledger
 from tracelens_graph.shapes.waterfall import Calls
+from tracelens_graph.trace.busy import busy_by_step
 from tracelens_graph.trace.columns import GpuEvents
-from tracelens_graph.trace.timing import busy_by_step
 
 _ALIKE = 1.02  # calls whose times are within this factor share an entry, which fits the shortest of them
 

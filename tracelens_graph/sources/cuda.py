@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tracelens_graph.sources.files import Definition
+from tracelens_graph.sources.definition import Definition
 from tracelens_graph.sources.preprocess import ELSE, ENDIF, IF, STRING, preprocess
 
 SUFFIXES = (".cu", ".cuh", ".hip", ".h", ".hh", ".hpp", ".hxx", ".cpp", ".cc", ".cxx", ".inl", ".inc", ".ipp", ".tpp")

@@ -1,11 +1,10 @@
-"""The files of a source tree, and what the scanners find in them."""
+"""The files of a source tree, as text."""
 
 import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from tracelens_graph.base.errors import TraceError, describe_os_error
 from tracelens_graph.base.user_files import decode_text
@@ -54,19 +53,3 @@ def read_text(path: str) -> str:
         if os.path.isfile(path) and 0 < os.path.getsize(path) <= MAX_FILE_BYTES:
             return decode_text(Path(path).read_bytes())
     return ""
-
-
-class Definition(NamedTuple):
-    name: str
-    path: str
-    line: int
-    file_hash: int  # equal for copies of one file
-    is_triton: bool = False
-    names_itself: bool = False  # Triton's `repr=`: the kernel's name may go on in any way
-    scope: tuple[str, ...] = ()  # "*" stands for namespaces that a macro hides
-    c_linkage: bool = False
-    parameters: int | None = None
-    is_empty: bool = False  # a stub for GPUs that lack a feature
-
-    def __str__(self) -> str:
-        return f"{self.path}:{self.line}"

@@ -11,7 +11,7 @@ from tracelens_graph.base.text import first_few, printable, shorten
 from tracelens_graph.classify import KernelName, name_facts
 from tracelens_graph.classify.libraries import library_of
 from tracelens_graph.sources import cuda, files, triton
-from tracelens_graph.sources.files import Definition
+from tracelens_graph.sources.definition import Definition
 
 _CANDIDATES_SHOWN = 5
 _INDUCTOR_NAME = re.compile(r"triton_(?:[a-z]{3}_fused|_|$)")

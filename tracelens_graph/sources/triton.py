@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from tracelens_graph.sources.files import Definition
+from tracelens_graph.sources.definition import Definition
 
 SUFFIXES = (".py",)
 

@@ -10,8 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from tracelens_graph.base.arrays import NONE, Floats, Ints, distinct, sums
 from tracelens_graph.base.text import first_few
-from tracelens_graph.classify import name_facts
-from tracelens_graph.trace.columns import Geometry
 
 _MAX_LISTED = 4
 
@@ -62,10 +60,3 @@ def largest_first(table: pd.DataFrame, size: str, *tie_breaks: str) -> pd.DataFr
     """Return the table by falling `size`. The tie breaks make the order independent of the input's."""
     ascending = [False, *(True for _ in tie_breaks)]
     return table.sort_values([size, *tie_breaks], ascending=ascending, kind="stable")
-
-
-def describe_geometry(kernel: str, geometry: Geometry) -> str | None:
-    """Return what a launch's grid and its kernel's name tell of its size. Neither is an operand shape."""
-    launch = [f"{name} {list(sizes)}" for name, sizes in (("grid", geometry.grid), ("block", geometry.block)) if sizes]
-    tile = name_facts(kernel).tile
-    return " ".join([*launch, f"tile {tile}"] if tile else launch) or None

@@ -8,8 +8,9 @@ import pandas as pd
 from tracelens_graph.architectures.roles import PARTS
 from tracelens_graph.base.arrays import NONE, distinct, microseconds, pick
 from tracelens_graph.parts.training import STAGES
+from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.tables.analysis import Analysis
-from tracelens_graph.tables.columns import describe_geometry, integers, texts
+from tracelens_graph.tables.columns import integers, texts
 from tracelens_graph.tables.ops import OpRows
 from tracelens_graph.trace.columns import NO_CORRELATION
 

@@ -11,7 +11,7 @@ from tracelens_graph.base.diagnostics import Diagnostic
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import optional
 from tracelens_graph.tables.gaps import INSIDE_REPLAYS, Gaps
-from tracelens_graph.trace.timing import busy_by_step
+from tracelens_graph.trace.busy import busy_by_step
 
 SERVING = ("prefill", "decode", "mixed", "draft", "verify")
 _DISPATCH_NS = 2000  # the most that the hardware itself needs between two queued kernels

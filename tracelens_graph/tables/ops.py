@@ -8,10 +8,11 @@ import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, Pool, distinct, places_among_equals, run_starts, sums
 from tracelens_graph.classify import Category
+from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.shapes.ledger import Entry, Label
 from tracelens_graph.shapes.waterfall import RECORDED
 from tracelens_graph.tables.analysis import Analysis
-from tracelens_graph.tables.columns import describe_geometry, largest_first, list_by_weight, ratio, texts
+from tracelens_graph.tables.columns import largest_first, list_by_weight, ratio, texts
 from tracelens_graph.tables.gains import GAINS, Targets, kernel_floor_us
 from tracelens_graph.tables.refutations import refutation
 from tracelens_graph.tables.work import Work

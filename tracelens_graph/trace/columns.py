@@ -9,7 +9,7 @@ import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Bools, Hashes, Ints, groups, pick
 from tracelens_graph.trace.cuts import Cuts
-from tracelens_graph.trace.ids import Linkable, match_launches
+from tracelens_graph.trace.launching import Linkable, match_launches
 from tracelens_graph.trace.op_pool import OpPool
 from tracelens_graph.trace.spans import Spans
 

@@ -9,11 +9,8 @@ from typing import Any
 
 from perf_models import Device, devices
 from perf_models.device_table import device_entries
-from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.text import printable, shorten
-from tracelens_graph.trace.columns import Trace
-from tracelens_graph.trace.metadata import PROFILER_KEY, listed_gpus
-from tracelens_graph.trace.timing import Timing
+from tracelens_graph.trace.metadata import listed_gpus
 
 _SUPPLY = (
     "Pass --device (device= in Python) with a name from the device table, or with a TOML file such as: "
@@ -199,23 +196,3 @@ def _checked(gpu: _Reported, known: _Known) -> Detection:
 
 def _unknown(cause: str) -> Detection:
     return Detection(None, problem=f"{cause}, so there are FLOPs and bytes but no rooflines. {_SUPPLY}")
-
-
-def identify_gpus(trace: Trace, timing: Timing, chosen: Device | None, diagnostics: Diagnostics) -> list[Device | None]:
-    """Return the device of each of `timing.gpus`, or None where it is unknown. `chosen` overrides all."""
-    if not timing.gpus:
-        how = "Trace the kernels" if PROFILER_KEY in trace.metadata else "Profile with ProfilerActivity.CUDA"
-        diagnostics.add(
-            "no_gpu_events",
-            f"{trace.path.name} has no kernels, copies or memsets. {how} while the GPU "
-            "works; of a server's files, take a worker's and not the front end's.",
-        )
-    if chosen:
-        return [chosen for _ in timing.gpus]
-    detections = [detect_device(trace.metadata, device) for _, device in timing.gpus]
-    for found in detections:
-        if not found.device:
-            diagnostics.add("unknown_device", found.problem)
-        elif found.assumption:
-            diagnostics.add("assumed", found.assumption)
-    return [found.device for found in detections]

@@ -1,15 +1,14 @@
 """Joins events by the profiler's ids. These repeat in a file that holds several profiles; time then decides."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracelens_graph.base.arrays import NONE, Hashes, Ints, groups, pick, sort_order
+from tracelens_graph.base.arrays import NONE, Ints, sort_order
 
 _SKEW_NS = 1_000_000  # by how much an event may seem to precede its cause, since they are timed by two clocks
 _FAR = np.iinfo(np.int64).max // 2
-_FEW = 0.05  # of the GPU events
 
 
 def match_ids(ids: NDArray[Any], starts: Ints, wanted: NDArray[Any], times: Ints) -> tuple[Ints, bool]:
@@ -40,30 +39,3 @@ def _nearest(starts: Ints, first: Ints, end: Ints, times: Ints) -> Ints:
         low, high = np.where(begun, middle, low), np.where(begun, high, np.maximum(middle, low + 1))
     ahead = np.where(low + 1 < end, starts[np.minimum(low + 1, end - 1)] - times, _FAR)
     return np.asarray(low + ((ahead < _SKEW_NS) & (ahead < (times - starts[low]) // 10)))
-
-
-class Linkable(NamedTuple):
-    """One rank's API calls, or its GPU events."""
-
-    correlation: Hashes
-    start: Ints
-    owner: Ints  # the process of a call, or the device of an event
-
-
-def match_launches(calls: Linkable, events: Linkable) -> tuple[Ints, bool]:
-    """Return each event's call (NONE without one), and whether the ids repeat as those of several profiles do."""
-    found, repeats = match_ids(calls.correlation, calls.start, events.correlation, events.start)
-    if not repeats:
-        return found, False
-    processes, devices = ([rows for _, rows in groups(each.owner)] for each in (calls, events))
-    starts = [calls.start[rows] for rows in processes]
-    # Time cannot tell apart the launches of processes that ran at once. Each has a GPU of its own.
-    if len(processes) == len(devices) > 1 and max(map(np.min, starts)) <= min(map(np.max, starts)):
-        for rows in devices:
-            ids, times = events.correlation[rows], events.start[rows]
-            tries = [pick(own, match_ids(calls.correlation[own], calls.start[own], ids, times)[0]) for own in processes]
-            best = int(np.argmax([np.sum((call != NONE) & (calls.start[call] <= times)) for call in tries]))
-            found[rows] = tries[best]
-            del processes[best]
-    ids, counts = np.unique(calls.correlation, return_counts=True)
-    return found, bool(np.isin(events.correlation, ids[(counts > 1) & (ids != 0)]).mean() > _FEW)

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from tracelens_graph.base.arrays import Bools, Floats, Ints, distinct, groups, sums
+from tracelens_graph.base.arrays import Bools, Ints, distinct, groups
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.text import counted, shorten
-from tracelens_graph.trace.columns import GpuEvents, Trace
+from tracelens_graph.trace.columns import Trace
 
 # A kernel may start early and overlap the one before it. It does not outlast this many later ones by this long.
 _OVERRUNS = ((3, 2_000_000), (1, 100_000_000))
@@ -64,12 +63,3 @@ def _report(trace: Trace, untimed: int, overlong: Ints, diagnostics: Diagnostics
             f"{counted(len(overlong), 'GPU event')} ran far over later kernels of the same stream (the longest is "
             f"{name}, {milliseconds:,.1f} ms). The durations are kept as written; profile again before you trust them.",
         )
-
-
-def busy_by_step(gpu: GpuEvents, step_of_event: Ints, gpu_of_event: Ints) -> tuple[Ints, Ints, Floats]:
-    """Number the pairs of a step and a GPU. Return each event's number, and each one's first event and busy us."""
-    number, first = distinct(step_of_event, gpu_of_event)
-    end = gpu.start + gpu.duration
-    covered = pd.Series(end).groupby(number).cummax().groupby(number).shift(fill_value=0).to_numpy()
-    added = np.where(gpu.timed, np.maximum(end - np.maximum(gpu.start, covered), 0), gpu.duration)
-    return number, first, sums(number, added, len(first)) / 1000

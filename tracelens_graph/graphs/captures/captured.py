@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, mix, pick, places_among_equals
 from tracelens_graph.classify import Role, name_facts
-from tracelens_graph.graphs.api_calls import BEGIN_CAPTURE, END_CAPTURE, WAIT, annotations_over, has_gpu_events
+from tracelens_graph.graphs.annotations import annotations_over
+from tracelens_graph.graphs.api_calls import BEGIN_CAPTURE, END_CAPTURE, WAIT, has_gpu_events
 from tracelens_graph.graphs.linked import NodeLink
 from tracelens_graph.servers import CaptureLabel, read_capture_mark
 from tracelens_graph.servers.recorder import is_graph_mark
@@ -23,7 +23,8 @@ from tracelens_graph.trace.stacks import CallStack
 _MAX_WARM_UP = 200_000  # launches; a trace that also holds a long eager run would only cost time
 
 
-class Launch(Struct, frozen=True, cache_hash=True):
+@dataclass(frozen=True)
+class Launch:
     """All that is known about the GPU event of a captured launch."""
 
     kind: int  # KERNEL, MEMCPY or MEMSET
@@ -36,12 +37,20 @@ class Launch(Struct, frozen=True, cache_hash=True):
     geometry: Geometry  # likewise
     warm_up: frozenset[tuple[str, Geometry]]  # the kernels that the same launch ran before the capture
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.op, self.position, self.caller, self.kernel, self.geometry))
+
     @property
     def is_gemm(self) -> bool:
         return self.op is not None and name_facts(self.op.name.rpartition("::")[2]).role is Role.GEMM
 
 
-class Program(Struct, frozen=True, cache_hash=True, dict=True):
+@dataclass(frozen=True)
+class Program:
     """The launches of a captured graph. Equal graphs, such as the pieces of repeated layers, share one program."""
 
     launches: tuple[Launch, ...]  # distinct
@@ -50,6 +59,13 @@ class Program(Struct, frozen=True, cache_hash=True, dict=True):
 
     def __len__(self) -> int:
         return len(self.order)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.launches, self.order))
 
     @cached_property
     def counts(self) -> Counter[int]:

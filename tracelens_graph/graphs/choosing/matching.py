@@ -9,7 +9,7 @@ import numpy as np
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, pick
 from tracelens_graph.base.grouping import grouped
-from tracelens_graph.graphs.api_calls import annotations_over
+from tracelens_graph.graphs.annotations import annotations_over
 from tracelens_graph.graphs.captures.captured import CapturedGraph, Program
 from tracelens_graph.graphs.choosing.choice import Choice, Chooser, Option, Outcome, Variant
 from tracelens_graph.graphs.choosing.padding import Padding, StepHint

@@ -1,7 +1,5 @@
 """The distinct calls of a report, each with its operands and its measured time."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from perf_models import Model
@@ -97,13 +95,3 @@ def named_arguments(op: Op) -> dict[str, Arg]:
     """Return the arguments by name. Only the recorder's ops name them."""
     names = (op.attribute("argument_names") or "").split(",")
     return dict(zip(names, op.args, strict=True)) if len(names) == len(op.args) and all(names) else {}
-
-
-class Line(NamedTuple):
-    """What a tuner is given for one call."""
-
-    file: str
-    text: str
-    header: str = ""  # the file's first line
-    assumptions: tuple[str, ...] = ()
-    batch_size: int | None = None  # lines of equal text become one, which ends with all their batch sizes

@@ -10,8 +10,9 @@ import pandas as pd
 from tracelens_graph.base.atomic import write_text
 from tracelens_graph.classify import Category
 from tracelens_graph.render.csv_files import write_table
-from tracelens_graph.render.handover.calls import LeftOut, Line, TracedCall, traced_calls
+from tracelens_graph.render.handover.calls import LeftOut, TracedCall, traced_calls
 from tracelens_graph.render.handover.tuning import aiter, benchmark_moe, hipblaslt, tunableop
+from tracelens_graph.render.handover.tuning.line import Line
 from tracelens_graph.tables.tables import Tables
 
 _MEASURES = ["calls", "time_us", "time_percent"]

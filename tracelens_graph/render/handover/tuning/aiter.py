@@ -1,9 +1,10 @@
 """AITER's untuned CSVs, with the names and columns of those in its folder aiter/configs."""
 
 from perf_models import DType, Gemm
-from tracelens_graph.render.handover.calls import PLAIN_FLOATS, Line, TracedCall, argument, fp8_of, need
+from tracelens_graph.render.handover.calls import PLAIN_FLOATS, TracedCall, argument, fp8_of, need
 from tracelens_graph.render.handover.experts import ExpertLayer
 from tracelens_graph.render.handover.products import blas_product, gemm_of, has_block_scales, linear_product
+from tracelens_graph.render.handover.tuning.line import Line
 
 _PLAIN_COLUMNS = "M,N,K,bias,dtype,outdtype,scaleAB,bpreshuffle"
 _EXPERT_COLUMNS = (

@@ -7,8 +7,9 @@ so it needs neither the model's name nor support for its architecture.
 import json
 
 from perf_models import DType
-from tracelens_graph.render.handover.calls import PLAIN_FLOATS, Line, TracedCall, need
+from tracelens_graph.render.handover.calls import PLAIN_FLOATS, TracedCall, need
 from tracelens_graph.render.handover.experts import ExpertLayer
+from tracelens_graph.render.handover.tuning.line import Line
 
 _HEADER = """#!/bin/sh
 # Run this in a checkout of vLLM. Then serve with VLLM_TUNED_CONFIG_FOLDER set to the folder tuned_moe.

@@ -1,7 +1,8 @@
 """Command lines for hipblaslt-bench, with the options that hipBLASLt itself logs under HIPBLASLT_LOG_MASK=32."""
 
-from tracelens_graph.render.handover.calls import Line, TracedCall, need
+from tracelens_graph.render.handover.calls import TracedCall, need
 from tracelens_graph.render.handover.products import blas_product
+from tracelens_graph.render.handover.tuning.line import Line
 
 _TYPES = {
     "float32": "f32_r",

@@ -1,7 +1,8 @@
 """PyTorch TunableOp's untuned CSV. The signatures are those of ATen/cuda/tunable; torch/cuda/tunable.py reads them."""
 
-from tracelens_graph.render.handover.calls import Line, TracedCall, need
+from tracelens_graph.render.handover.calls import TracedCall, need
 from tracelens_graph.render.handover.products import Product, blas_product
+from tracelens_graph.render.handover.tuning.line import Line
 
 _TYPES = {
     "float64": "double",

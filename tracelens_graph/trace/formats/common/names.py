@@ -4,6 +4,7 @@ import re
 
 MEMSET_NAME = "Memset (Device)"
 _DIRECTION = re.compile(r"(host|device)_?to_?(host|device)", re.IGNORECASE)
+_DESCRIPTOR = re.compile(r" \[clone \.kd\]$|\.kd$")
 
 
 def copy_name(direction: str, *, between_gpus: bool = False) -> str:
@@ -17,4 +18,4 @@ def copy_name(direction: str, *, between_gpus: bool = False) -> str:
 
 def kernel_name(symbol: str) -> str:
     """Return the name without the suffix of its kernel descriptor."""
-    return symbol.removesuffix(".kd").removesuffix(" [clone .kd]")
+    return _DESCRIPTOR.sub("", symbol)

@@ -13,7 +13,8 @@ MAGIC = b"SQLite format 3\0"
 
 
 def _read(source: ByteSource, diagnostics: Diagnostics) -> Collected:
-    from tracelens_graph.trace.formats.databases.opening import open_database, reader_of
+    from tracelens_graph.trace.formats.databases.opening import open_database
+    from tracelens_graph.trace.formats.databases.schemas import reader_of
 
     with open_database(source) as database:
         if not (read := reader_of(database)):
@@ -25,7 +26,8 @@ def _read(source: ByteSource, diagnostics: Diagnostics) -> Collected:
 
 def _is_listed(path: Path) -> bool:
     """A damaged or locked database is listed, so that its loss gets reported. A packed one is not unpacked to look."""
-    from tracelens_graph.trace.formats.databases.opening import is_plain, open_database, reader_of
+    from tracelens_graph.trace.formats.databases.opening import is_plain, open_database
+    from tracelens_graph.trace.formats.databases.schemas import reader_of
 
     if is_plain(path):
         with suppress(TraceError), ByteSource(path) as source, open_database(source) as database:

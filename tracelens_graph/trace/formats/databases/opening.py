@@ -3,16 +3,14 @@
 import os
 import sqlite3
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.trace.byte_source import ByteSource
-from tracelens_graph.trace.collected import Collected
-from tracelens_graph.trace.formats.databases import MAGIC, nsys, rocpd, rpd
+from tracelens_graph.trace.formats.databases import MAGIC
 from tracelens_graph.trace.formats.databases.database import Database
 
 _LOCK_WAIT_S = 1
@@ -23,14 +21,6 @@ _CAUSES = {
     "locked": "another program has locked this database; wait until the profiler has ended",
     "readonly": "its writer stopped within a transaction; open it once with `sqlite3`, which rolls that back",
     "no such": "this database lacks a part of its schema",
-}
-Reader = Callable[[Database, Diagnostics], Collected]
-
-# How the names of each one's tables begin. rpd's begin with `rocpd_` too, but its schema is another.
-_READERS: dict[tuple[str, ...], Reader] = {
-    ("cupti_activity_kind_", "stringids", "nvtx_events"): nsys.read,
-    ("rocpd_kernel_dispatch", "rocpd_info_"): rocpd.read,
-    ("rocpd_op", "rocpd_api"): rpd.read,
 }
 
 
@@ -48,8 +38,9 @@ def open_database(source: ByteSource) -> Iterator[Database]:
     try:
         with ExitStack() as stack:
             file = source.path if is_plain(source.path) else _unpacked(source, stack)
-            connection = sqlite3.connect(_uri(source, file), timeout=_LOCK_WAIT_S, uri=True)
-            stack.callback(connection.close)
+            connection = stack.enter_context(
+                closing(sqlite3.connect(_uri(source, file), timeout=_LOCK_WAIT_S, uri=True))
+            )
             connection.text_factory = lambda text: text.decode("utf-8", "replace")
             connection.execute("BEGIN")  # all tables as of one instant, should the profiler still write
             yield Database(source.path, connection)
@@ -79,9 +70,3 @@ def _uri(source: ByteSource, file: Path) -> str:
         raise TraceError(f"{source.path}: this database is cut short: {cut}; copy or export it again")
     # To read a database in WAL mode, SQLite would create its log.
     return f"{file.as_uri()}?mode=ro" + "&immutable=1" * (version == _WRITE_AHEAD_LOG and not has_log)
-
-
-def reader_of(database: Database) -> Reader | None:
-    """Return the reader for the profiler that wrote the database."""
-    found = (read for starts, read in _READERS.items() for table in database.tables if table.startswith(starts))
-    return next(found, None)

@@ -49,8 +49,10 @@ def _add_kernels(database: Database, events: RocprofEvents) -> None:
 
 
 def _add_copies(database: Database, events: RocprofEvents) -> None:
-    details = {"source": "src_agent_abs_index", "target": "dst_agent_abs_index", "stream": "stream_id", "bytes": "size"}
-    for rows in database.chunks("memory_copies", _SPAN | details, name="name"):
+    agents = {"source": "src_agent_abs_index", "target": "dst_agent_abs_index"}
+    for rows in database.chunks(
+        "memory_copies", _SPAN | agents | {"stream": "stream_id", "bytes": "size"}, name="name"
+    ):
         events.add_copies(rows["name"], rows)
 
 

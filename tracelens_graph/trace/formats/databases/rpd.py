@@ -99,8 +99,9 @@ class _GpuEvents:
         kernels, copies, memsets = (dict(take(rows, kind == each)) for each in (KERNEL, MEMCPY, MEMSET))
         del kernels["bytes"], copies[GRID[0]], memsets[GRID[0]]
         names = per_distinct(self._kernel_name, kernels["description"], kernels["launched"], kernels["type"])
-        counts_threads = per_distinct(self._counts_threads, kernels["call"]).astype(bool)
-        events.add_gpu(KERNEL, names, in_blocks(kernels, counts_threads))
+        events.add_gpu(
+            KERNEL, names, in_blocks(kernels, per_distinct(self._counts_threads, kernels["call"]).astype(bool))
+        )
         if self._from_sdk:  # it writes 0 for every copy
             copies["device"][:] = NONE
         names = per_distinct(self._copy_name, copies["type"], copies["description"], copies["direction"])

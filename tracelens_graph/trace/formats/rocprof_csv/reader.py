@@ -51,9 +51,12 @@ class _RunReader:
             agents = {end: self._agent_numbers(rows, column) for end, column in ends.items()}
             events.add_copies(_texts(rows, "direction"), {**rows, **agents})
         # `rocpd convert` writes calls and ranges into one file.
-        endings = ("hip_api_trace.csv", "marker_api_trace.csv", "regions_trace.csv")
-        for rows in self._beside({**_SPAN, "tid": "thread_id"}, *endings):
-            calls, ranges = _of_domain(rows, "HIP_RUNTIME"), _of_domain(rows, "MARKER_CORE")
+        for rows in self._beside(
+            {**_SPAN, "tid": "thread_id"}, "hip_api_trace.csv", "marker_api_trace.csv", "regions_trace.csv"
+        ):
+            calls, ranges = (
+                take(rows, _starts_with(rows, "domain", start)) for start in ("HIP_RUNTIME", "MARKER_CORE")
+            )
             events.add_calls(_texts(calls, "function"), calls)
             events.add_ranges(events.range_texts.parse(_texts(ranges, "function")), ranges)
         return events.finish(self._kernels.path.name, self._diagnostics)
@@ -61,8 +64,11 @@ class _RunReader:
     def _add_agents(self) -> None:
         numbers = {"number": "logical_node_id", "units": "cu_count", "version": "gfx_target_version"}
         for rows in self._beside(numbers, "agent_info.csv"):
-            columns = [rows[name].tolist() for name in numbers]
-            columns += [_texts(rows, "product_name"), _texts(rows, "agent_type")]
+            columns = (
+                *(rows[name].tolist() for name in numbers),
+                _texts(rows, "product_name"),
+                _texts(rows, "agent_type"),
+            )
             for number, units, version, product, kind in zip(*columns, strict=True):
                 agent = Agent(product_name=product, cu_count=units, gfx_target_version=max(version, 0))
                 self._events.add_agent(number, agent, is_gpu=kind == "GPU")
@@ -127,5 +133,5 @@ def _texts(rows: Rows, column: str) -> NDArray[Any]:
     return rows[column] if column in rows else np.full(len(next(iter(rows.values()))), "", object)
 
 
-def _of_domain(rows: Rows, start: str) -> Rows:
-    return take(rows, per_distinct(lambda text: text.startswith(start), _texts(rows, "domain")).astype(bool))
+def _starts_with(rows: Rows, column: str, start: str) -> NDArray[Any]:
+    return per_distinct(lambda text: text.startswith(start), _texts(rows, column)).astype(bool)

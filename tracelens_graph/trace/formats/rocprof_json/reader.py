@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -20,18 +19,13 @@ from tracelens_graph.trace.formats.rocprof_json.pieces import Pieces, Place
 
 _PROCESS = ("rocprofiler-sdk-tool", "")
 _GPU_AGENT = 2  # rocprofiler_agent_type_t
-_SPAN = {"start": "start_timestamp", "end": "end_timestamp", "correlation": "correlation_id.internal"}
-_CALL = {**_SPAN, "tid": "thread_id", "kind": "kind", "operation": "operation"}
-_SIZES = {name: f"dispatch_info.{name[:-2].replace('block', 'workgroup')}_size.{name[-1]}" for name in GRID + BLOCK}
-_DISPATCH = {"stream": "stream_id.handle", "kernel": "dispatch_info.kernel_id"}
-_DISPATCH |= {name: f"dispatch_info.{name}_id.handle" for name in ("queue", "agent")}
-_COPY = {"stream": "stream_id.handle", "source": "src_agent_id.handle", "target": "dst_agent_id.handle"}
-# Each list of `buffer_records`: its type, and the field of a record that gives each column.
-_RECORDS: dict[str, tuple[Any, dict[str, str]]] = {
-    "kernel_dispatch": (list[records.Dispatch], _SPAN | _DISPATCH | _SIZES),
-    "memory_copy": (list[records.CopyRecord], _CALL | _COPY | {"bytes": "bytes"}),
-    "hip_api": (list[records.Span], _CALL),
-    "marker_api": (list[records.Span], _CALL),
+_SPAN = ("start", "end", "correlation", "tid", "kind", "operation")
+# Each list of `buffer_records`: its type, and the columns of a record's row.
+_RECORDS: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "kernel_dispatch": (list[records.Dispatch], (*_SPAN[:3], "stream", "queue", "agent", "kernel", *GRID, *BLOCK)),
+    "memory_copy": (list[records.CopyRecord], (*_SPAN, "stream", "source", "target", "bytes")),
+    "hip_api": (list[records.Span], _SPAN),
+    "marker_api": (list[records.Span], _SPAN),
 }
 _TYPES: dict[Place, Any] = {
     ("metadata",): records.Metadata,
@@ -96,8 +90,7 @@ class _ProcessReader:
                 parsed = self._events.range_texts.parse(message.value for message in items)
                 self._messages.append(np.column_stack([np.array([each.key for each in items], np.int64), parsed]))
             case (_, name):
-                fields = _RECORDS[name][1]
-                self._chunks[name].append(as_rows(list(fields), list(map(attrgetter(*fields.values()), items))))
+                self._chunks[name].append(as_rows(_RECORDS[name][1], [record.row() for record in items]))
 
     def finish(self) -> None:
         events = self._events
@@ -105,8 +98,9 @@ class _ProcessReader:
             names = per_distinct(lambda kernel: self._kernel_names.get(kernel) or f"unknown_{kernel}", rows["kernel"])
             events.add_kernels(names, {**rows, "device": self._nodes(rows["agent"])})
         for rows in self._taken("memory_copy"):
-            agents = {end: self._nodes(rows[end]) for end in ("source", "target")}
-            events.add_copies(self._names(rows), {**rows, **agents})
+            events.add_copies(
+                self._names(rows), {**rows, **{end: self._nodes(rows[end]) for end in ("source", "target")}}
+            )
         for rows in self._taken("hip_api"):
             events.add_calls(self._names(rows), rows)
         messages = np.concatenate(self._messages)

@@ -29,6 +29,10 @@ class Span(Struct, kw_only=True, gc=False):
     kind: int = -1
     operation: int = -1
 
+    def row(self) -> tuple[int, ...]:
+        times = self.start_timestamp, self.end_timestamp
+        return *times, self.correlation_id.internal, self.thread_id, self.kind, self.operation
+
 
 class DispatchInfo(Struct, gc=False):
     kernel_id: int
@@ -42,12 +46,22 @@ class Dispatch(Span, kw_only=True):
     dispatch_info: DispatchInfo
     stream_id: Handle = Handle()
 
+    def row(self) -> tuple[int, ...]:
+        info = self.dispatch_info
+        grid, block = info.grid_size, info.workgroup_size
+        ids = self.stream_id.handle, info.queue_id.handle, info.agent_id.handle, info.kernel_id
+        times = self.start_timestamp, self.end_timestamp
+        return *times, self.correlation_id.internal, *ids, grid.x, grid.y, grid.z, block.x, block.y, block.z
+
 
 class CopyRecord(Span, kw_only=True):
     src_agent_id: Handle = Handle()
     dst_agent_id: Handle = Handle()
     stream_id: Handle = Handle()
     bytes: int = -1
+
+    def row(self) -> tuple[int, ...]:
+        return *Span.row(self), self.stream_id.handle, self.src_agent_id.handle, self.dst_agent_id.handle, self.bytes
 
 
 class AgentRecord(rocprof.Agent):
