@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
@@ -83,6 +84,10 @@ class Ledger:
     entries: list[Entry]
     of_event: Ints
     is_main: Bools  # one event of each call stands for the entry's work
+
+    @cached_property
+    def main_kernels(self) -> set[str]:
+        return {entry.label.kernel for entry in self.entries}
 
 
 def is_synthetic(op: object) -> bool:

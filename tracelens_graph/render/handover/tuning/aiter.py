@@ -56,7 +56,7 @@ def experts_line(call: TracedCall) -> Line:
         activation, quant_type = _ACTIVATIONS.get(op.args[6].value), _QUANT_TYPES.get(op.args[7].value)
         weighs_first = argument(op, 8).value is True
     else:
-        kernels = " ".join({entry.label.kernel for entry in call.analysis.ledger.entries}).lower()
+        kernels = " ".join(call.analysis.ledger.main_kernels).lower()
         activation = None if "swiglu" in kernels else "Gelu" if "gelu" in kernels and "silu" not in kernels else "Silu"
         quant_type, weighs_first = "No" if layer.weights in PLAIN_FLOATS else _BY_SCALES.get(layer.scales), False
         assumptions += (f"{activation} is assumed from the kernels' names, with the router's weights applied last",)
