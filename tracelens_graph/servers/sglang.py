@@ -137,8 +137,8 @@ _FUSIONS = (
     Action(
         "If the model is a Qwen3, fuse the norms of Q and K with RoPE: `--enable-fused-qk-norm-rope`",
         _NORMS_AND_ROPE | Facts(gpu="NVIDIA", names="moe"),
-        Facts(names="qk_?norm_?rope|gatherTopK|grouped_topk|moe_fused_gate"),
-        release="in SGLang 0.5.13",  # Qwen3's experts are in no groups
+        Facts(names="qk_?norm_?rope|gatherTopK|grouped_topk|moe_fused_gate"),  # Qwen3's experts are in no groups
+        release="in SGLang 0.5.13",
     ),
     Action(
         "If the model is a Qwen3, fuse the norms of Q and K with RoPE: `--enable-fused-qk-norm-rope`",

@@ -306,8 +306,8 @@ _ATTENTION = (
     Action(
         "Compare with FlashInfer, if it takes this model: `--attention-backend FLASHINFER`",
         Facts(kind=BUSY_OP, gpu="NVIDIA", category="SDPA_fwd", kernel="flash_?(attn_?)?fwd", speed="far"),
-        Facts(names="matmul_ogs|swiglu_?oai|Batch(Prefill|Decode)With|fmhaSm10"),
-        release="from vLLM 0.13",  # gpt-oss's sinks rule it out
+        Facts(names="matmul_ogs|swiglu_?oai|Batch(Prefill|Decode)With|fmhaSm10"),  # gpt-oss's sinks rule it out
+        release="from vLLM 0.13",
     ),
     Action(
         "Compare with FlashInfer's gated delta rule: `--gdn-prefill-backend flashinfer`",

@@ -67,9 +67,8 @@ def _match(models: list[_Experts], layers: list[LayerCount]) -> list[LayerCount]
 
 def _fits(model: _Experts, count: LayerCount) -> bool:
     slots = model.tokens * (model.top_k + model.shared_experts)
-    held = (model.local_experts or model.experts) + model.shared_experts
-    is_possible = 0 <= count.used <= min(held, count.rows) and count.rows <= slots
-    return count.held == held and count.slots in (None, slots) and is_possible
+    is_possible = 0 <= count.used <= min(model.held_experts, count.rows) and count.rows <= slots
+    return count.held == model.held_experts and count.slots in (None, slots) and is_possible
 
 
 def _counted(entry: Entry, count: LayerCount) -> Entry:

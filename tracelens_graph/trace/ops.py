@@ -61,7 +61,7 @@ class Op(Struct, frozen=True, cache_hash=True):
     @property
     def has_tensors(self) -> bool:
         for arg in self.args:  # noqa: SIM110 (a loop is three times as fast)
-            if arg.dims or arg.is_tensor or arg.type == "TensorList" or arg.items:
+            if arg.is_tensor or arg.type == "TensorList" or arg.items:
                 return True
         return False
 

@@ -207,7 +207,7 @@ def _input(arg: Arg) -> Any:
     if arg.items or arg.type == "TensorList":
         return arg.items if all(map(_is_possible, arg.items)) else ()
     if not arg.is_tensor:
-        return arg.value if arg.text else None
+        return arg.value
     if not _is_possible(arg.dims):
         return Tensor(arg.type, (0,))
     has_strides = arg.strides is not None and len(arg.strides) == len(arg.dims)

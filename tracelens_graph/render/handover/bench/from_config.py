@@ -1,6 +1,7 @@
 """Scripts for calls whose sizes are known but whose arguments are not, as with shapes from a model's config."""
 
 from perf_models import DType, Moe
+from tracelens_graph.base.arrays import ceil_div
 from tracelens_graph.classify import Category
 from tracelens_graph.render.handover.bench.source import Body, tensor
 from tracelens_graph.render.handover.calls import PLAIN_FLOATS, LeftOut, TracedCall, fp8_of, need
@@ -96,4 +97,4 @@ def _vllm_experts(call: TracedCall) -> Body:
 
 
 def _blocks(size: int) -> int:
-    return -(-size // 128)
+    return ceil_div(size, 128)

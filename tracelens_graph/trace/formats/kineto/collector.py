@@ -62,7 +62,7 @@ class _Headers(dict[tuple[Any, ...], int]):
         return number
 
 
-class _Batch:
+class _EventFields:
     """The fields of the events of several chunks. Chunks are small to fit the CPU's cache, and NumPy wants more."""
 
     def __init__(self) -> None:
@@ -97,12 +97,12 @@ class Collector:
     def add_all(self, scanner: Scanner, take_events: TakeEvents | None = None) -> None:
         """Add the scanner's events, and count what they show."""
         known = len(self._headers)
-        batch = _Batch()
+        batch = _EventFields()
         for chunk in scanner.chunks(take_events):
             batch.take(chunk, self._headers)
             if len(batch.header) >= _EVENTS_PER_APPEND:
                 self._add(batch)
-                batch = _Batch()
+                batch = _EventFields()
         if batch.header:
             self._add(batch)
         self.counts.update("typed" if ph else "untyped" for ph, *_ in islice(self._headers, known, None))
@@ -111,7 +111,7 @@ class Collector:
             self.counts["repaired"] += decoder.repaired
             decoder.repaired = 0
 
-    def _add(self, batch: _Batch) -> None:
+    def _add(self, batch: _EventFields) -> None:
         headers, header = self._headers, _integers(batch.header)
         table_of, key = np.frombuffer(headers.table, np.int8)[header], np.frombuffer(headers.key, np.int32)[header]
         start = _as_written(batch.ts) if self.in_ns.ts else _starts(batch)
@@ -194,7 +194,7 @@ def _nanoseconds(times: Floats) -> Ints:
     return np.asarray(whole.astype(np.int64) * 1000 + np.rint((times - whole) * 1000).astype(np.int64))
 
 
-def _starts(batch: _Batch) -> Ints:
+def _starts(batch: _EventFields) -> Ints:
     times = _floats(batch.ts)
     starts = _nanoseconds(times)
     if times.max() >= _EXACT_BELOW_US and float in set(map(type, batch.ts)):
