@@ -2,8 +2,8 @@
 
     python scripts/servers/benchmark.py FOLDER vllm:qwen3_small:sizes sglang:qwen3_small:sizes
 
-Cases are written as for check.py. Each runs twice with the recorder and twice without, all on one GPU. They start side
-by side, but capture and serve in turn. Cases that differ only in the recorder's options share their plain servers.
+Cases are written as for check.py, and run one after the other. Equal servers differ in speed, so each case has COPIES
+servers with the recorder and as many without, all on one GPU. While one is measured, the others are frozen.
 """
 
 import contextlib
@@ -13,37 +13,41 @@ import os
 import random
 import re
 import signal
-import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 from launch import RECORD_OPTIONS, Server
+from scipy.stats import ttest_ind
 
+COPIES = int(os.environ.get("COPIES", 6))
+TIMED_CAPTURES = 3  # of each side; the other servers capture together, to save time
 # Short prompts and a small batch: the host's share of a step, which the recorder adds to, is then at its largest.
-# Short loads, so that the four servers of a round meet the machine in the same state.
-LOADS = {"decode": (24, [64] * 8), "prefill": (1, [48])}
-SECONDS = {"decode": 9, "prefill": 3}
-MIN_ROUNDS = 6
+# Short loads, so that the servers of a round meet the machine in the same state.
+LOADS = {"decode": (32, [64] * 8), "prefill": (1, [48])}
+ROUNDS = {"decode": 16, "prefill": 32}
 CORES = sorted(os.sched_getaffinity(0))
 # The last state of a progress bar, with its steps and its mean rate.
 FINISHED_BAR = re.compile(r"Capturing [^\r\n]*\| (\d+)/\1 \[[^\r\n]*?([\d.]+)(it/s|s/it)\] *\n")
 
 BEFORE_CAPTURE = re.compile("GPU KV cache size|Load weight end")  # in vLLM's log, and in SGLang's
+AFTER_CAPTURE = re.compile("Graph capturing finished|max_total_num_tokens=")
 
 
 def start(server):
-    """Returns whether the server has started and answered."""
-    server.environment["TRACELENS_DEBUG"] = "1"
-    try:
-        server.start()
-        for load in LOADS.values():
-            server.generate(*load)
-    except (RuntimeError, OSError) as error:
-        print(f"{server.name} failed: {error}", flush=True)
-        return False
-    return True
+    server.environment |= {"TRACELENS_DEBUG": "1", "PYTHONHASHSEED": "0"}
+    server.start()
+    for load in LOADS.values():
+        server.generate(*load)
+
+
+def compile_kernels(folder, case):
+    """Fills the compilers' caches. The measured servers then run equal kernels, and compile none while they capture."""
+    server = Server(folder, case)
+    start(server)
+    server.stop()
 
 
 def capture_loop_seconds(server):
@@ -63,10 +67,10 @@ def cpu_ticks(server):
 
 
 @functools.cache
-def engine_pid(server):
-    """Returns the process that runs the steps, which has used the most CPU time."""
+def processes(server):
+    """Returns a started server's processes, and the one that runs the steps, which has used the most CPU time."""
     ticks = cpu_ticks(server)
-    return max(ticks, key=ticks.get)
+    return list(ticks), max(ticks, key=ticks.get)
 
 
 def send(server, number):
@@ -85,42 +89,54 @@ def hold_before_capture(starting):
             waiting.remove(server)
 
 
-def capture_in_turn(starting):
-    """Lets the held servers go on, one at a time, since servers that capture together slow each other."""
-    for server, future in starting.items():
+def capture_together(servers, starting):
+    """Lets these held servers go on until they have captured, and then freezes them again."""
+    for server in servers:
         send(server, signal.SIGCONT)
-        while not (future.done() or re.search("Graph capturing finished|max_total_num_tokens=", server.log())):
-            time.sleep(0.1)
+    while not all(starting[server].done() or AFTER_CAPTURE.search(server.log()) for server in servers):
+        time.sleep(0.05)
+    for server in servers:
+        send(server, signal.SIGSTOP)
+
+
+@contextlib.contextmanager
+def alone(server, core):
+    """Lets a frozen server run, with its engine's main thread on this core. Cores can differ in speed."""
+    pids, engine = processes(server)
+    os.sched_setaffinity(engine, [core])
+    for pid in pids:
+        os.kill(pid, signal.SIGCONT)
+    try:
+        yield
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        os.sched_setaffinity(engine, CORES)
 
 
 def time_load(server, load, core):
-    """Returns the load's milliseconds with the engine's main thread on this core. Cores can differ in speed."""
-    os.sched_setaffinity(engine_pid(server), [core])
-    try:
+    with alone(server, core):
+        server.generate(*LOADS["prefill"])  # wakes it
         return 1e3 * server.generate(*load)
-    finally:
-        os.sched_setaffinity(engine_pid(server), CORES)
-
-
-def median_with_interval(values):
-    """Returns the median and its 95% confidence interval, by the sign test, as text."""
-    ordered = sorted(values)
-    outside = max(0, round(len(ordered) / 2 - 0.98 * len(ordered) ** 0.5) - 1)
-    return f"{statistics.median(ordered):.3f} [{ordered[outside]:.3f}, {ordered[-1 - outside]:.3f}]"
 
 
 def print_serving(title, plain, recorded):
+    """Prints the ratio of the two sides, with a 95% interval that takes each server as one sample."""
     servers = plain + recorded
+    for server in servers:
+        send(server, signal.SIGSTOP)
     for name, load in LOADS.items():
-        rounds, deadline = [], time.monotonic() + SECONDS[name]
-        for core in itertools.cycle(CORES):
-            rounds.append({server: time_load(server, load, core) for server in random.sample(servers, len(servers))})
-            if len(rounds) >= MIN_ROUNDS and time.monotonic() > deadline:
-                break
-        ratio = median_with_interval(sum(map(ms.get, recorded)) / sum(map(ms.get, plain)) for ms in rounds)
-        noise = median_with_interval(ms[plain[1]] / ms[plain[0]] for ms in rounds)
-        usual = statistics.median(ms[server] for ms in rounds for server in plain)
-        print(f"  {name} load {title}: {ratio}; plain against plain {noise}; {len(rounds)} rounds of {usual:.0f} ms")
+        rounds = []
+        for core in itertools.islice(itertools.cycle(CORES), ROUNDS[name]):
+            ms = {server: time_load(server, load, core) for server in random.sample(servers, len(servers))}
+            rounds.append([ms[server] for server in servers])
+        without, with_it = np.split(np.median(np.log(rounds / np.median(rounds, axis=1, keepdims=True)), axis=0), 2)
+        low, high = np.exp(ttest_ind(with_it, without).confidence_interval())
+        ratio, usual = np.exp(with_it.mean() - without.mean()), np.median(rounds)
+        print(f"  {name} load {title}: {ratio:.3f} [{low:.3f}, {high:.3f}] of {usual:.1f} ms")
+        print(f"    each server: {np.exp(with_it).round(3)} against {np.exp(without).round(3)}")
+    for server in servers:
+        send(server, signal.SIGCONT)
 
 
 def print_capture(plain, recorded):
@@ -157,27 +173,38 @@ def without_recorder(case):
     return ":".join([*(part for part in case.split(":") if part not in RECORD_OPTIONS), "plain"])
 
 
+def measure(folder, case):
+    sides = (without_recorder(case), case)
+    plain, recorded = ([Server(f"{folder}/{copy}", side) for copy in range(COPIES)] for side in sides)
+    servers = list(itertools.chain(*zip(plain, recorded, strict=True)))
+    timed, others = servers[: 2 * TIMED_CAPTURES], servers[2 * TIMED_CAPTURES :]
+    print(f"{case}, with the recorder against without:")
+    with ThreadPoolExecutor(2 * len(servers)) as pool:
+        try:
+            starting = {server: pool.submit(start, server) for server in servers}
+            hold_before_capture(starting)
+            for group in (*([server] for server in timed), others):
+                capture_together(group, starting)
+            for server in servers:
+                send(server, signal.SIGCONT)
+            for future in starting.values():
+                future.result()
+            print_capture(plain[:TIMED_CAPTURES], recorded[:TIMED_CAPTURES])
+            print_serving_around_snapshots(plain, recorded)
+        finally:
+            for server in servers:
+                send(server, signal.SIGCONT)
+            list(pool.map(Server.stop, servers))
+
+
 def main(folder, *cases):
     sys.stdout.reconfigure(line_buffering=True)
-    names = dict.fromkeys([*map(without_recorder, cases), *cases])
-    servers = {name: [Server(f"{folder}/{copy}", name) for copy in "ab"] for name in names}
-    every = list(itertools.chain(*servers.values()))
-    with ThreadPoolExecutor(2 * len(every)) as pool:
-        try:
-            starting = {server: pool.submit(start, server) for server in every}
-            hold_before_capture(starting)
-            capture_in_turn(starting)
-            started = {server: future.result() for server, future in starting.items()}
-            for measure, case in itertools.product((print_capture, print_serving_around_snapshots), cases):
-                plain, recorded = servers[without_recorder(case)], servers[case]
-                if all(map(started.get, plain + recorded)):
-                    print(f"{case}, with the recorder against without:")
-                    measure(plain, recorded)
-        finally:
-            for server in every:
-                send(server, signal.SIGCONT)
-            list(pool.map(Server.stop, every))
-    return int(not all(started.values()))
+    with ThreadPoolExecutor() as pool:
+        list(
+            pool.map(functools.partial(compile_kernels, f"{folder}/first"), dict.fromkeys(map(without_recorder, cases)))
+        )
+    for number, case in enumerate(cases):
+        measure(f"{folder}/{number}", case)
 
 
 if __name__ == "__main__":
