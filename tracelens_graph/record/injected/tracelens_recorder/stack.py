@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 import sys
@@ -15,8 +16,9 @@ _OPS = (
     r"torch\.(_ops|_library|_dynamo|_inductor(?!\.compile_worker)|_functorch|autograd\.(function|graph)|utils\._python_dispatch)\b"
     r"|tracelens_recorder\.(launchers|triton_hooks)$"
 )
-_RUNS_OP = re.compile(_OPS)
-_RUNS_MODEL = re.compile(_OPS + r"|torch\.(nn\.modules\.module|fx\.graph_module)$")
+# Cached by module, since each capture walks the whole stack twice.
+_RUNS_OP = functools.cache(re.compile(_OPS).match)
+_RUNS_MODEL = functools.cache(re.compile(_OPS + r"|torch\.(nn\.modules\.module|fx\.graph_module)$").match)
 _numbers = itertools.count()
 
 
@@ -30,9 +32,9 @@ def forward_pass() -> FrameType | None:
     return next(reversed(list(_frames_in(_RUNS_MODEL, sys._getframe()))), None)
 
 
-def _frames_in(modules: re.Pattern[str], frame: FrameType | None) -> Iterator[FrameType]:
+def _frames_in(is_wanted: Callable[[str], object], frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
-        if modules.match(str(frame.f_globals.get("__name__"))) or frame.f_code.co_name == "__torch_dispatch__":
+        if is_wanted(str(frame.f_globals.get("__name__"))) or frame.f_code.co_name == "__torch_dispatch__":
             yield frame
         frame = frame.f_back
 
