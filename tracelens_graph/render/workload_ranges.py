@@ -57,9 +57,6 @@ def _recorded(args: Iterable[Arg]) -> Iterator[Argument]:
         elif arg.is_tensor:
             yield Argument(f"arg{position}", arg.dims, arg.type)
         elif arg.text:
-            is_plain = isinstance(arg.value, int | float) or _is_numbers(arg.value)
+            values = arg.value if isinstance(arg.value, list) else [arg.value]
+            is_plain = all(isinstance(value, int | float) for value in values)
             yield Argument(f"arg{position}", value=arg.value if is_plain else arg.text)
-
-
-def _is_numbers(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, int | float) for item in value)

@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -13,7 +12,6 @@ from tracelens_graph.render.csv_files import write_table
 from tracelens_graph.render.handover.bench import from_config, registered_ops, triton_kernels
 from tracelens_graph.render.handover.bench.source import Body, script
 from tracelens_graph.render.handover.calls import LeftOut, TracedCall, need, strides_of, traced_calls
-from tracelens_graph.render.handover.experts import ExpertLayer
 from tracelens_graph.tables.tables import Tables
 
 _MOST_SCRIPTS = 10
@@ -30,21 +28,18 @@ def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
     index, paths = [], []
     of_op_row: dict[int, dict[str, object]] = {}  # findings about the same op share its script
     for rank, finding in enumerate(tables.priorities.head(_MOST_FINDINGS).to_dict("records"), 1):
-        row: dict[Any, object] = {**finding, "finding": rank}
-        if pd.notna(finding["op_row"]) and finding["op_row"] in of_op_row:
-            index.append({**row, **of_op_row[finding["op_row"]]})
-            continue
+        op_row = finding["op_row"]
         try:
-            need(pd.notna(finding["op_row"]), "it is not about one op")
-            call, body = _first_with_body(calls_of_row[finding["op_row"]])
+            need(pd.notna(op_row), "it is not about one op")
+            if op_row not in of_op_row:
+                call, body = _first_with_body(calls_of_row[op_row])
+                name = re.sub("[^A-Za-z0-9]+", "_", call.entry.label.op).strip("_")[:40]
+                paths.append(folder / f"{rank:02}_{name}.py")
+                write_text(paths[-1], script(call, body))
+                of_op_row[op_row] = {"script": paths[-1].name, "traced_us": round(body.traced_us, 3)}
+            index.append({**finding, "finding": rank, **of_op_row[op_row]})
         except LeftOut as reason:
-            index.append({**row, "why_no_script": str(reason)})
-            continue
-        name = re.sub("[^A-Za-z0-9]+", "_", call.entry.label.op).strip("_")[:40]
-        paths.append(folder / f"{rank:02}_{name}.py")
-        write_text(paths[-1], script(call, body))
-        of_op_row[finding["op_row"]] = {"script": paths[-1].name, "traced_us": round(body.traced_us, 3)}
-        index.append({**row, **of_op_row[finding["op_row"]]})
+            index.append({**finding, "finding": rank, "why_no_script": str(reason)})
         if len(paths) == _MOST_SCRIPTS:
             break
     return [write_table(pd.DataFrame(index, columns=_COLUMNS), folder / "index.csv"), *paths]
@@ -64,13 +59,11 @@ def _first_with_body(calls: list[TracedCall]) -> tuple[TracedCall, Body]:
 def _body(call: TracedCall) -> Body:
     op, label = call.op, call.entry.label
     need(not label.op.startswith("triton_"), _BY_INDUCTOR)
-    lacks_strides = op and any(arg.dims and strides_of(arg) is None for arg in op.args)
-    if op and op.name in triton_kernels.KERNELS:
+    if op is None:
+        return from_config.body(call)
+    if op.name in triton_kernels.KERNELS:
         return triton_kernels.body(call, op)
-    if (
-        op is None
-        or (lacks_strides and call.entry.category == Category.GEMM)
-        or from_config.is_callable_expert_product(call)
-    ):
+    lacks_strides = any(arg.dims and strides_of(arg) is None for arg in op.args)
+    if (lacks_strides and call.entry.category == Category.GEMM) or from_config.is_callable_expert_product(call):
         return from_config.body(call)
     return registered_ops.body(call, op)

@@ -12,12 +12,11 @@ class _Positions(NamedTuple):
     key_offsets: int
     key_lengths: int
     longest_query: int
-    longest_key: int
     page_table: int
 
 
-_VERSION_2 = _Positions(4, 5, 6, 10, 11, 8)
-_VERSION_3 = _Positions(7, 8, 11, 12, 13, 14)
+_VERSION_2 = _Positions(4, 5, 6, 10, 8)
+_VERSION_3 = _Positions(7, 8, 11, 12, 14)
 
 
 def vllm_version_2(args: Arguments) -> None:

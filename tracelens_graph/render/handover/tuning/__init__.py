@@ -1,8 +1,7 @@
 """`tuning/`: the report's GEMMs and experts as input for tuners, the most time first."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
