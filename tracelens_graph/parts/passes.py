@@ -84,21 +84,17 @@ def _passes_up_to_sampler(word: str, begins: bool, serves: bool, ends: bool) -> 
     return [each for each in read if each]
 
 
-def _mixers(word: str) -> Iterator[PartSpan]:
-    """Yield each layer's run from its first mixer kernel to its last. It has no part if it holds both kinds."""
-    current = None
+def _mixers(word: str) -> list[PartSpan]:
+    """Return each layer's run from its first mixer kernel to its last. It has no part if it holds both kinds."""
+    mixers: list[PartSpan] = []
     for found in _MIXER_KERNEL.finditer(word):
         at, part = found.start(), _MIXER_PARTS[found[0]]
-        if current and (
-            word[current.end - 1] + found[0] in _SAME_MIXER or not _BETWEEN_MIXERS.search(word, current.end, at)
-        ):
-            current = PartSpan(current.start, at + 1, part if part == current.part else None)
-            continue
-        if current:
-            yield current
-        current = PartSpan(at, at + 1, part)
-    if current:
-        yield current
+        last = mixers[-1] if mixers else None
+        if last and (word[last.end - 1] + found[0] in _SAME_MIXER or not _BETWEEN_MIXERS.search(word, last.end, at)):
+            mixers[-1] = PartSpan(last.start, at + 1, part if part == last.part else None)
+        else:
+            mixers.append(PartSpan(at, at + 1, part))
+    return mixers
 
 
 def _read_pass(

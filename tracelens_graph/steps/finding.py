@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tracelens_graph.base.arrays import NONE, Ints, Pool, pick
+from tracelens_graph.base.arrays import NONE, Ints, Pool, pick, places_among_equals
 from tracelens_graph.base.snapshots import METADATA_KEY
 from tracelens_graph.classify import Category, Classifier
 from tracelens_graph.servers import Server, server_of
@@ -23,7 +23,6 @@ def find_steps(trace: Trace, classifier: Classifier) -> Steps:
     of_api = np.full(len(trace.api), NONE, np.int32)
     steps: list[Mark] = []
     ranks: list[int] = []
-    numbers: list[int] = []
     unlaunched: list[tuple[Ints, Ints]] = []  # events and their steps
     is_training, mark_rank = _is_training(trace, classifier), trace.rank_of(trace.annotations.thread)
     for rank in sorted({thread.rank for thread in trace.threads}):
@@ -42,7 +41,6 @@ def find_steps(trace: Trace, classifier: Classifier) -> Steps:
         of_api[calls] = _step_at(trace.api.start[calls], found, len(steps))
         steps += found
         ranks += [rank] * len(found)
-        numbers += range(len(found))
     of_event = pick(of_api, trace.launch)
     for events, step in unlaunched:
         of_event[events] = step
@@ -50,7 +48,7 @@ def find_steps(trace: Trace, classifier: Classifier) -> Steps:
     return Steps(
         server=server,
         rank=np.array(ranks, np.int32),
-        number=np.array(numbers, np.int32),
+        number=places_among_equals(np.array(ranks)).astype(np.int32),
         start=np.array([step.start for step in steps], np.int64),
         end=np.array([step.end for step in steps], np.int64),
         load=np.array([loads[step.load] for step in steps], np.int32),

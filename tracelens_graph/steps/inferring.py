@@ -28,13 +28,13 @@ def inferred_steps(launches: Launches, classifier: Classifier, *, is_training: b
     layers = np.flatnonzero(mixes & ~np.roll(mixes, 1))  # the first attention kernel of each layer
     by_sampler = samplers.any() and not is_training
     if by_sampler:
-        starts = np.append(launches.first_time, _after_samplers(times, samplers, experts, mixes))
+        starts = np.append(launches.times[0], _after_samplers(times, samplers, experts, mixes))
     else:
         replayed = layers[launches.are_replayed(events[layers])]
         launched, held = np.unique(times[replayed], return_counts=True)
         # A piece of a pass holds one layer at most. Such replays must run nearly all layers, or steps would be missed.
         starts = launched[held > 1] if held[held > 1].sum() > 0.9 * len(layers) else launched[:0]
-    ends = [*starts[1:].tolist(), launches.last_time]
+    ends = [*starts[1:].tolist(), int(launches.times[-1])]
     # A prefill may run one layer's attention in parts, but with fewer products between them than between layers.
     apart = layers[np.diff(np.cumsum(gemms | experts)[layers], prepend=-_BETWEEN_LAYERS) >= _BETWEEN_LAYERS]
     is_draft = _are_drafts(np.diff(np.searchsorted(times[apart], np.append(starts, _NEVER)))) & by_sampler

@@ -28,17 +28,10 @@ class Launches:
         return events[np.argsort(trace.api.start[trace.launch[events]], kind="stable")]
 
     @cached_property
-    def _times(self) -> Ints:
+    def times(self) -> Ints:
+        """When each event was launched, rising."""
         trace = self._trace
         return trace.api.start[trace.launch[self._events]] if len(trace.api) else trace.gpu.start[self._events]
-
-    @property
-    def first_time(self) -> int:
-        return int(self._times[0])
-
-    @property
-    def last_time(self) -> int:
-        return int(self._times[-1])
 
     def by_name(self, events: Ints, number_for: Callable[[str], int]) -> Ints:
         """A number for each event, worked out once per kernel name."""
@@ -48,7 +41,7 @@ class Launches:
 
     def gpu_time(self, start: int, end: int) -> int:
         """The nanoseconds of the GPU events that were launched from `start` until just before `end`."""
-        first, last = np.searchsorted(self._times, [start, end])
+        first, last = np.searchsorted(self.times, [start, end])
         return int(self._trace.gpu.duration[self._events[first:last]].sum())
 
     def of_kernels(self, is_wanted: Callable[[str], object]) -> tuple[Ints, Ints]:
@@ -56,7 +49,7 @@ class Launches:
         names = self._trace.gpu.name[self._events]
         wanted = [name for name in np.flatnonzero(np.bincount(names)).tolist() if is_wanted(self._trace.names[name])]
         found = np.isin(names, wanted)
-        return self._events[found], self._times[found]
+        return self._events[found], self.times[found]
 
     def are_replayed(self, events: Ints) -> Bools:
         """Whether a graph launched each event."""
