@@ -8,12 +8,13 @@ import numpy as np
 from perf_models import Device
 from tracelens_graph.architectures.alignment import find_passes
 from tracelens_graph.architectures.batch import EVERY_TOKEN, Count, Demand, PassTokens, find_batch
+from tracelens_graph.architectures.blocks.block import OpSlot
 from tracelens_graph.architectures.config import quoted
 from tracelens_graph.architectures.evidence import Mismatch, Timed, check_time, why_not_product, why_not_reduction
 from tracelens_graph.architectures.fit import PassFit, fit_pass, why_unfit
 from tracelens_graph.architectures.parallel import world_of
 from tracelens_graph.architectures.rank import Rank
-from tracelens_graph.architectures.roles import RoleOp, Roles
+from tracelens_graph.architectures.roles import Roles
 from tracelens_graph.architectures.runs import Runs, memsets_of_gemms
 from tracelens_graph.architectures.served import Served
 from tracelens_graph.base.arrays import NONE, Floats, Ints, Pool, distinct, pick
@@ -37,6 +38,7 @@ class _Case:
     demand: Demand
     gpu: int
     steps: Ints  # one for each run
+    cells: slice
     passes: list[tuple[PassFit, PassTokens]] = field(default_factory=list)
     cause: str = ""  # why it has no passes
     is_refuted: bool = False  # it has the config's layers, but not its widths
@@ -49,28 +51,24 @@ class Assignment:
         self.fits = [self._fit(kind) for kind in range(len(runs.kinds))]
         demands, demand = self._demands(steps)
         case_of_run, examples = distinct(runs.kind, demand, runs.gpu)
-        self.cases = [
-            _Case(int(runs.kind[run]), demands[demand[run]], int(runs.gpu[run]), runs.step[case_of_run == at])
-            for at, run in enumerate(examples.tolist())
-        ]
         # A cell is one place of one case.
-        self.first_cell = np.cumsum([0, *(len(runs.kinds[case.kind]) for case in self.cases)])
-        self.cell = self.first_cell[case_of_run[runs.run]] + runs.place
-        cells = int(self.first_cell[-1])
-        self.total_us = np.bincount(self.cell, trace.gpu.duration[runs.events], cells) / 1000
-        mean_us = self.total_us / np.maximum(np.bincount(self.cell, minlength=cells), 1)
+        first_cell = np.cumsum([0, *(len(runs.kinds[kind]) for kind in runs.kind[examples])])
+        self.cell, self.cell_count = first_cell[case_of_run[runs.run]] + runs.place, int(first_cell[-1])
+        self.cases = []
+        for at, run in enumerate(examples.tolist()):
+            own_steps, cells = runs.step[case_of_run == at], slice(first_cell[at], first_cell[at + 1])
+            self.cases.append(_Case(int(runs.kind[run]), demands[demand[run]], int(runs.gpu[run]), own_steps, cells))
+        self.total_us = np.bincount(self.cell, trace.gpu.duration[runs.events], self.cell_count) / 1000
+        mean_us = self.total_us / np.maximum(np.bincount(self.cell, minlength=self.cell_count), 1)
         for case in self.cases:
             self._find_batches(case)
         self.is_option_used = self._apply_option(served.tokens) if served.tokens else False
-        for number, case in enumerate(self.cases):
-            measured = (mean_us[self._cells(number)], devices[case.gpu])
+        for case in self.cases:
+            measured = (mean_us[case.cells], devices[case.gpu])
             try:
                 case.passes = [(fit, self._checked(fit, batch, *measured)) for fit, batch in case.passes]
             except Mismatch as mismatch:
                 case.passes, case.cause, case.is_refuted = [], str(mismatch), True
-
-    def _cells(self, case: int) -> slice:
-        return slice(self.first_cell[case], self.first_cell[case + 1])
 
     def _fit(self, kind: int) -> list[PassFit] | Mismatch:
         kernels, model, captured = self.runs.kinds[kind], self.served.model, self.runs.captured_tokens[kind]
@@ -187,10 +185,9 @@ class Assignment:
     def _main_cause(self, cases: list[_Case]) -> tuple[str, float]:
         """Return the reason for no fit that covers the most GPU time, and the nanoseconds that all reasons cover."""
         weights: Counter[str] = Counter()
-        chosen = set(map(id, cases))
-        for number, case in enumerate(self.cases):
-            if case.cause and id(case) in chosen:
-                weights[case.cause] += round(self.total_us[self._cells(number)].sum() * 1000)
+        for case in cases:
+            if case.cause:
+                weights[case.cause] += round(self.total_us[case.cells].sum() * 1000)
         return next((cause for cause, _ in weights.most_common(1)), ""), weights.total()
 
     def _report_gaps(self, fitting: list[_Case], diagnostics: Diagnostics) -> None:
@@ -224,18 +221,17 @@ class Assignment:
             )
 
     def _spread(self, context_length: float | None) -> Roles:
-        ops: list[RoleOp] = []
-        known: dict[object, int] = {}
-        op_of_cell, call_of_cell, layer_of_cell, part_of_cell = np.full((4, self.first_cell[-1]), NONE, np.int32)
-        for first, case in zip(self.first_cell.tolist(), self.cases, strict=False):
+        uses: Pool[tuple[Rank, OpSlot, Count, int | None]] = Pool()  # the arguments of `Rank.role_op`
+        op_of_cell, call_of_cell, layer_of_cell, part_of_cell = np.full((4, self.cell_count), NONE, np.int32)
+        for case in self.cases:
+            first = case.cells.start
             for fit, batch in case.passes:
                 own = np.flatnonzero(fit.parts != NONE)
                 layer_of_cell[first + own], part_of_cell[first + own] = fit.layers[own], fit.parts[own]
                 for slot, (places, firsts) in fit.places.items():
-                    arguments = (fit.rank, slot, batch.of(slot), batch.padded.rows)
-                    if known.setdefault(arguments, len(ops)) == len(ops):
-                        ops.append(Rank.role_op(*arguments, context_length))
-                    op_of_cell[first + places], call_of_cell[first + places] = known[arguments], firsts
+                    op_of_cell[first + places] = uses[fit.rank, slot, batch.of(slot), batch.padded.rows]
+                    call_of_cell[first + places] = firsts
+        ops = [Rank.role_op(*use, context_length) for use in uses]
         of_event, layer, part = np.full((3, len(self.trace.gpu)), NONE, np.int32)
         for column, of_cell in ((of_event, op_of_cell), (layer, layer_of_cell), (part, part_of_cell)):
             column[self.runs.events] = of_cell[self.cell]

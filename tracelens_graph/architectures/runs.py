@@ -11,7 +11,7 @@ from tracelens_graph.base.arrays import NONE, Ints, distinct, groups, mix, pick,
 from tracelens_graph.classify import Classifier, name_facts
 from tracelens_graph.graphs.linked import Replays
 from tracelens_graph.trace.columns import KERNEL, MEMSET, Trace
-from tracelens_graph.trace.ops import Op, OpSite
+from tracelens_graph.trace.ops import OpSite
 from tracelens_graph.trace.owners import find_owners
 from tracelens_graph.trace.steps import Steps
 
@@ -91,14 +91,10 @@ class _Reader:
                 self.trace.geometries[geometry].grid,
                 in_graph,
                 duration,
-                _shaped(site) if letter == marks.GEMM else None,
+                site.op if letter == marks.GEMM and site and site.op.has_tensors else None,
             )
             for name, stream, geometry, duration, letter, site in zip(*columns, letters, sites, strict=True)
         ]
-
-
-def _shaped(site: OpSite | None) -> Op | None:
-    return site.op if site and site.op.has_tensors else None
 
 
 def _read_graphs(reader: _Reader, replays: Replays) -> tuple[list[list[RunKernel]], Ints]:
