@@ -44,6 +44,8 @@ def write_comparison_page(comparison: Comparison, sides: Sequence[Side], limit: 
     names = [run_name(Path(side.name)) for side in sides]
     gpus = " → ".join(dict.fromkeys(side.gpus for side in sides if side.gpus))
     models = " → ".join(dict.fromkeys(side.model for side in sides if side.model))
+    splits = {"category": comparison.categories, "part": comparison.parts}
+    waterfalls = {label: waterfall(comparison, table, label) for label, table in splits.items() if len(table)}
     content = {
         "title": joined(models, " → ".join(names), gpus),
         "name": " → ".join(names),
@@ -52,10 +54,10 @@ def write_comparison_page(comparison: Comparison, sides: Sequence[Side], limit: 
         "unit": wording.per_unit(comparison),
         "verdict": _verdict(comparison),
         "gate": wording.gate_verdict(comparison, limit) if limit is not None and comparison.conclusive else "",
-        "reasons": list(_reasons(comparison)),
+        "reasons": list(_reasons(comparison, waterfalls)),
         "sides": [(name, side.name, wording.describe_side(side)) for name, side in zip(SIDES, sides, strict=True)],
         "notes": comparison.diagnostics.to_dict("records"),
-        "waterfalls": dict(_waterfalls(comparison)),
+        "waterfalls": {label: _waterfall_view(label, steps) for label, steps in waterfalls.items()},
         "groups": views.view("groups", comparison.groups, _GROUP_COLUMNS, _GROUPS),
         "categories": list(comparison.categories.category),
     }
@@ -76,13 +78,12 @@ def _verdict(comparison: Comparison) -> tuple[str, str]:
     return "Slower" if after > before else "Faster", sentence
 
 
-def _reasons(comparison: Comparison) -> Iterator[str]:
+def _reasons(comparison: Comparison, waterfalls: dict[str, pd.DataFrame]) -> Iterator[str]:
     """Yield why the comparison is inconclusive or, if it is not, its largest changes."""
     if not comparison.conclusive:
         yield from comparison.diagnostics.message[comparison.diagnostics.inconclusive]
         return
-    tables = {label: waterfall(comparison, table, label) for label, table in _splits(comparison)}
-    for label, table in (tables | {"op": _named(comparison.ops)}).items():
+    for label, table in (waterfalls | {"op": _named(comparison.ops)}).items():
         size = table.delta_exclusive_us.abs()
         largest = table.loc[size[size >= wording.LEAST_CHANGE_US].nlargest(1 if label == "op" else _REASONS).index]
         changes = map("{} {}".format, map(CODE.show, largest.name), map(wording.signed, largest.delta_exclusive_us))
@@ -90,16 +91,8 @@ def _reasons(comparison: Comparison) -> Iterator[str]:
             yield f"Most by {label}: {', '.join(changes)}."
 
 
-def _splits(comparison: Comparison) -> list[tuple[str, pd.DataFrame]]:
-    tables = (("category", comparison.categories), ("part", comparison.parts))
-    return [(label, table) for label, table in tables if len(table)]
-
-
-def _waterfalls(comparison: Comparison) -> Iterator[tuple[str, View]]:
-    for label, table in _splits(comparison):
-        steps = waterfall(comparison, table, label)
-        columns = (Column(label.capitalize(), "name", TEXT), _BEFORE, _AFTER, _CHANGE)
-        yield label, views.view(label, steps, columns, len(steps))
+def _waterfall_view(label: str, steps: pd.DataFrame) -> View:
+    return views.view(label, steps, (Column(label.capitalize(), "name", TEXT), _BEFORE, _AFTER, _CHANGE), len(steps))
 
 
 def _named(ops: pd.DataFrame) -> pd.DataFrame:

@@ -27,11 +27,11 @@ class TensorCopy(NamedTuple):
     def is_cast(self) -> bool:
         return self.source.type != self.result.type
 
-    @property
-    def repeats_heads(self) -> bool:
-        """Whether it writes each KV head once per query head: [batch, KV heads, group, length, head size]."""
+    def repeats_heads_for(self, consumer: Entry) -> bool:
+        """Whether it gives attention each KV head once per query head: [batch, KV heads, group, length, head size]."""
         strides = self.source.strides
-        return len(self.dims) == 5 and self.dims[2] > 1 and strides is not None and strides[2:3] == (0,)
+        repeats = len(self.dims) == 5 and self.dims[2] > 1 and strides is not None and strides[2:3] == (0,)
+        return repeats and consumer.category == Category.SDPA_FWD
 
     def undoes(self, first: "TensorCopy") -> bool:
         """Whether it restores the dtype and layout that the copy before it changed."""

@@ -70,8 +70,8 @@ def _runs(analysis: Analysis, rows: OpRows, needless: Bools) -> tuple[Ints, Ints
     order = order[~needless[order]]
     places = np.flatnonzero(small[order])
     events = order[places]
-    together = (places - np.arange(len(places)), stream, analysis.replays.of_event, analysis.steps.of_event)
-    keys = (together[0], *(column[events] for column in together[1:]))
+    columns = (stream, analysis.replays.of_event, analysis.steps.of_event)
+    keys = (places - np.arange(len(places)), *(column[events] for column in columns))
     return events, np.unique(np.concatenate([run_starts(key) for key in keys]))
 
 

@@ -70,7 +70,7 @@ class _Copies:
             yield "constant table", self._events[tables]
             constants = np.union1d(self._before(TensorCopy.is_parameter_of, _REACH), self._unrelated_to_batch())
             yield "constant", self._events[constants]
-        yield "repeated heads", self._events[self._before(_repeats_heads_for, _REACH_OF_HEADS)]
+        yield "repeated heads", self._events[self._before(TensorCopy.repeats_heads_for, _REACH_OF_HEADS)]
         yield "round trip", self._events[self._round_trips()]
 
     def _where(self, holds: Callable[[TensorCopy, Entry], bool]) -> Ints:
@@ -123,10 +123,6 @@ class _Copies:
 
         at = self._where(is_table)
         return at[np.bincount(self._entry[at])[self._entry[at]] >= _LEAST_CALLS * len(decoding)]
-
-
-def _repeats_heads_for(copy: TensorCopy, consumer: Entry) -> bool:
-    return copy.repeats_heads and consumer.category == Category.SDPA_FWD
 
 
 def _copy_finding(analysis: Analysis, rows: OpRows, cause: str, events: Ints) -> Finding:
