@@ -14,7 +14,6 @@ from tracelens_graph.cli.options import CHANGEABLE, measured_options
 from tracelens_graph.options import FLAGS, Options
 
 _MOST_PROJECTIONS = 1000
-_SWEPT = ("device", "weights", "kv_dtype", "tensor_parallel", "context_length", "requests")  # the last varies fastest
 
 
 def _values(name: str, metavar: str, kind: type, text: str) -> Callable[[FC], FC]:
@@ -53,7 +52,7 @@ def project(trace: Path, output: Path | None, plot: Path | None, graph_sizes: li
     from tracelens_graph.projection.change import Change
     from tracelens_graph.projection.measured import MeasuredStep
     from tracelens_graph.projection.predicting import predict
-    from tracelens_graph.projection.result import sweep_table
+    from tracelens_graph.projection.result import SETTINGS, sweep_table
     from tracelens_graph.projection.screen import print_projections
     from tracelens_graph.render import terminal
     from tracelens_graph.render.csv_files import write_table
@@ -63,10 +62,10 @@ def project(trace: Path, output: Path | None, plot: Path | None, graph_sizes: li
             raise click.BadParameter(f"{path} is not the name of a {suffix} file", param_hint=flag)
     if plot:
         from tracelens_graph.projection.plot import write_plot
-    values = [flags[name] or [None] for name in _SWEPT]
+    values = [flags[name] or [None] for name in SETTINGS]
     if (count := prod(map(len, values))) > _MOST_PROJECTIONS:
         raise click.UsageError(f"the values make {count:,} combinations, and the limit is {_MOST_PROJECTIONS:,}")
-    changes = [Change(**dict(zip(_SWEPT, each, strict=True)), graph_sizes=graph_sizes) for each in product(*values)]
+    changes = [Change(**dict(zip(SETTINGS, each, strict=True)), graph_sizes=graph_sizes) for each in product(*values)]
     options = {field: flags.get(f"measured_{field}" if field in CHANGEABLE else field) for field in FLAGS}
 
     step = MeasuredStep(Pipeline(cast(Options, options)).run(trace, progress=None)._tables)

@@ -47,12 +47,11 @@ def quantisable(step: MeasuredStep) -> dict[MeasuredOp, Product]:
 
 def with_weights(model: Product, weights: DType | None, device: Device, activations: DType) -> Product:
     """Return the product with these weights. Its input is quantised too where the GPU multiplies in that format."""
-    if weights in (None, weights_of(model)):
+    if weights is None or weights == weights_of(model):
         if model.precision in device.peak_tflops or inputs_of(model).bits >= 16:
             return model
         weights, scale_bytes = weights_of(model), model.scale_bytes
     else:
-        assert weights is not None
         scale_bytes = weight_count(model) * _INT4_SCALE_BYTES * (weights == DType.INT4)
     inputs = weights if weights.bits < 16 and weights.precision in device.peak_tflops else activations
     if isinstance(model, Moe):
@@ -63,8 +62,7 @@ def with_weights(model: Product, weights: DType | None, device: Device, activati
 def with_cache(model: Model, cache: DType | None, activations: DType) -> Model:
     if isinstance(model, KvCacheWrite) and cache:
         return replace(model, cache=cache)
-    if not isinstance(model, Attention | Mla) or cache in (None, model.kv):
+    if not isinstance(model, Attention | Mla) or cache is None or cache == model.kv:
         return model
-    assert cache is not None
     model = replace(model, kv=cache, q=activations, compute=None)
     return replace(model, key_bytes=None) if isinstance(model, Mla) else model

@@ -14,7 +14,7 @@ _CAPTION = "Predicted decode steps by {}. Bars show the range, and a cross does 
 
 
 def write_plot(step: MeasuredStep, projections: list[Projection], path: Path) -> Path:
-    caption = _CAPTION.format(SETTINGS[(varied(projections) or ["requests"])[-1]])
+    caption = _CAPTION.format(SETTINGS[varied(projections)[-1]])
     layout = {
         "xaxis": axis("GPU time of a step (ms)", rangemode="tozero"),
         "yaxis": axis("Tokens a second", rangemode="tozero"),
@@ -33,7 +33,7 @@ def write_plot(step: MeasuredStep, projections: list[Projection], path: Path) ->
 
 def curves(projections: list[Projection]) -> list[Series]:
     """Return a curve along the requests, or else the last setting that varies, for each choice of the others."""
-    *others, along = varied(projections) or ["requests"]
+    *others, along = varied(projections)
     named = grouped(projections, lambda each: ", ".join(titled(each, name) for name in others))
     return [_curve(name, sorted(own, key=lambda each: each.gpu_us), along) for name, own in named.items()]
 

@@ -7,7 +7,7 @@ import pandas as pd
 from tracelens_graph.projection.ops import ProjectedOp
 from tracelens_graph.render.summary import UNKNOWN
 
-# The fields that a change sets, with their titles.
+# The fields that a change sets, with their titles. In a sweep, the last varies fastest.
 SETTINGS = {
     "device": "GPU",
     "weights": "weights",
@@ -57,8 +57,8 @@ def titled(projection: Projection, setting: str) -> str:
 
 
 def varied(projections: list[Projection]) -> list[str]:
-    """Return the settings in which the projections differ."""
-    return [name for name in SETTINGS if len({shown(each, name) for each in projections}) > 1]
+    """Return the settings in which the projections differ; the requests if there are none."""
+    return [name for name in SETTINGS if len({shown(each, name) for each in projections}) > 1] or ["requests"]
 
 
 def sweep_table(projections: list[Projection]) -> pd.DataFrame:

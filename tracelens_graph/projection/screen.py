@@ -35,7 +35,7 @@ def print_projections(step: MeasuredStep, projections: list[Projection], screen:
 
 
 def _sweep_grid(measured: Projection, projections: list[Projection]) -> Grid:
-    names = varied([measured, *projections]) or ["requests"]
+    names = varied([measured, *projections])
     header = (*(SETTINGS[name] for name in names), "GPU ms", "range", "tokens/s", "GiB", "fits")
     rows = [
         (
