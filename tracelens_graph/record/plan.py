@@ -7,6 +7,7 @@ import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +99,7 @@ class _EagerLaunch:
     def __init__(self, plan: Plan, server_version: str | None) -> None:
         self._plan = plan
         self._version = server_version
-        self._flags: dict[str, Sequence[str]] = {}
+        self._flags_of = cache(self._find_flags)  # so that each note is added once
 
     def apply(self) -> None:
         plan = self._plan
@@ -146,16 +147,14 @@ class _EagerLaunch:
             return ""
         return path.read_bytes().decode("utf-8", "surrogateescape")
 
-    def _flags_of(self, server: str) -> Sequence[str]:
-        if server not in self._flags:
-            version = self._version
-            if version is None and eager_flags.depends_on_version(server):
-                version = self._find_version(server)
-                is_known = eager_flags.release_in(version) is not None
-                basis = f"are those of release {version}" if is_known else "assume the newest release"
-                self._plan.notes.append(f"the flags for {server} {basis}; --server-version names another")
-            self._flags[server] = eager_flags.flags_for(server, version)
-        return self._flags[server]
+    def _find_flags(self, server: str) -> Sequence[str]:
+        version = self._version
+        if version is None and eager_flags.depends_on_version(server):
+            version = self._find_version(server)
+            is_known = eager_flags.release_in(version) is not None
+            basis = f"are those of release {version}" if is_known else "assume the newest release"
+            self._plan.notes.append(f"the flags for {server} {basis}; --server-version names another")
+        return eager_flags.flags_for(server, version)
 
     def _find_version(self, server: str) -> str | None:
         if container := self._plan.container:

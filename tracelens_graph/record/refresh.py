@@ -3,11 +3,11 @@
 import ast
 import re
 import warnings
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.record.injected.tracelens_recorder.registry import Target, is_location
 from tracelens_graph.record.probing import Package, package_of
 
@@ -28,9 +28,7 @@ def refreshed(known: Sequence[Target], packages: Mapping[str, Package]) -> tuple
     """Return the targets that exist, with further launchers that are off by default; and the known ones now gone."""
     wanted = {location.partition(":")[2] for target in known for location in target.locations}
     definitions = [found for name, package in packages.items() for found in _definitions(name, package, wanted)]
-    by_attribute = defaultdict(list)
-    for definition in definitions:
-        by_attribute[package_of(definition.location), definition.attribute].append(definition.location)
+    by_attribute = grouped(definitions, lambda found: (package_of(found.location), found.attribute))
     present, gone = [], []
     for target in known:
         if locations := _locate(target, by_attribute):
@@ -42,10 +40,10 @@ def refreshed(known: Sequence[Target], packages: Mapping[str, Package]) -> tuple
     return [*present, *(Target(name.replace(":", "."), (name,), default=False) for name in further)], gone
 
 
-def _locate(target: Target, by_attribute: Mapping[tuple[str, str], list[str]]) -> tuple[str, ...]:
+def _locate(target: Target, by_attribute: Mapping[tuple[str, str], list[_Definition]]) -> tuple[str, ...]:
     """Return a target's listed locations that exist, else the function of that name in the nearest module."""
     keys = [(package_of(location), location.partition(":")[2]) for location in target.locations]
-    candidates = [location for key in keys for location in by_attribute.get(key, ())]
+    candidates = [found.location for key in keys for found in by_attribute.get(key, ())]
     if listed := tuple(location for location in target.locations if location in candidates):
         return listed
 

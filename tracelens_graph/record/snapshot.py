@@ -1,7 +1,6 @@
 """Asks a recorded program for a profile, waits for every process, and files the result in the recording."""
 
 import contextlib
-import itertools
 import os
 import shlex
 import time
@@ -91,11 +90,9 @@ def _turn(exchange: Path, timeout: float, tell: Tell) -> Iterator[None]:
     """Wait until no other snapshot is being taken, since a process has only one profiler."""
     deadline = time.monotonic() + timeout
     with (exchange / "snapshot.lock").open("a+b") as lock:
-        for attempt in itertools.count():
-            if folder.try_lock(lock.fileno()):
-                break
-            if not attempt:
-                tell("another snapshot is being taken; this one follows it")
+        if not folder.try_lock(lock.fileno()):
+            tell("another snapshot is being taken; this one follows it")
+        while not folder.try_lock(lock.fileno()):
             if time.monotonic() > deadline:
                 raise TraceError(f"{exchange.parent}: another snapshot has not ended within {timeout:g} s")
             time.sleep(_TICK_S)
