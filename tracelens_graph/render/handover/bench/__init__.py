@@ -1,6 +1,7 @@
 """`bench/`: a stand-alone script for each of the top findings, or the reason why it has none."""
 
 import re
+from collections.abc import Hashable
 from pathlib import Path
 
 import pandas as pd
@@ -26,7 +27,7 @@ def write(tables: Tables, folder: Path, *, events: bool) -> list[Path]:
     folder = folder / "bench"
     folder.mkdir(exist_ok=True)
     index, paths = [], []
-    of_op_row: dict[int, dict[str, object]] = {}  # findings about the same op share its script
+    of_op_row: dict[int, dict[Hashable, object]] = {}  # findings about the same op share its script
     for rank, finding in enumerate(tables.priorities.head(_MOST_FINDINGS).to_dict("records"), 1):
         op_row = finding["op_row"]
         try:
