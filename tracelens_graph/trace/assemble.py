@@ -83,16 +83,17 @@ class _Builder:
         """Move each API call that the two clocks put partly or just outside its own op into that op."""
         calls, ops = (partial(self._collected.peek, table) for table in (Table.API, Table.OP))
         serial = self._collected.pop(Table.API, "serial")
-        owner = match_ids(ops("serial"), ops("start"), serial, calls("start"))[0]
-        rows = np.flatnonzero((owner != NONE) & (serial > 0))
-        begin, start = ops("start")[owner[rows]], calls("start")[rows]
-        limit, end = begin + ops("duration")[owner[rows]], start + calls("duration")[rows]
+        rows = np.flatnonzero(serial > 0)
+        owner = match_ids(ops("serial"), ops("start"), serial[rows], calls("start")[rows])[0]
+        rows, owner = rows[owner != NONE], owner[owner != NONE]
+        begin, start = ops("start")[owner], calls("start")[rows]
+        limit, end = begin + ops("duration")[owner], start + calls("duration")[rows]
         out = np.flatnonzero((start < begin) | (end > limit + 1))
-        rows, begin, limit, start, end = (column[out] for column in (rows, begin, limit, start, end))
+        rows, owner, begin, limit, start, end = (column[out] for column in (rows, owner, begin, limit, start, end))
         # Some releases write a call's correlation id as its External id, which can be another op's by chance.
         slack = np.where(serial[rows] == calls("correlation")[rows].view(np.int64), 0, _CLOCK_SKEW_NS)
         fits = (start < limit + slack) & (end > begin - slack) & (limit > begin)
-        fits &= self._thread[calls("key")[rows]] == self._thread[ops("key")[owner[rows]]]
+        fits &= self._thread[calls("key")[rows]] == self._thread[ops("key")[owner]]
         start = np.clip(start, begin, limit - 1)
         calls("start")[rows[fits]] = start[fits]
         calls("duration")[rows[fits]] = (np.clip(end, start + 1, limit) - start)[fits]

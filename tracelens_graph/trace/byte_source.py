@@ -39,7 +39,7 @@ class ByteSource:
 
     head: The first block, to tell the format by. It has 1 MiB or more, unless the file is shorter.
     blocks: All blocks, the first included.
-    share_read: How much of the file had been read when the latest block was ready, from 0 to 1. 0 for a pipe.
+    share_read: How much of the file had been read for `head`, from 0 to 1. 0 for a pipe.
     damage: Once `blocks` has ended, what stopped the unpacking early, if anything did.
     """
 
@@ -59,15 +59,18 @@ class ByteSource:
         self._rest.close()
 
     def _read_ahead(self) -> Generator[bytes, None, None]:
-        """Yield the blocks, while a second thread unpacks the next one: inflating releases the GIL."""
+        """Yield the blocks. After the first, a second thread unpacks the next one: inflating releases the GIL."""
         try:
             with ExitStack() as stack:
                 blocks = _as_utf8(self._salvaged(stack.enter_context(self.path.open("rb")), stack))
+                head, blocks = _peek(blocks, HEAD_BYTES)
+                self.share_read = self._size and self._read_bytes / self._size
+                yield next(blocks)
+                if len(head) < HEAD_BYTES:
+                    return
                 worker = stack.enter_context(ThreadPoolExecutor(1))
-                _, blocks = _peek(blocks, HEAD_BYTES)
                 ahead = worker.submit(next, blocks, None)
                 while (block := ahead.result()) is not None:
-                    self.share_read = self._size and self._read_bytes / self._size
                     ahead = worker.submit(next, blocks, None)
                     yield block
         except OSError as error:

@@ -38,7 +38,10 @@ class Spans:
     def parent(self) -> Ints:
         """The innermost span that holds all of each span. A child that outlasts its parent moves up a level."""
         parent = np.arange(-1, len(self) - 1, dtype=np.int32)
-        parent[run_starts(self.thread)] = NONE
+        for first, last in pairwise([*run_starts(self.thread).tolist(), len(self)]):
+            # Spans that outlast all before them have no parent, and would each climb through all of those.
+            end = self.end[first:last]
+            parent[first:last][np.append(True, np.maximum.accumulate(end[:-1]) + _SLACK_NS < end[1:])] = NONE
         self._climb(parent, self.end, parent)
         return parent
 
