@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import control, log, torch_api
+from .frame_room import call_with_room
 from .loads import UNKNOWN, Load
 from .patches import Function, Wrap, replace
 from .snapshots import METADATA_KEY, METADATA_VERSION, Snapshots
@@ -81,13 +82,13 @@ class StepHooks:
 
     @staticmethod
     def preceded_by(action: Callable[[Any], object]) -> Wrap:
-        """Wraps a method so that `action` gets the object first."""
+        """Wraps a long-running method so that `action` gets the object first."""
         attempt = log.guarded("attaching to the server")(action)
 
         def wrap(method: Function) -> Function:
             def preceded(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
                 attempt(owner)
-                return method(owner, *args, **kwargs)
+                return call_with_room(method, owner, *args, **kwargs)
 
             return preceded
 

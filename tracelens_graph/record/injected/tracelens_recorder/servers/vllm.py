@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import log
 from ..experts import ChosenExperts, Site, triton_kernels_choice
+from ..frame_room import call_with_room
 from ..loads import IDLE, Group, Load
 from ..patches import Function
 from ..steps import StepHooks
@@ -20,7 +21,7 @@ _SAME_FIRST_PASS = ("eagle", "eagle3", "mtp")  # these methods' first pass has t
 def install(steps: StepHooks) -> None:
     def wrap_warm_up(warm_up: Function) -> Function:
         def warm_up_then_serve(worker: Any, /, *args: Any, **kwargs: Any) -> Any:
-            result = warm_up(worker, *args, **kwargs)
+            result = call_with_room(warm_up, worker, *args, **kwargs)
             _attach(steps, worker)
             return result
 
