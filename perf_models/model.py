@@ -11,6 +11,7 @@ from perf_models.dtypes import DType
 Parameter = int | float | str | bool | None
 
 _SIZE_TYPES = (int, float, int | None, float | None, tuple[int, ...])
+_PLAIN = {int, float, bool, str, type(None)}
 _LARGEST = 2**100  # far beyond any GPU, and small enough that a product of sizes is still a float
 
 
@@ -45,7 +46,9 @@ class Checked:
         values: dict[str, Parameter] = {}
         for name in _field_names(cast(type, type(self))):
             value = getattr(self, name)
-            if isinstance(value, Checked):
+            if type(value) in _PLAIN:
+                values[name] = value
+            elif isinstance(value, Checked):
                 values.update(value.parameters())
             elif isinstance(value, tuple):
                 values[name] = "x".join(map(str, value))

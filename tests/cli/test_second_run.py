@@ -83,15 +83,15 @@ def test_the_reports_of_other_traces_stay_and_their_job_s_tables_go(tmp_path):
 @pytest.mark.parametrize("name", ["one", "compare"])
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
 def test_a_run_that_fails_while_writing_changes_nothing(tmp_path, monkeypatch, name, error):
-    def write_table(table, path, real=csv_files.write_table):
+    def replacing(path, real=csv_files.replacing):
         if path.name == "gemm_ops.csv" and "before" not in path.parts:
             raise error
-        return real(table, path)
+        return real(path)
 
     command = [*COMMANDS[name](tmp_path), "-o", tmp_path / "out"]
     run(*command)
     earlier = contents(tmp_path / "out")
-    monkeypatch.setattr(csv_files, "write_table", write_table)
+    monkeypatch.setattr(csv_files, "replacing", replacing)
     result = run(*command, "--device", "T4")
     [line] = result.output.splitlines()
     assert line.endswith("No space left on device" if result.exit_code == 2 else "interrupted")

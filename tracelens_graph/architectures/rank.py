@@ -1,8 +1,10 @@
 """One rank's model in its dtypes, and the work of its calls, which `workloads` reads from their operands."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+
+from msgspec.structs import replace
 
 from perf_models import DType
 from tracelens_graph.architectures.batch import Count

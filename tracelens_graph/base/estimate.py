@@ -1,6 +1,8 @@
 """A model of some kernels' work, with what it took for granted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from perf_models import GroupedGemm, Model, Moe
 
@@ -22,8 +24,7 @@ _UNIFORM = "uniform routing assumed"
 _COUNTED = "experts counted by the recorder"
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(Struct, frozen=True):
     model: Model | None = None
     assumptions: tuple[str, ...] = ()  # short phrases, the same for every call of a kind where possible
     missing: str = ""  # where there is no model: why, and what would give it one

@@ -25,10 +25,13 @@ def find_stages(trace: Trace, calls: Calls, order: Ints, gpu_of_event: Ints) -> 
     such as gradient clipping, goes with the optimizer. What else leads up to a backward pass is the forward pass.
     `order` lists the events GPU by GPU, as they were launched.
     """
+    sites = [kind.site for kind in calls.kinds if kind.site]
+    names = {site.op.name for site in sites} | {op.name for site in sites for op in site.ancestors}
+    in_autograd = _launched_in(trace, trace.ops, _autograd_names(trace))
+    if not len(in_autograd) and not any(map(_AUTOGRAD_NODE.match, names)):
+        return np.full(len(calls.kind), NONE, np.int8)
     stage = np.array([_stage_of(kind) for kind in calls.kinds], np.int8)[calls.kind]
-    stage[_launched_in(trace, trace.ops, _autograd_names(trace))] = BACKWARD
-    if BACKWARD not in stage:
-        return np.full(len(stage), NONE, np.int8)
+    stage[in_autograd] = BACKWARD
     for spans in (trace.annotations, trace.ops):  # older profilers write the span as an op
         inside = _launched_in(trace, spans, trace.name_numbers(*_OPTIMIZER_SPANS))
         stage[inside[stage[inside] == NONE]] = OPTIMIZER

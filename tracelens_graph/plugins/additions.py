@@ -26,6 +26,7 @@ class Additions:
     def __init__(self, plugins: Sequence[Plugin], rules: RuleSource | None) -> None:
         reader = RuleReader([name for plugin in plugins for name, _ in plugin._categories])
         kernel_rules, rows = reader.load(rules), []
+        self._has_plugins = bool(plugins)
         self._category_of: dict[Reader, str] = {}
         self.families: dict[str, Callable[[Any], Any]] = {}
         for plugin in plugins:
@@ -42,6 +43,8 @@ class Additions:
 
     def with_categories(self, ledger: Ledger) -> Ledger:
         """Return the ledger with the plugins' categories in its labels. `Entry.category` stays the built-in one."""
+        if not self._has_plugins:
+            return ledger
         return replace(ledger, entries=[self._recategorised(entry) for entry in ledger.entries])
 
     def _recategorised(self, entry: Entry) -> Entry:

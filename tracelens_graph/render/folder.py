@@ -66,6 +66,6 @@ def _fingerprint(tables: Tables) -> str:
     for table in (tables.ops, tables.kernels, tables.timeline):
         for _, column in table.items():
             values = np.asarray(column)
-            is_text = values.dtype == object
-            digest.update("\0".join(map(str, values)).encode(errors="replace") if is_text else values.tobytes())
+            text = "\0".join(map(str, values.tolist())) if values.dtype == object else None
+            digest.update(values.tobytes() if text is None else text.encode(errors="replace"))
     return digest.hexdigest()

@@ -56,7 +56,7 @@ def _with_guesses(entry: Entry) -> Estimate:
     estimate = entry.estimate
     if entry.label.shape_provenance != "model_config":
         return estimate
-    return replace(estimate, assumptions=(*estimate.assumptions, Guess("the config's sizes")))
+    return structs.replace(estimate, assumptions=(*estimate.assumptions, Guess("the config's sizes")))
 
 
 def _needed_us(entry: Entry) -> tuple[float, float, float]:

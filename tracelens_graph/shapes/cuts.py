@@ -41,7 +41,8 @@ class Cut(Model):
 
 def can_be_refuted(estimate: Estimate) -> bool:
     """Return whether the work rests on something that may overstate it. Known shapes are never cut."""
-    return _has(estimate, Guess) or _has(estimate, PrecisionGuess) or _has_open_routing(estimate.model)
+    is_guessed = bool(estimate.assumptions) and (_has(estimate, Guess) or _has(estimate, PrecisionGuess))
+    return is_guessed or _has_open_routing(estimate.model)
 
 
 def cut_to_time(estimate: Estimate, device: Device, memory_us: float, compute_us: float) -> Cut | None:

@@ -1,9 +1,10 @@
 """Applies the models to a whole trace: once per distinct call, step load and GPU."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from perf_models import Device, Model, Roofline, roofline
 from tracelens_graph.architectures.roles import RoleOp
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, pick
 from tracelens_graph.base.estimate import Estimate, Guess
+from tracelens_graph.base.lockstep import map_in_lockstep
 from tracelens_graph.classify import Category
 from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.shapes.cuts import Cut
@@ -38,6 +40,7 @@ _NOT_IN_CAPTURE = Estimate(
 _NO_ROLE = Estimate(
     missing="replayed with no known op, and none of the config's: pass --capture, or use `tracelens-graph record`"
 )
+_MOST_OPS_AROUND = 32  # with more, comparing calls takes longer than reading each
 _SYNTHETIC = "(Synthetic Op)"
 BY_CONFIG = Guess("sizes from the model's config, since the recorded shapes lack them")
 
@@ -107,7 +110,9 @@ def build_ledger(
     if any("capture_link" in kind.provenances for kind in calls.kinds):
         unlinked = _NOT_IN_CAPTURE
     unlinked = _NO_LINK_IN_TRAINING if steps.is_training else unlinked
-    parts = [(kind, part) for kind in calls.kinds for part in _parts(kind, context_length, unlinked, schemas)]
+    looks = map(_look, calls.kinds) if schemas is BUILT_IN else range(len(calls.kinds))  # plugins get plain numbers
+    planned = map_in_lockstep(lambda kind: _parts(kind, context_length, unlinked, schemas), calls.kinds, looks)
+    parts = [(kind, part) for kind, own in zip(calls.kinds, planned, strict=True) for part in own]
     part_of_event, is_main = _spread(calls, [part for _, part in parts])
 
     # Most work is the same in every step, so all the loads of a phase can stand for one another.
@@ -119,18 +124,39 @@ def build_ledger(
     of_event, examples = distinct(part_of_event, np.where(varies[part_of_event], load, phase[load]), device_of_event)
 
     labels = [_label(kind, part) for kind, part in parts]
-    entries = []
-    for number, own_load, gpu in zip(
-        *(c[examples].tolist() for c in (part_of_event, load, device_of_event)), strict=True
-    ):
-        (kind, part), device = parts[number], devices[gpu]
-        estimate = at_step(part.estimate, loads[own_load])
-        limit = roofline(estimate.model, device) if estimate.model and device else None
-        by_step = part.estimate if varies[number] else None
-        entries.append(
-            Entry(labels[number], loads[own_load].phase, kind.site, estimate, device, limit, by_step=by_step)
+    numbers, own_loads, gpus = (column[examples].tolist() for column in (part_of_event, load, device_of_event))
+    works = [parts[number][1].estimate for number in numbers]
+    estimates = list(map(at_step, works, map(loads.__getitem__, own_loads)))
+    limits = _rooflines([each.model for each in estimates], [labels[number] for number in numbers], gpus, devices)
+    entries = [
+        Entry(
+            *(labels[number], loads[own_load].phase, parts[number][0].site, estimate, devices[gpu], limit),
+            by_step=work if callable(work) else None,
         )
+        for number, own_load, gpu, work, estimate, limit in zip(
+            numbers, own_loads, gpus, works, estimates, limits, strict=True
+        )
+    ]
     return Ledger(entries, of_event, is_main)
+
+
+def _look(kind: CallKind) -> Hashable:
+    """Return what calls share that may differ only in their sizes."""
+    site = kind.site
+    if site is None or len(site.nested) + len(site.family) > _MOST_OPS_AROUND:
+        return id(kind)
+    return site.op.name, kind.kernels, kind.roles
+
+
+def _rooflines(
+    models: list[Model | None], labels: list[Label], gpus: list[int], devices: Sequence[Device | None]
+) -> list[Roofline | None]:
+    def limit(model_on_gpu: tuple[Model | None, int]) -> Roofline | None:
+        model, gpu = model_on_gpu
+        return roofline(model, device) if model and (device := devices[gpu]) else None
+
+    looks = zip(map(type, models), map(attrgetter("kernel", "dtypes"), labels), gpus, strict=True)
+    return map_in_lockstep(limit, list(zip(models, gpus, strict=True)), looks)
 
 
 def _spread(calls: Calls, parts: list[Part]) -> tuple[Ints, Bools]:
@@ -146,9 +172,8 @@ def _spread(calls: Calls, parts: list[Part]) -> tuple[Ints, Bools]:
     return part_at[at], main_at[at]
 
 
-def _parts(kind: CallKind, context_length: float | None, unlinked: Estimate, schemas: Schemas) -> Sequence[Part]:
+def _parts(kind: CallKind, context_length: float | None, unlinked: Estimate, schemas: Schemas) -> tuple[Part, ...]:
     role = kind.roles[0]
-    parts: Sequence[Part]
     if role and kind.provenances[0] == "model_config":
         parts = [Part(_main_first(kind, range(len(kind.kernels)), role), role.category, role.estimate)]
     elif kind.site:
@@ -159,7 +184,7 @@ def _parts(kind: CallKind, context_length: float | None, unlinked: Estimate, sch
     else:
         reason = _NO_LAUNCH if kind.parent == "unlaunched" else unlinked if "Graph" in kind.parent else _NO_OP
         parts = [Part((0,), kind.kernels[0].category, reason)]
-    return parts if kind.complete else [replace(part, estimate=_INCOMPLETE) for part in parts]
+    return tuple(parts if kind.complete else (replace(part, estimate=_INCOMPLETE) for part in parts))
 
 
 def _main_first(kind: CallKind, positions: Iterable[int], role: RoleOp) -> tuple[int, ...]:
@@ -190,6 +215,6 @@ def _label(kind: CallKind, part: Part) -> Label:
     name = kind.site.op.name if kind.site else role.role if role else f"{kind.parent}->{kernel} {_SYNTHETIC}"
     shaped = kind.site.op if kind.site and provenance in RECORDED else role
     dims, dtypes = (shaped.input_dims, shaped.dtypes) if shaped else (None, None)
-    own = {each.role for at in part.positions if (each := kind.roles[at])}
+    own = {each.role for at in part.positions if (each := kind.roles[at])} if part.positions[1:] else ()
     whole = "experts" if len(own) > 1 and "experts_down" in own else role.role if role else None
     return Label(name, part.category, kernel, dims, dtypes, provenance, whole)

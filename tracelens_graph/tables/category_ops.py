@@ -5,33 +5,43 @@ from typing import Any
 
 import pandas as pd
 
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.ops import OpRows
 
 
-def category_tables(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFrame]:
-    entries_of = rows.entries_by_row()
-    tables = {}
-    for category, ops in rows.table.groupby("category"):
-        found = [model_parameters(analysis, rows, entries_of.get(row, [])) for row in ops.index]
-        parameters = pd.DataFrame(found, index=ops.index, dtype=object).convert_dtypes()
+def category_parameters(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFrame]:
+    """Return the columns that each category's table adds. Their index is the row of the ops table."""
+    ops, tables = rows.table, {}
+    for category, own in sorted(grouped(range(len(ops)), ops.category.tolist().__getitem__).items()):
+        found = [model_parameters(analysis, rows, row) for row in own]
+        parameters = pd.DataFrame(found, index=own, dtype=object).convert_dtypes()
         if "message_bytes" in parameters:
             parameters["algorithm_gb_per_s"] = ops.gb_per_s
         if "bus_factor" in parameters:
             parameters["bus_gb_per_s"] = ops.gb_per_s * parameters.bus_factor.astype("Float64")
-        parameters = parameters.rename(columns=lambda name: f"model_{name}" if name in ops else name)  # noqa: B023
-        before = ops.columns.get_indexer(pd.Index(["calls"]))[0]
-        table = pd.concat([ops.iloc[:, :before], parameters, ops.iloc[:, before:]], axis=1)
-        tables[f"{str(category).lower()}_ops"] = table.reset_index(drop=True)
+        tables[f"{category.lower()}_ops"] = parameters.rename(columns={name: f"model_{name}" for name in ops})
     return tables
 
 
-def model_parameters(analysis: Analysis, rows: OpRows, entries: list[int]) -> dict[str, Any]:
-    """Return the name and the parameters of the model behind these ledger entries; nothing if they have none."""
+def around_parameters(ops: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the columns of the ops table that stand before a category's parameters, and those after them."""
+    before = list(ops.columns).index("calls")
+    return ops.iloc[:, :before], ops.iloc[:, before:]
+
+
+def category_table(ops: pd.DataFrame, parameters: pd.DataFrame) -> pd.DataFrame:
+    before, after = around_parameters(ops.loc[parameters.index])
+    return pd.concat([before, parameters, after], axis=1).reset_index(drop=True)
+
+
+def model_parameters(analysis: Analysis, rows: OpRows, row: int) -> dict[str, Any]:
+    """Return the name and the parameters of the model behind a row of the ops table; nothing if it has none."""
+    entries = rows.entries_by_row.get(row, [])
+    if len(entries) == 1:
+        return _parameters_of(analysis.ledger.entries[entries[0]])
     found = [_parameters_of(analysis.ledger.entries[entry]) for entry in entries]
-    if len(found) == 1:
-        return found[0]
     calls_with: defaultdict[str, defaultdict[Any, int]] = defaultdict(lambda: defaultdict(int))
     for parameters, calls in zip(found, rows.calls[entries].tolist(), strict=True):
         for name, value in parameters.items():

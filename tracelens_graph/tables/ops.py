@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, Pool, distinct, places_among_equals, run_starts, sums
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.classify import Category
 from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.shapes.ledger import Entry, Label
@@ -39,31 +42,37 @@ class OpRows:
         """Return which rows' work agrees with their time. No gain is promised from the others."""
         return ~(self.table.above_roofline | self.table.assumption_refuted).to_numpy(bool)
 
+    @cached_property
     def entries_by_row(self) -> dict[int, list[int]]:
         used = np.flatnonzero((self.calls > 0) & (self.of_entry != NONE))
-        entries = defaultdict(list)
-        for entry, row in zip(used.tolist(), self.of_entry[used].tolist(), strict=True):
-            entries[row].append(entry)
-        return dict(sorted(entries.items()))
+        used = used[np.argsort(self.of_entry[used], kind="stable")]
+        return dict(grouped(used.tolist(), self.of_entry.tolist().__getitem__))
 
 
 def op_rows(analysis: Analysis) -> OpRows:
     ledger, entries = analysis.ledger, analysis.ledger.entries
     # A call that could not be modelled gets a row apart, so that it does not dilute the others' fraction.
+    strides = list(map(_strides, entries))
     keys: Pool[tuple[Label, str, bool, bool, str | None]] = Pool()
+    # Each layout of a GEMM is a problem of its own to a library and its tuner.
+    layouts = (own if entry.category == Category.GEMM else None for entry, own in zip(entries, strides, strict=True))
     row_of_entry = np.array(
-        [keys[e.label, e.phase, e.estimate.model is None, e.roofline is None, _gemm_layout(e)] for e in entries],
+        [
+            keys[entry.label, entry.phase, entry.estimate.model is None, entry.roofline is None, layout]
+            for entry, layout in zip(entries, layouts, strict=True)
+        ],
         np.int32,
     )
     work = Work.of(entries)
     calls = np.bincount(ledger.of_event[ledger.is_main & analysis.selection.in_steps], minlength=len(entries))
     floor_us = kernel_floor_us(analysis.trace.gpu)
     totals = _RowSums(analysis, row_of_entry, len(keys), calls)
+    labels = [key[0] for key in keys.listed]
     table = pd.DataFrame(
         {
-            **{name: texts(key[0][at] for key in keys.listed) for at, name in enumerate(Label._fields)},
+            **{name: texts(map(attrgetter(name), labels)) for name in Label._fields},
             "phase": texts(key[1] for key in keys.listed),
-            "input_strides": _main_strides(analysis, totals),
+            "input_strides": _main_strides(strides, totals),
             **_context(analysis, totals),
             **_measures(analysis, totals, work, floor_us),
         }
@@ -101,15 +110,10 @@ def _strides(entry: Entry) -> str | None:
     return entry.site.op.input_strides if entry.site and entry.label.shape_provenance in RECORDED else None
 
 
-def _gemm_layout(entry: Entry) -> str | None:
-    """Return a GEMM's strides, since each layout is a problem of its own to a library and its tuner."""
-    return _strides(entry) if entry.category == Category.GEMM else None
-
-
-def _main_strides(analysis: Analysis, rows: _RowSums) -> object:
+def _main_strides(of_entry: list[str | None], rows: _RowSums) -> object:
     """Return, for each row, the strides that most of its calls have."""
     known: Pool[str | None] = Pool()
-    strides = np.array([known[_strides(entry)] for entry in analysis.ledger.entries], np.int32)
+    strides = np.fromiter(map(known.__getitem__, of_entry), np.int32)
     pair, first = distinct(rows.row_of_entry, strides)
     ranked = first[np.lexsort((-sums(pair, rows.entry_calls, len(first)), rows.row_of_entry[first]))]
     return texts(known.listed)[strides[ranked[run_starts(rows.row_of_entry[ranked])]]]
@@ -162,9 +166,7 @@ def _measures(analysis: Analysis, rows: _RowSums, work: Work, floor_us: float) -
         "roofline_time_fraction": fraction,
         "highest_node_fraction": worst,
         "above_roofline": worst > 1,
-        "bound": texts(
-            None if unknown else name for name, unknown in zip(bound.tolist(), np.isnan(roofline_us), strict=True)
-        ),
+        "bound": np.where(np.isnan(roofline_us), texts([None]), bound),
         **{name: np.where((worst > 1) | refuted, 0.0, gain) for name, gain in zip(GAINS, gains, strict=True)},
         "roofline_time_fraction_min": ratio(rows.of_work(work.shortest_roofline_us), rows.whole_us),
         "roofline_time_fraction_max": ratio(rows.of_work(work.longest_roofline_us), rows.whole_us),
@@ -215,7 +217,9 @@ def _add_notes(table: pd.DataFrame, analysis: Analysis, rows: _RowSums) -> None:
     for row, found in causes.items():
         assumed[row].append(f"above the roofline, likely from {' or '.join(dict.fromkeys(found))}")
     for name, notes in (("assumptions", assumed), ("why_no_roofline", missing)):
-        table[name] = texts("; ".join(dict.fromkeys(notes[row])) if row in notes else "" for row in range(rows.rows))
+        column = np.full(rows.rows, "", object)
+        column[list(notes)] = texts(map("; ".join, map(dict.fromkeys, notes.values())))
+        table[name] = column
 
 
 def assumptions_of(entry: Entry) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, pick, sums
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import integers, optional, ratio, texts
 from tracelens_graph.tables.gaps import Gaps
@@ -12,6 +13,7 @@ from tracelens_graph.tables.work import Work
 
 _LEAST_MODELLED_PERCENT = 50  # below it, a speed of light would mostly repeat the measured speed
 _PERCENTILES = (50, 90, 99)
+_STEP_TEXTS = ("phase", "annotation")
 
 
 def steps_table(analysis: Analysis, work: Work, gaps: Gaps, losses: Losses) -> pd.DataFrame:
@@ -114,35 +116,34 @@ def phases_table(steps: pd.DataFrame) -> pd.DataFrame:
     columns += [f"{time}_p{share}_us" for time in ("wall", "gpu") for share in _PERCENTILES]
     rates = [name for name in steps.columns if "tokens_per_s" in name]
     columns += [*rates, "mfu_percent", "bandwidth_percent"]
-    rows = []
-    for phase, own in steps[steps.wall_us.notna()].groupby("phase"):
-        tokens, padded = own.tokens.astype(float), own.padded_tokens.astype(float).where(own.padding_percent.notna())
-        whole = own if own.cut_off.all() else own[~own.cut_off]
+    rows, active = [], steps[steps.wall_us.notna()]
+    figures = {name: active[name].to_numpy(float, na_value=np.nan) for name in active if name not in _STEP_TEXTS}
+    for phase, at in sorted(grouped(range(len(active)), active.phase.tolist().__getitem__).items()):
+        own = {name: column[at] for name, column in figures.items()}
+        is_whole = (own["cut_off"] == 0) | own["cut_off"].all()
         rows.append(
             (
-                *(phase, len(own), own.requests.astype(float).mean(), tokens.mean()),
-                _weighted(own.padding_percent, padded),
-                *(np.percentile(whole[time], share) for time in ("wall_us", "gpu_us") for share in _PERCENTILES),
-                *(_phase_rate(own, rate, tokens) for rate in rates),
-                *(_weighted(own[use], own.wall_us - own.one_off_stall_us) for use in columns[-2:]),
+                *(phase, len(at), *(_weighted(own[count], np.ones(len(at))) for count in ("requests", "tokens"))),
+                _weighted(own["padding_percent"], own["padded_tokens"]),
+                *(us for time in ("wall_us", "gpu_us") for us in np.percentile(own[time][is_whole], _PERCENTILES)),
+                *(_phase_rate(own[rate], own["tokens_per_s"], own["tokens"]) for rate in rates),
+                *(_weighted(own[use], own["wall_us"] - own["one_off_stall_us"]) for use in columns[-2:]),
             )
         )
     return pd.DataFrame(rows, columns=columns)
 
 
-def _phase_rate(steps: pd.DataFrame, rate: str, tokens: "pd.Series[float]") -> float:
+def _phase_rate(rate: Floats, measured: Floats, tokens: Floats) -> float:
     """Return a phase's tokens a second. A speed of light is the measured rate times the headroom of the steps that
     have both, since a mean over other steps could fall below the measured one."""
 
-    def mean(column: str, own: pd.DataFrame) -> float:
-        return _weighted(own[column], tokens[own.index] / own[column])
+    def mean(rates: Floats, steps: Bools | slice = slice(None)) -> float:
+        return _weighted(rates[steps], ratio(tokens[steps], rates[steps]))
 
-    both = steps.dropna(subset=["tokens_per_s", rate])
-    if both.empty:
-        return mean(rate, steps)
-    return mean(rate, both) * float(ratio(mean("tokens_per_s", steps), mean("tokens_per_s", both)))
+    both = ~np.isnan(rate) & ~np.isnan(measured)
+    return mean(rate, both) * float(ratio(mean(measured), mean(measured, both))) if both.any() else mean(rate)
 
 
-def _weighted(values: "pd.Series[float]", weights: "pd.Series[float]") -> float:
-    known = values.notna() & weights.notna()
+def _weighted(values: Floats, weights: Floats) -> float:
+    known = ~np.isnan(values) & ~np.isnan(weights)
     return float(ratio((values * weights)[known].sum(), weights[known].sum()))

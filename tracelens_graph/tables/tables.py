@@ -7,7 +7,7 @@ import pandas as pd
 
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.categories import categories_table, coverage_table
-from tracelens_graph.tables.category_ops import category_tables
+from tracelens_graph.tables.category_ops import category_parameters, category_table
 from tracelens_graph.tables.columns import ratio
 from tracelens_graph.tables.diagnostics import diagnostics_table
 from tracelens_graph.tables.events import events_table
@@ -84,8 +84,12 @@ class Tables:
         return float(ratio(100 * ops.time_us[ops.roofline_time_us.notna()].sum(), ops.time_us.sum()))
 
     @cached_property
+    def parameters(self) -> dict[str, pd.DataFrame]:
+        return category_parameters(self.analysis, self.op_rows)
+
+    @cached_property
     def by_category(self) -> dict[str, pd.DataFrame]:
-        return category_tables(self.analysis, self.op_rows)
+        return {name: category_table(self.ops, own) for name, own in self.parameters.items()}
 
 
 # Without `events`, which is large and written only on request.

@@ -167,9 +167,9 @@ def _axis(tensor: Tensor, axis: int) -> int:
 
 
 def _broadcast(shapes: list[Dims]) -> Dims:
-    axes = [set(sizes) - {1} for sizes in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)]
-    require(all(len(sizes) < 2 for sizes in axes))
-    return tuple(max(sizes, default=1) for sizes in axes)
+    axes = list(zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1))
+    require(all(size in (1, max(sizes)) for sizes in axes for size in sizes))
+    return tuple(map(max, axes))
 
 
 def _promoted(tensors: list[Tensor]) -> DType:

@@ -1,8 +1,10 @@
 """What a reader makes of a call's operands."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
+
+from msgspec.structs import replace
 
 from perf_models import Model
 from tracelens_graph.base.estimate import Estimate

@@ -18,9 +18,9 @@ def tokens_and_top_k(operands: Operands, x: Tensor, experts: int) -> tuple[int, 
     if x.is_stated:
         return x.dims[0], operands.roles["top_k"] + operands.roles.get("shared", 0)
     for pairs in _evidence(operands, x, experts):
-        found = {(tokens, k) for tokens, k in pairs if 0 < k <= _MOST_TOP_K and x.rows in (tokens, tokens * k)}
-        if len(found) == 1:
-            return found.pop()
+        found = [(tokens, k) for tokens, k in pairs if 0 < k <= _MOST_TOP_K and x.rows in (tokens, tokens * k)]
+        if found and found.count(found[0]) == len(found):
+            return found[0]
     return None
 
 

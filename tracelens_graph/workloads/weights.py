@@ -44,7 +44,7 @@ def matrices_for(operands: Operands, x: Tensor, weight: Tensor) -> list[Matrix]:
     """The matrices in `weight` that x can be multiplied with. If packing hides N, another operand must show it."""
     width, form = logical_width(operands, x), operands.roles.get("form")
     fitting = [matrix for matrix in matrices(weight) if matrix.k == width and form in (None, matrix.form)]
-    sizes = {size for tensor in operands.tensors if tensor not in (x, weight) for size in tensor.dims[-2:]}
+    sizes = [size for tensor in operands.tensors if tensor not in (x, weight) for size in tensor.dims[-2:]]
     shown = [matrix for matrix in fitting if matrix.n in sizes]
     return shown if shown or weight.dtype == DType.INT32 else fitting
 

@@ -40,9 +40,9 @@ class Details(NamedTuple):
 
 def op_details(tables: Tables, ops: View) -> list[Details]:
     """Return the details of each row of the view, which holds the first rows of the ops table."""
-    entries, kernels, found = tables.op_rows.entries_by_row(), _kernels(tables, len(ops.rows)), []
+    kernels, found = _kernels(tables, len(ops.rows)), []
     for number, row in enumerate(ops.rows):
-        op, model = row.facts, model_parameters(tables.analysis, tables.op_rows, list(entries.get(number, ())))
+        op, model = row.facts, model_parameters(tables.analysis, tables.op_rows, number)
         facts = [
             *_work(op),
             ("Model", _describe_model(model)),

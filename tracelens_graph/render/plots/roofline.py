@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from perf_models import Device
+from tracelens_graph.base.grouping import grouped
 from tracelens_graph.base.text import counted
 from tracelens_graph.classify import colour_of
 from tracelens_graph.render import views
@@ -28,7 +29,7 @@ def roofline_figures(tables: Tables, rows_in_page: int, wanted: Collection[int] 
 
     wanted: Rows of the ops table that get a dot however small they are.
     """
-    entries, of_row = tables.analysis.ledger.entries, tables.op_rows.entries_by_row()
+    entries, of_row = tables.analysis.ledger.entries, tables.op_rows.entries_by_row
     on_gpu = [row for row, own in of_row.items() if (model := entries[own[0]].estimate.model) and model.has_roofline]
     ops = tables.ops.iloc[[row for row in on_gpu if row < rows_in_page]]
     moving = _largest(ops[ops.gb_per_s > 0], wanted)
@@ -140,28 +141,29 @@ def _roof(points: list[tuple[float, float]], label: str, side: str = "middle") -
 
 def _dots(tables: Tables, ops: pd.DataFrame) -> list[Series]:
     longest = tables.ops.time_us.max()  # of all ops, so that a sliver of the run does not look like all of it
+    rows: list[Any] = list(ops.itertuples())
     return [
         {
             "mode": "markers",
             "name": category,
-            "x": list(map(rounded, own.x)),
-            "y": list(map(rounded, own.y)),
-            "customdata": own.index.tolist(),
-            "hovertext": [_describe(tables, op) for op in own.itertuples()],
+            "x": [rounded(op.x) for op in own],
+            "y": [rounded(op.y) for op in own],
+            "customdata": [op.Index for op in own],
+            "hovertext": [_describe(tables, op) for op in own],
             "hoverinfo": "text",
             "marker": {
-                "color": colour_of(str(category)),
+                "color": colour_of(category),
                 "size": [
-                    round(_SMALLEST_DOT + (_LARGEST_DOT - _SMALLEST_DOT) * sqrt(t / longest)) for t in own.time_us
+                    round(_SMALLEST_DOT + (_LARGEST_DOT - _SMALLEST_DOT) * sqrt(op.time_us / longest)) for op in own
                 ],
-                "line": {"width": [2 if refuted else 0.7 for refuted in own.assumption_refuted]},
+                "line": {"width": [2 if op.assumption_refuted else 0.7 for op in own]},
                 "symbol": [
                     "diamond" if op.above_roofline else "circle-open" if op.assumption_refuted else "circle"
-                    for op in own.itertuples()
+                    for op in own
                 ],
             },
         }
-        for category, own in ops.groupby("category", sort=False)
+        for category, own in grouped(rows, lambda op: op.category).items()
     ]
 
 

@@ -55,14 +55,14 @@ class _Run:
     def __init__(self, analysis: Analysis, rows: OpRows) -> None:
         self._analysis, self._rows = analysis, rows
         self._entries = analysis.ledger.entries
-        self._entry_of_row = {row: self._entries[own[0]] for row, own in rows.entries_by_row().items()}
         self._phases: dict[str, Facts] = {}
 
     def facts_of(self, finding: Finding) -> Facts:
         facts = Facts(kind=finding.kind, op=finding.op, category=finding.category or "", phase=finding.phase or "")
         if finding.kernel:
             facts["kernel"] = self._analysis.classifier.classify(finding.kernel).short_name
-        if finding.op_row is not None and (entry := self._entry_of_row.get(finding.op_row)):
+        if finding.op_row is not None and (own := self._rows.entries_by_row.get(finding.op_row)):
+            entry = self._entries[own[0]]
             facts |= Facts(dtype=self._dtype(entry), shape=self._shape(entry.estimate.model))
             facts["part"] = self._part(finding.op_row, entry.estimate.model)
         if finding.roofline_time_fraction >= 0:

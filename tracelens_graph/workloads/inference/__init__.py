@@ -46,7 +46,7 @@ class Structure:
                 reasons.append(unfit)
         if not readings:
             raise max(reasons, key=lambda unfit: unfit.weight, default=Unfit())
-        require(len({_work(reading) for reading in readings}) == 1, _AMBIGUOUS)
+        require(all(_work(other) == _work(readings[0]) for other in readings[1:]), _AMBIGUOUS)
         first, noted = readings[0], partial(assuming, assumption=self.assumption)
         sides = {key: noted(side) for key, side in first.sides.items()}
         return Reading(noted(first.estimate), first.category, tuple(map(noted, first.stages)), sides)

@@ -1,0 +1,206 @@
+"""Runs a function once for many inputs that differ only in their numbers, such as one op at many prompt lengths.
+
+The function gets the inputs stacked into one, with a `Column` wherever they differ. Arithmetic on a column works on all
+its rows. A comparison gives the answer of one row, the leader, and the rows with the other answer drop out, to be run
+again later. So every row that stays has taken the very path that it would have taken alone.
+"""
+
+import operator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import is_dataclass
+from enum import Enum
+from itertools import compress, repeat
+from typing import Any, TypeVar
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple
+from numpy.typing import NDArray
+
+from tracelens_graph.base.arrays import Bools
+from tracelens_graph.base.grouping import grouped
+
+_Input = TypeVar("_Input")
+_Result = TypeVar("_Result")
+
+FEWEST_ROWS = 32  # fewer are run faster one by one
+_LEAST_SHARE = 0.1  # of the rows must stay, or all are run one by one
+_PLAIN = (int, float, str, Enum, type(None))
+
+
+def map_in_lockstep(
+    function: Callable[[_Input], _Result], inputs: Sequence[_Input], keys: Iterable[Hashable]
+) -> list[_Result]:
+    """Return `[function(each) for each in inputs]`. Inputs with equal keys are tried together.
+
+    The function must have no side effects. Its inputs and results are made of tuples, Structs and dataclasses. Where
+    it does with a column what only a number can do, or keeps one in a closure, it is run on each input instead.
+    """
+    results: list[Any] = [None] * len(inputs)
+    waiting = list(grouped(range(len(inputs)), list(keys).__getitem__).values())
+    alone: list[int] = []
+    while waiting:
+        if len(rows := waiting.pop()) < FEWEST_ROWS:
+            alone += rows
+            continue
+        found, stays = _run_together(function, [inputs[row] for row in rows])
+        stayed, dropped = (list(compress(rows, own.tolist())) for own in (stays, ~stays))
+        if len(stayed) < _LEAST_SHARE * len(rows) or not (found or dropped):
+            alone += rows
+        elif found:
+            for row, result in zip(stayed, compress(found, stays.tolist()), strict=True):
+                results[row] = result
+            waiting.append(dropped)
+        else:
+            waiting += [stayed, dropped]
+    for row in sorted(alone):
+        results[row] = function(inputs[row])
+    return results
+
+
+def _run_together(function: Callable[[Any], Any], inputs: list[Any]) -> tuple[list[Any], Bools]:
+    """Return each row's result, or none at all, and which rows went the leader's way."""
+    batch = _Batch(len(inputs))
+    try:
+        found = _unstack(function(batch.stack(inputs)), len(inputs))
+    except Exception:  # a real error shows again when its row runs alone
+        return [], batch.stays
+    # A function that asks for a column's type can go a way that no row would.
+    return found if found[batch.leader] == function(inputs[batch.leader]) else [], batch.stays
+
+
+class _Batch:
+    """Knows which rows have done as the leader did."""
+
+    def __init__(self, rows: int) -> None:
+        self.leader, self.stays = rows // 2, np.ones(rows, bool)
+
+    def decide(self, answers: Bools) -> bool:
+        self.stays &= answers == answers[self.leader]
+        return bool(answers[self.leader])
+
+    def stack(self, values: Sequence[Any]) -> Any:
+        """Return one value like the leader's, with columns in it. Rows of another structure drop out."""
+        own = values[self.leader]
+        if values[0] == own and values.count(own) == len(values):
+            return own
+        if (alike := self._alike(values, type)) is not values:
+            return self.stack(alike)
+        if isinstance(own, _PLAIN):
+            return Column(np.fromiter(values, object), self)
+        fields = zip(*self._alike(list(map(_reader_of(own), values)), len), strict=True)
+        return next(_rebuilt(own, [[self.stack(field)] for field in fields]))
+
+    def _alike(self, values: Sequence[Any], form: Callable[[Any], object]) -> Sequence[Any]:
+        """Drop the rows whose form is not the leader's, and give them its value."""
+        if len(set(map(form, values))) == 1:
+            return values
+        own = values[self.leader]
+        is_alike = [form(value) == form(own) for value in values]
+        self.stays &= is_alike
+        return [value if alike else own for value, alike in zip(values, is_alike, strict=True)]
+
+
+def _arithmetic(operation: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Return the two methods of an operator: with the column on its left, and on its right."""
+    return (
+        lambda column, other: column.derive(operation, column.values, _values(other)),
+        lambda column, other: column.derive(operation, _values(other), column.values),
+    )
+
+
+def _comparison(operation: Callable[[Any, Any], Any]) -> Callable[..., bool]:
+    return lambda column, other: bool(column.batch.decide(operation(column.values, _values(other))))
+
+
+class Column:
+    """Values that differ between the rows. They stay Python's own, so that nothing overflows or rounds otherwise."""
+
+    def __init__(self, values: NDArray[np.object_], batch: _Batch) -> None:
+        self.values, self.batch = values, batch
+
+    def derive(self, operation: Callable[..., Any], *operands: Any) -> Any:
+        try:
+            values = operation(*operands)
+        except (
+            ArithmeticError,
+            ValueError,
+        ) as error:  # perhaps one row's, so the function must not handle it for all
+            raise TypeError from error
+        is_uniform = values[0] == values[-1] and (values == values[:1]).all()
+        return values[0] if is_uniform else Column(values, self.batch)
+
+    def __bool__(self) -> bool:
+        return self.batch.decide(self.values.astype(bool))
+
+    def __hash__(self) -> int:
+        self.batch.decide(self.values == _values(self.values[self.batch.leader]))
+        raise TypeError("the rows that stay must run again, with a plain value in this place")
+
+    def __round__(self) -> Any:
+        return self.derive(np.frompyfunc(round, 1, 1), self.values)
+
+    def __neg__(self) -> Any:
+        return self.derive(operator.neg, self.values)
+
+    def __format__(self, spec: str) -> str:
+        texts = [format(value, spec) for value in self.values]
+        self.batch.decide(np.array(texts) == texts[self.batch.leader])
+        return texts[self.batch.leader]
+
+    def __repr__(self) -> str:
+        raise TypeError("only `format` makes a text of a column")
+
+    __add__, __radd__ = _arithmetic(operator.add)
+    __sub__, __rsub__ = _arithmetic(operator.sub)
+    __mul__, __rmul__ = _arithmetic(operator.mul)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
+    __mod__, __rmod__ = _arithmetic(operator.mod)
+    __pow__, __rpow__ = _arithmetic(operator.pow)
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+
+
+def _values(operand: object) -> Any:
+    if isinstance(operand, Column):
+        return operand.values
+    if not isinstance(operand, _PLAIN):  # NumPy would pair a sequence's items with the rows
+        raise TypeError(f"a column does not combine with {type(operand).__name__}")
+    return np.fromiter([operand], object)
+
+
+def _unstack(result: Any, rows: int) -> list[Any]:
+    """Return each row's result. The rows share whatever has no column in it."""
+    if isinstance(result, Column):
+        return list(result.values.tolist())
+    fields = () if isinstance(result, _PLAIN) else _reader_of(result)(result)
+    columns = [_unstack(field, rows) for field in fields]
+    if all(column[0] is field for column, field in zip(columns, fields, strict=True)):
+        return [result] * rows
+    return list(_rebuilt(result, columns))
+
+
+def _reader_of(record: object) -> Callable[[Any], tuple[Any, ...]]:
+    """Return the function that lists the fields of such a record."""
+    if type(record) is tuple:
+        return tuple
+    if isinstance(record, Struct):
+        return astuple
+    if is_dataclass(record):
+        return lambda each: tuple(vars(each).values())
+    raise TypeError(f"a {type(record).__name__} may hide a column")
+
+
+def _rebuilt(record: Any, columns: list[list[Any]]) -> Iterator[Any]:
+    """Yield a record like this one for each row of the fields' columns. Its checks are not run again."""
+    if type(record) is tuple:
+        yield from zip(*columns, strict=True)
+    elif isinstance(record, Struct):
+        yield from map(type(record), *columns)
+    else:
+        for fields in map(dict, map(zip, repeat(list(vars(record))), zip(*columns, strict=True))):
+            copy = object.__new__(type(record))
+            object.__setattr__(copy, "__dict__", fields)
+            yield copy
