@@ -66,9 +66,9 @@ class Entry(Struct, frozen=True):
     estimate: Estimate
     device: Device | None
     roofline: Roofline | None  # of `work`
+    by_step: Work | None = None  # the estimate for any step, where it depends on the step
     cut: Cut | None = None  # where the calls' time refutes the estimate
     most_bytes: float = inf  # where their time rules out the top of its range
-    by_step: Work | None = None  # the estimate for any step, where it depends on the step
     replaced_category: str = ""  # the built-in one, where the label has a plugin's
 
     @property
@@ -123,20 +123,16 @@ def build_ledger(
     varies = np.array([callable(part.estimate) for _, part in parts], bool)
     of_event, examples = distinct(part_of_event, np.where(varies[part_of_event], load, phase[load]), device_of_event)
 
-    labels = [_label(kind, part) for kind, part in parts]
+    all_labels = [_label(kind, part) for kind, part in parts]
     numbers, own_loads, gpus = (column[examples].tolist() for column in (part_of_event, load, device_of_event))
+    labels, sites = [all_labels[number] for number in numbers], [parts[number][0].site for number in numbers]
     works = [parts[number][1].estimate for number in numbers]
-    estimates = list(map(at_step, works, map(loads.__getitem__, own_loads)))
-    limits = _rooflines([each.model for each in estimates], [labels[number] for number in numbers], gpus, devices)
-    entries = [
-        Entry(
-            *(labels[number], loads[own_load].phase, parts[number][0].site, estimate, devices[gpu], limit),
-            by_step=work if callable(work) else None,
-        )
-        for number, own_load, gpu, work, estimate, limit in zip(
-            numbers, own_loads, gpus, works, estimates, limits, strict=True
-        )
+    estimates = [
+        at_step(work, loads[at]) if callable(work) else work for work, at in zip(works, own_loads, strict=True)
     ]
+    limits = _rooflines([each.model for each in estimates], labels, gpus, devices)
+    columns = (labels, [loads[at].phase for at in own_loads], sites, estimates, [devices[gpu] for gpu in gpus], limits)
+    entries = list(map(Entry, *columns, [work if callable(work) else None for work in works]))
     return Ledger(entries, of_event, is_main)
 
 

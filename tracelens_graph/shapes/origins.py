@@ -1,9 +1,9 @@
 """Where each GPU event came from: its own op, a captured one, or none."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Ints, Pool, distinct, pick
 from tracelens_graph.graphs.linked import NodeLink, Replays
@@ -16,7 +16,7 @@ _UNLINKED = NodeLink(None)
 _LINKED = ("capture_link", "capture_backfill")
 
 
-class Origin(NamedTuple):
+class Origin(Struct, frozen=True):
     site: OpSite | None = None
     provenance: str = ""  # empty where the op, if there is one, has no shapes
     least_events: int = 1  # a call with fewer has lost some

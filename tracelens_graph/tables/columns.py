@@ -1,6 +1,6 @@
 """Small helpers for building columns."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -39,20 +39,20 @@ def list_by_weight(
     """Return, for each row, a text that lists the descriptions of its events, by falling weight."""
     pair, first = distinct(row, *values)
     value, examples = distinct(*(column[first] for column in values))
-    described = list(map(describe, *(column[first[examples]].tolist() for column in values)))
-    weights: defaultdict[int, dict[str, int]] = defaultdict(dict)
-    columns = (row[first], sums(pair, weight, len(first)), value)
-    for number, total, at in zip(*(column.tolist() for column in columns), strict=True):
-        if text := described[at]:
-            weights[number][text] = weights[number].get(text, 0) + total
-    listed = np.full(rows, None, object)
+    found = map(describe, *(column[first[examples]].tolist() for column in values))
+    listed, described = np.full(rows, None, object), texts(text or None for text in found)[value]
+    row, weight = row[first], sums(pair, weight, len(first))
+    is_alone = np.bincount(row)[row] == 1
+    listed[row[is_alone]] = described[is_alone]
+    weights: defaultdict[int, Counter[str]] = defaultdict(Counter)
+    for number, total, text in zip(*(column[~is_alone].tolist() for column in (row, weight, described)), strict=True):
+        if text:
+            weights[number][text] += total
     listed[list(weights)] = texts(map(_join, weights.values()))
     return listed
 
 
 def _join(weights: dict[str, int]) -> str:
-    if len(weights) == 1:
-        return next(iter(weights))
     return first_few(sorted(weights, key=lambda text: (-weights[text], text)), _MAX_LISTED, "; ")
 
 
