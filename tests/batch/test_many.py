@@ -68,11 +68,11 @@ def test_a_wrong_option_stops_all_before_any_work(tmp_path, wrong):
 def test_a_full_disk_stops_the_batch_at_once(tmp_path, monkeypatch):
     attempts = []
 
-    def cells(table):
+    def cells(table, *_):
         attempts.append(table)
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(csv_files, "_cells", cells)
+    monkeypatch.setattr(csv_files, "islice", cells)  # called while a file is open
     with pytest.raises(OSError, match="No space") as caught:
         analyze_many(gemm_traces(tmp_path, "a", "b"), tmp_path / "out")
     assert len(attempts) == 1 and Path(caught.value.filename).parent == tmp_path / "out/a"

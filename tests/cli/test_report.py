@@ -77,10 +77,10 @@ def test_a_missing_or_foreign_file_gets_one_line(tmp_path, content):
     ],
 )
 def test_a_full_disk_and_ctrl_c_end_with_one_line(tmp_path, monkeypatch, error, status, message):
-    def fail(_):
+    def fail(*_):
         raise error
 
-    monkeypatch.setattr(csv_files, "_cells", fail)
+    monkeypatch.setattr(csv_files, "islice", fail)  # called while a file is open
     result = run("report", case_folder("serving"), "-o", tmp_path)
     assert (result.exit_code, len(result.output.splitlines())) == (status, 1)
     assert message in result.output and not list(tmp_path.iterdir())

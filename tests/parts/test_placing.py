@@ -1,9 +1,10 @@
 """The layer and part of each event, and the tables that sum them up."""
 
-from dataclasses import replace
+import dataclasses
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from tests.cases import case_folder, read_json, write_json
 from tests.parts.decoders import ATTENTION, dense, forward, in_pieces, launched, sparse, steps
@@ -84,7 +85,7 @@ def test_a_config_gives_no_layer_to_events_that_may_be_other_nodes():
     analysis = quietly(folder, model_config=folder)._tables.analysis
     is_vague = analysis.replays.of_event == 0
     roles = replace(analysis.roles, layer=np.where(is_vague & (analysis.roles.layer != -1), 9, analysis.roles.layer))
-    places = replace(analysis, roles=roles, replays=replace(analysis.replays, backfilled=is_vague)).places
+    places = replace(analysis, roles=roles, replays=dataclasses.replace(analysis.replays, backfilled=is_vague)).places
     assert set(places.layer[is_vague].tolist()) - {-1} == {0, 1, 2, 3}  # from the kernels' order
 
 

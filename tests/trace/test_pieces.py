@@ -1,10 +1,10 @@
-import dataclasses
 import gzip
 import json
 import sys
 
 import numpy as np
 import pytest
+from msgspec.structs import asdict
 
 from tests.builders import document, eager, frame
 from tests.trace.reading import read_bytes
@@ -49,7 +49,7 @@ def assert_same(one, other):
     assert (one.names, one.geometries, one.metadata) == (other.names, other.geometries, other.metadata)
     assert [one.op_pool[op] for op in one.ops.op] == [other.op_pool[op] for op in other.ops.op]
     for table in ("frames", "api", "gpu"):
-        np.testing.assert_equal(dataclasses.asdict(getattr(one, table)), dataclasses.asdict(getattr(other, table)))
+        np.testing.assert_equal(asdict(getattr(one, table)), asdict(getattr(other, table)))
 
 
 @pytest.mark.parametrize("name", FILES)

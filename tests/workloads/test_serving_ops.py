@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.workloads.calls import bf16, call, decoding, e8m0, estimates, fp4, fp8, fp32, group, i8, i32, i64, op, u8
+from tracelens_graph.base.lockstep import map_in_lockstep
 from tracelens_graph.servers.step_load import StepLoad
 
 M, N, K = 48, 3072, 2048
@@ -232,3 +233,20 @@ def test_a_known_name_with_a_drifted_order_gets_the_same_work_or_none(case, seed
         check(case, drifted)
     else:
         assert estimate.missing
+
+
+@every_case
+def test_many_batch_sizes_read_together_get_the_work_of_each_alone(case):
+    def resized(tokens):
+        sizes = {M: tokens, T: tokens, B: tokens, ROWS: tokens * TOP}
+        args = [
+            replace(arg, dims=(sizes.get(arg.dims[0], arg.dims[0]), *arg.dims[1:])) if arg.dims else arg
+            for arg in case.op.args
+        ]
+        return call(replace(case.op, args=tuple(args)), *case.kernels)
+
+    def work(own):
+        return tuple(estimates(own, case.load))
+
+    calls = list(map(resized, (*range(1, 40), 64, 128, W, H, N)))
+    assert map_in_lockstep(work, calls, [0] * len(calls)) == list(map(work, calls))

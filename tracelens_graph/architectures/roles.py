@@ -1,9 +1,9 @@
 """What a model's config says about the GPU events: the hand-over to the later stages."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Ints
 from tracelens_graph.base.estimate import Estimate
@@ -12,8 +12,7 @@ from tracelens_graph.servers.step_load import StepLoad
 PARTS = ("input", "attention", "linear_attention", "mlp", "experts", "lm_head", "sampling")
 
 
-@dataclass(frozen=True, eq=False)
-class RoleOp:
+class RoleOp(Struct, frozen=True, eq=False):
     """One op of a step at one batch size. Layers that look alike share one object."""
 
     role: str  # "qkv_proj", "down_proj", ...
@@ -26,8 +25,7 @@ class RoleOp:
     sliding_window: int | None = None  # of an attention layer; 0 means known to have none
 
 
-@dataclass(frozen=True)
-class Roles:
+class Roles(Struct, frozen=True):
     ops: list[RoleOp]
     of_event: Ints  # into `ops`; NONE for an event with no role
     call_of_event: Ints  # shared by the events of one call, and by no others

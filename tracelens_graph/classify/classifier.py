@@ -1,7 +1,8 @@
 """The user's rules, then the built-in ones, applied once per name."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from tracelens_graph.classify.categories import CATEGORIES
 from tracelens_graph.classify.facts import NameFacts, name_facts

@@ -1,9 +1,10 @@
 """The one record of what a kernel's name says."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TypeVar
+
+from msgspec import Struct
 
 from tracelens_graph.classify.categories import Category
 from tracelens_graph.classify.collectives import read_collective, read_ranks
@@ -24,8 +25,7 @@ def _lazily(read: Callable[[str], _Fact]) -> cached_property[_Fact]:
     return cached_property(lambda facts: read(facts.demangled))
 
 
-@dataclass(frozen=True)
-class NameFacts:
+class NameFacts(Struct, frozen=True, dict=True):
     """All that a name says. Most names are only asked for their category, so the rest is read on first use."""
 
     demangled: str

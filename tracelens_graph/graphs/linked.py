@@ -27,15 +27,13 @@ class Node(Struct, frozen=True, gc=False):
     link: NodeLink | None = None
 
 
-@dataclass(frozen=True)
-class ReplayedGraph:
+class ReplayedGraph(Struct, frozen=True):
     nodes: tuple[Node, ...]  # all that its replays show: in capture order if linked, else in a whole replay's
     capture: str | None = None  # the captured graph that it was matched to, as a user would find it
     tokens: int | None = None  # the padded batch that it was captured with
 
 
-@dataclass(frozen=True)
-class Health:
+class Health(Struct, frozen=True):
     """What the profiler lost. What is normal at the edges of the recording is not counted."""
 
     launches_without_kernels: int = 0  # of kernels and of graphs

@@ -1,10 +1,10 @@
 """Each GPU event's layer and part: from the order of the kernels, which the model's config may correct."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.architectures.roles import PARTS, Roles
 from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, pick, run_starts
@@ -27,8 +27,7 @@ _LEAST_SHARE = 0.05  # a decoder with less of the time only serves another model
 _Passes = list[tuple[Ints, Pass]]  # each with the events of its step, which its places count in
 
 
-@dataclass(frozen=True)
-class Places:
+class Places(Struct, frozen=True):
     """Columns over the GPU events, NONE where unknown."""
 
     layer: Ints

@@ -1,11 +1,10 @@
 """What the plugins add to one analysis, in the forms that its stages take."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from msgspec import structs
+from msgspec.structs import replace
 
 from perf_models import Model
 from perf_models.model import check_size
@@ -54,7 +53,7 @@ class Additions:
         if not category or label.category == Category.COMMUNICATION:  # the timeline and the ranks' waits rest on it
             return entry
         replaced = "" if category in CATEGORIES else label.category
-        return structs.replace(entry, label=label._replace(category=category), replaced_category=replaced)
+        return replace(entry, label=label._replace(category=category), replaced_category=replaced)
 
 
 def _read_op(plugin: Plugin, model_of: Callable[[OpCall], Model | None], operands: traced.Operands) -> Estimate:

@@ -1,7 +1,6 @@
 """The measured step that a projection starts from: its ops, with their time and work."""
 
 from collections import Counter
-from dataclasses import replace
 from functools import cached_property
 from math import prod
 from statistics import mode
@@ -9,6 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import replace
 
 from perf_models import Attention, Collective, DType, Gemm, Indexer, Mla, Model
 from perf_models.moe import Routed

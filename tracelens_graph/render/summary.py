@@ -1,11 +1,11 @@
 """The few lines and small tables that sum a report up, for every renderer. All cells are plain text."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from math import isnan
 from typing import Any
 
 import pandas as pd
+from msgspec import Struct
 
 from tracelens_graph.base.text import counted
 from tracelens_graph.shapes.ledger import is_synthetic
@@ -16,8 +16,7 @@ _MINOR_PERCENT = 1
 _MODULES = 4
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(Struct, frozen=True):
     header: tuple[str, ...]
     rows: list[tuple[str, ...]]
 

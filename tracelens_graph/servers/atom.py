@@ -1,7 +1,8 @@
 """ATOM, AMD's server. Its step marks are read from `atom/model_engine/run_labels.py`; it was not run."""
 
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from tracelens_graph.servers.server import Server
 from tracelens_graph.servers.step_load import NUMBER, Lengths, StepLoad, numbers_in

@@ -3,8 +3,9 @@
 import gzip
 import re
 import zlib
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from tracelens_graph.servers.server import Server
 from tracelens_graph.servers.step_load import PHASES, SUMS, Lengths, StepLoad, numbers_in

@@ -1,7 +1,8 @@
 """SGLang."""
 
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from tracelens_graph.servers.action import (
     ATTENTION,

@@ -1,15 +1,15 @@
 """What a step's annotation says about its requests and tokens."""
 
 import re
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 PHASES = ("prefill", "decode", "mixed", "draft", "verify", "idle", "train", "unknown")
 SUMS = ("sq", "sk", "sqsq", "sqsk")  # the fields of `Lengths`, as annotations name them
 NUMBER = r"(\d{1,18})"  # fits 64 bits
 
 
-@dataclass(frozen=True)
-class Lengths:
+class Lengths(Struct, frozen=True):
     """Sums over a group of requests, each with q new tokens and a KV length of k that includes them."""
 
     requests: int
@@ -19,8 +19,7 @@ class Lengths:
     sqsk: int | None = None  # of q * k
 
 
-@dataclass(frozen=True)
-class StepLoad:
+class StepLoad(Struct, frozen=True):
     """The real batch, before the server pads it to a graph's size. None means that the annotation does not say."""
 
     phase: str = "unknown"  # one of PHASES

@@ -1,9 +1,7 @@
 """Holds every assumption in the ledger to the hardware: no call does more than the GPU can in its time."""
 
-from dataclasses import replace
-
 import numpy as np
-from msgspec import structs
+from msgspec.structs import replace
 
 from perf_models import roofline
 from tracelens_graph.base.arrays import Bools, Floats, Ints, distinct, sums
@@ -56,7 +54,7 @@ def _with_guesses(entry: Entry) -> Estimate:
     estimate = entry.estimate
     if entry.label.shape_provenance != "model_config":
         return estimate
-    return structs.replace(estimate, assumptions=(*estimate.assumptions, Guess("the config's sizes")))
+    return replace(estimate, assumptions=(*estimate.assumptions, Guess("the config's sizes")))
 
 
 def _needed_us(entry: Entry) -> tuple[float, float, float]:
@@ -85,5 +83,5 @@ def _bounded(entry: Entry, memory_us: float, compute_us: float) -> Entry:
     model, device = entry.estimate.model, entry.device
     assert model is not None and device is not None
     if cut := cut_to_time(_with_guesses(entry), device, memory_us, compute_us):
-        return structs.replace(entry, cut=cut, roofline=roofline(cut, device))
-    return structs.replace(entry, most_bytes=max(memory_us * device.bandwidth_gb_per_s * 1e3, model.bytes))
+        return replace(entry, cut=cut, roofline=roofline(cut, device))
+    return replace(entry, most_bytes=max(memory_us * device.bandwidth_gb_per_s * 1e3, model.bytes))

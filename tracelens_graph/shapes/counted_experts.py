@@ -1,9 +1,7 @@
 """Puts the recorder's counts of experts into the ledger, in place of uniform routing."""
 
-from dataclasses import replace
-
 import numpy as np
-from msgspec import structs
+from msgspec.structs import replace
 
 from perf_models import GroupedGemm, Moe, roofline
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups
@@ -74,7 +72,7 @@ def _fits(model: _Experts, count: LayerCount) -> bool:
 def _counted(entry: Entry, count: LayerCount) -> Entry:
     estimate = counted_estimate(entry.estimate, count.used, count.rows)
     limit = roofline(estimate.model, entry.device) if estimate.model and entry.device else None
-    return structs.replace(entry, estimate=estimate, roofline=limit)
+    return replace(entry, estimate=estimate, roofline=limit)
 
 
 def _report_uncounted(is_uncounted: Bools, run: Ints, diagnostics: Diagnostics) -> None:

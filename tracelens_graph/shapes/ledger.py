@@ -1,7 +1,6 @@
 """Applies the models to a whole trace: once per distinct call, step load and GPU."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from math import inf
 from operator import attrgetter
@@ -82,8 +81,7 @@ class Entry(Struct, frozen=True):
         return self.cut or self.estimate.model
 
 
-@dataclass(frozen=True)
-class Ledger:
+class Ledger(Struct, frozen=True, dict=True):
     entries: list[Entry]
     of_event: Ints
     is_main: Bools  # one event of each call stands for the entry's work

@@ -1,7 +1,5 @@
 """Where each GPU event came from: its own op, a captured one, or none."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from msgspec import Struct
 
@@ -22,8 +20,7 @@ class Origin(Struct, frozen=True):
     least_events: int = 1  # a call with fewer has lost some
 
 
-@dataclass(frozen=True)
-class Origins:
+class Origins(Struct, frozen=True):
     """Columns over the GPU events."""
 
     origins: list[Origin]

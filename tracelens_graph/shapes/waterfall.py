@@ -1,7 +1,5 @@
 """Gathers the GPU events into calls, each with the best shapes that there are for it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from msgspec import Struct
 
@@ -30,8 +28,7 @@ class CallKind(Struct, frozen=True):
     complete: bool
 
 
-@dataclass(frozen=True)
-class Calls:
+class Calls(Struct, frozen=True):
     """Columns over the GPU events."""
 
     kinds: list[CallKind]

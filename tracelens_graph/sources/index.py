@@ -4,8 +4,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+
+from msgspec import Struct
 
 from tracelens_graph.base.text import first_few, printable, shorten
 from tracelens_graph.classify import KernelName, name_facts
@@ -19,8 +20,7 @@ _INDUCTOR_NAME = re.compile(r"triton_(?:[a-z]{3}_fused|_|$)")
 _ByName = dict[str, list[Definition]]
 
 
-@dataclass(frozen=True)
-class Location:
+class Location(Struct, frozen=True):
     source: str | None  # "path:line" of the definition's name
     note: str = ""
 

@@ -1,8 +1,7 @@
 """Speculative decoding: keeps a draft model's work apart from the steps of the target model."""
 
-from dataclasses import replace
-
 import numpy as np
+from msgspec.structs import replace
 
 from tracelens_graph.base.arrays import Ints
 from tracelens_graph.classify import Classifier, Role

@@ -2,11 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from tracelens_graph.base.arrays import Ints
 from tracelens_graph.servers import Server, read_step_mark

@@ -1,9 +1,9 @@
 """The tokens of steps whose annotation counts only requests, from a kernel that runs one block per token."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
+from msgspec.structs import replace
 
 from tracelens_graph.servers import Server
 from tracelens_graph.servers.step_load import Lengths, StepLoad

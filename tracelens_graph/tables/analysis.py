@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec import Struct
 
 from perf_models import Device, GroupedGemm
 from tracelens_graph.architectures.roles import Roles
@@ -28,8 +28,7 @@ if TYPE_CHECKING:
     from tracelens_graph.architectures.served import Served
 
 
-@dataclass(frozen=True)
-class Analysis:
+class Analysis(Struct, frozen=True, dict=True):
     trace: Trace
     timing: Timing
     steps: Steps

@@ -1,10 +1,10 @@
 """The stretches in which a GPU did nothing: where they lie, whether they recur, and what the host was doing."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, groups, microseconds, pick
 from tracelens_graph.servers import read_step_mark
@@ -22,8 +22,7 @@ _LISTED_PER_PLACE = 10
 _OUTER_FOLDERS = re.compile(r"(?<!\S)\S*/(?=[^\s/]+/[^\s/]+\(\d+\))")
 
 
-@dataclass(frozen=True)
-class Gaps:
+class Gaps(Struct, frozen=True):
     """The idle gaps within the chosen steps, sorted by GPU and time."""
 
     gpu: Ints

@@ -1,10 +1,10 @@
 """How much of the time that the GPU waited for the host is real, and how much the profiler may have caused."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, pick, sums
 from tracelens_graph.base.diagnostics import Diagnostic
@@ -35,8 +35,7 @@ class RealStep(NamedTuple):
         return "a step" if self.phase == "unknown" else f"a {self.phase} step"
 
 
-@dataclass(frozen=True)
-class HostIdle:
+class HostIdle(Struct, frozen=True):
     """The arrays have a value for each gap."""
 
     excess_us: Floats  # of a recurring gap, beyond what the hardware needs

@@ -1,8 +1,7 @@
 """Which steps the profile shows only in part, because it lost their events or began or ended inside them."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, groups, pick, sums
 from tracelens_graph.classify import Role, Trait, categories_with
@@ -18,8 +17,7 @@ _OF_OWN_PHASE, _OF_OTHER_PHASES = 0.9, 0.7
 _NEVER = np.iinfo(np.int64).max
 
 
-@dataclass(frozen=True)
-class Losses:
+class Losses(Struct, frozen=True):
     """One entry per step."""
 
     lost: Ints  # about how many GPU events it lacks

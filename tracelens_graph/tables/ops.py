@@ -1,12 +1,12 @@
 """The ops table: a row per op, category, main kernel, shapes, dtypes, provenance and phase, and per GEMM layout."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 
 import numpy as np
 import pandas as pd
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Bools, Floats, Ints, Pool, distinct, places_among_equals, run_starts, sums
 from tracelens_graph.base.grouping import grouped
@@ -26,8 +26,7 @@ _LEAST_REFUTED = 0.02  # of a row's calls; fewer are taken for outliers, which a
 _PARTLY_SHOWN = "the kernel filter hides some of this op's kernels; rates and the fraction are those of the whole op"
 
 
-@dataclass(frozen=True)
-class OpRows:
+class OpRows(Struct, frozen=True, dict=True):
     """The ops table, and the row of each ledger entry."""
 
     table: pd.DataFrame

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import Bools, pick
 from tracelens_graph.base.diagnostics import Diagnostics
@@ -19,8 +19,7 @@ from tracelens_graph.trace.steps import Steps
 _RANGE = re.compile(r"(\d{1,18})(?:\s*(-)\s*(\d{1,18})?)?")
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(Struct, frozen=True):
     steps: Bools  # per step
     in_steps: Bools  # per GPU event: in the chosen steps
     shown: Bools  # per GPU event: also one of the chosen kernels

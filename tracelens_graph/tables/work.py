@@ -1,10 +1,10 @@
 """The ledger's entries as columns, for sums over ops, categories and steps."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from math import nan
 
 import numpy as np
+from msgspec import Struct
 
 from perf_models import Device
 from perf_models.rooflines import attainable_share
@@ -14,8 +14,7 @@ from tracelens_graph.shapes.ledger import Entry
 _TUNED = 0.8  # of what the best kernels reach on their best shapes: what tuning can be trusted to give
 
 
-@dataclass(frozen=True)
-class Work:
+class Work(Struct, frozen=True):
     """The work and times of one call of each ledger entry. NaN where there is no model, or no roofline."""
 
     flops: Floats

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Bools, Hashes, Ints, groups, pick
 from tracelens_graph.trace.cuts import Cuts
@@ -30,14 +31,12 @@ class Thread(NamedTuple):
     rank: int
 
 
-@dataclass(frozen=True)
-class HostOps(Spans):
+class HostOps(Spans, frozen=True):
     op: Ints  # into `Trace.op_pool`
     sequence: Ints  # autograd's number, which a forward op shares with its backward node; -1 where there is none
 
 
-@dataclass(frozen=True)
-class ApiCalls(Spans):
+class ApiCalls(Spans, frozen=True):
     """Calls of the runtime and the driver. Only ROCm's launches name a kernel, a geometry or a size."""
 
     correlation: Hashes
@@ -46,8 +45,7 @@ class ApiCalls(Spans):
     bytes: Ints  # -1 where unknown
 
 
-@dataclass(frozen=True)
-class GpuEvents:
+class GpuEvents(Struct, frozen=True):
     """Kernels, memcpys and memsets in order of their start. Times are nanoseconds; -1 stands for unknown."""
 
     name: Ints

@@ -3,9 +3,11 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any
+
+from msgspec import Struct
 
 from perf_models import Device, devices
 from perf_models.device_table import device_entries
@@ -22,8 +24,7 @@ _VARIANTS = frozenset({"nvl", "pcie", "ti", "super", "d", "laptop", "mobile", "m
 _RESERVED_MEMORY = 0.88  # a device reports at least this share of its nominal memory
 
 
-@dataclass(frozen=True)
-class Detection:
+class Detection(Struct, frozen=True):
     device: Device | None
     assumption: str = ""  # empty when certain
     problem: str = ""  # without a device: why, and how to supply the peaks
@@ -53,8 +54,7 @@ def architecture_of(metadata: Mapping[str, Any], device: Device | None) -> str:
     return next(known, reported.vendor if reported else "")
 
 
-@dataclass(frozen=True)
-class _Reported:
+class _Reported(Struct, frozen=True):
     """An entry of `deviceProperties`; what it lacks is empty or 0."""
 
     name: str
@@ -73,8 +73,7 @@ class _Reported:
         return (f"'{shorten(printable(self.name), 60)}'" if self.name else "no name") + (known and f" ({known})")
 
 
-@dataclass(frozen=True)
-class _Known:
+class _Known(Struct, frozen=True):
     """What a GPU of the device table shows in `deviceProperties`."""
 
     name: str

@@ -5,11 +5,12 @@ The recorder puts a replay or an eager call of experts between the marks `tracel
 """
 
 import re
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
+from msgspec import Struct, structs
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, pick
 from tracelens_graph.base.diagnostics import Diagnostics
@@ -35,8 +36,7 @@ class _Stored(msgspec.Struct):
     counts: dict[str, list[LayerCount]]
 
 
-@dataclass(frozen=True)
-class ExpertCounts:
+class ExpertCounts(Struct, frozen=True):
     runs: list[list[LayerCount]]  # for each counted replay or call, its MoE layers in order
     run_of_event: Ints  # NONE for a GPU event of no counted run
 
@@ -59,7 +59,7 @@ def take_out_counting(trace: Trace, diagnostics: Diagnostics) -> tuple[Trace, Ex
         annotations=_shortened(trace.annotations, ~is_mark, cuts),
         ops=_shortened(trace.ops, marks.innermost(trace.ops) == NONE, cuts),
         api=_shortened(trace.api, ~is_own_call, cuts),
-        gpu=replace(gpu, start=cuts.shorten(gpu.start)),
+        gpu=structs.replace(gpu, start=cuts.shorten(gpu.start)),
         cuts=cuts,
     )
     return without, ExpertCounts(runs, pick(spans.innermost(trace.api), trace.launch[~is_own]))
@@ -114,10 +114,10 @@ def _time_of_counting(trace: Trace, marks: Spans, is_own: Bools) -> Cuts:
 
 
 def _rows(columns: _Columns, kept: Bools) -> _Columns:
-    chosen: dict[str, Any] = {column.name: getattr(columns, column.name)[kept] for column in fields(columns)}
+    chosen: dict[str, Any] = {name: column[kept] for name, column in structs.asdict(columns).items()}
     return type(columns)(**chosen)
 
 
 def _shortened(spans: _Spans, kept: Bools, cuts: Cuts) -> _Spans:
     spans = _rows(spans, kept)
-    return replace(spans, start=cuts.shorten(spans.start), end=cuts.shorten(spans.end))
+    return structs.replace(spans, start=cuts.shorten(spans.start), end=cuts.shorten(spans.end))

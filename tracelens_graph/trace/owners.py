@@ -1,8 +1,7 @@
 """Which op made each launch."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Ints, Pool, distinct, path_hashes, pick, range_hashes
 from tracelens_graph.trace.columns import Trace
@@ -13,8 +12,7 @@ from tracelens_graph.trace.stacks import CallStack, stacks_around
 _MAX_NESTED = 512  # an op with more inside is a whole compiled region, whose contents say nothing about one kernel
 
 
-@dataclass(frozen=True)
-class Owners:
+class Owners(Struct, frozen=True):
     """The op and Python stack of each launch; NONE where it has none."""
 
     op_row: Ints  # in `trace.ops`: launches with the same row belong to one call

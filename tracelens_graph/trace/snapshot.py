@@ -1,9 +1,9 @@
 """What a profile that the recorder took says about itself."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct
 
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.snapshots import METADATA_KEY, VERSION, SnapshotFacts, recording_of, snapshots_in
@@ -11,8 +11,7 @@ from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.discovery import traces_in
 
 
-@dataclass(frozen=True)
-class Snapshot:
+class Snapshot(Struct, frozen=True):
     """Both fields are empty for any other profile."""
 
     place: str  # which snapshot of its recording it is, and which of its processes

@@ -1,11 +1,11 @@
 """Host events of one kind, indexed by thread and time."""
 
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from tracelens_graph.base.arrays import NONE, Ints, groups, run_starts, sort_order
@@ -19,8 +19,7 @@ def nesting_order(thread: Ints, start: Ints, end: Ints, *tie_breaks: NDArray[Any
     return order[np.argsort(thread[order], kind="stable")]
 
 
-@dataclass(frozen=True)
-class Spans:
+class Spans(Struct, frozen=True, dict=True):
     """Host events in nesting order. Times are nanoseconds; names and threads index the trace's lists."""
 
     name: Ints

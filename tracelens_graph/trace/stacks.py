@@ -1,10 +1,10 @@
 """The Python frames around a launch, and the module and call site that they name."""
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Ints, Pool, distinct, path_hashes, pick
 from tracelens_graph.trace.columns import Trace
@@ -20,8 +20,7 @@ _PLUMBING = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class CallStack:
+class CallStack(Struct, frozen=True, dict=True):
     frames: tuple[str, ...] = ()  # outermost first
 
     @cached_property

@@ -1,9 +1,9 @@
 """The steps of a trace, and the step in which the CPU launched each GPU event."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Ints
 from tracelens_graph.servers import Server
@@ -12,8 +12,7 @@ from tracelens_graph.servers.step_load import StepLoad
 INFERRED = "(inferred)"  # in place of the annotation of a step that only the kernels show
 
 
-@dataclass(frozen=True)
-class Steps:
+class Steps(Struct, frozen=True, dict=True):
     """One entry per step, by rank and time. `of_api` and `of_event` are NONE before the first step."""
 
     server: Server  # that wrote the trace

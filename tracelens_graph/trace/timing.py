@@ -1,8 +1,7 @@
 """How the GPU events lie in time: their overlap on a stream, and times that cannot be right."""
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import Bools, Ints, distinct, groups
 from tracelens_graph.base.diagnostics import Diagnostics
@@ -13,8 +12,7 @@ from tracelens_graph.trace.columns import Trace
 _OVERRUNS = ((3, 2_000_000), (1, 100_000_000))
 
 
-@dataclass(frozen=True)
-class Timing:
+class Timing(Struct, frozen=True):
     gpus: list[tuple[int, int]]  # (rank, device), sorted
     gpu_of_event: Ints
     exclusive: Ints  # nanoseconds that overlap no earlier event of the stream

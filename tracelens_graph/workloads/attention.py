@@ -3,6 +3,8 @@
 from dataclasses import replace
 from math import prod
 
+from msgspec import structs
+
 from perf_models import Attention, AttentionLengths, DType, KvCacheWrite, Mla
 from tracelens_graph.base.estimate import Estimate, Guess, LengthGuess
 from tracelens_graph.base.text import counted
@@ -61,7 +63,7 @@ def read_packed(operands: Operands) -> Reading:
     batch, assumptions = _batch(operands, q)
     assumptions += (_HIDDEN_KEYS,) * bool(operands.optional("mask") or operands.optional("used"))
     model = _attention(operands, NO_LENGTHS_YET, q.dims[1], k.dims[1], v.width)
-    batch = replace(batch, keys=k.dims[0], holds_keys=True)
+    batch = structs.replace(batch, keys=k.dims[0], holds_keys=True)
     mask, states_window = Mask.of(operands, causal_if_unknown=True), _stated_window(operands) is not None
     if batch.requests and (states_window or not batch.window):
         # A capture's longest lengths are those of its dummy batch.
@@ -70,7 +72,7 @@ def read_packed(operands: Operands) -> Reading:
         lengths, of_lengths = mask.ragged_lengths(batch.requests, (q.dims[0], k.dims[0]), longest)
         if not mask.is_a_decoders:
             return Reading(Estimate(replace(model, lengths=lengths), assumptions + of_lengths))
-        batch = replace(batch, by_shapes=(lengths, (NO_WINDOW,) * (batch.window is None) + of_lengths))
+        batch = structs.replace(batch, by_shapes=(lengths, (NO_WINDOW,) * (batch.window is None) + of_lengths))
     return Reading(by_step(model, batch, assumptions))
 
 
@@ -115,7 +117,7 @@ def read_mla(operands: Operands) -> Reading:
     table = operands.optional("table")
     picks = table.width if table and table.rows == batch.queries and pool.dims[1:-1] == (1, 1) else None
     top_k, compression = operands.integer("top_k") or picks, operands.integer("compression") or 1
-    batch = replace(batch, window=operands.integer("local_keys") or 0, top_k=top_k, compression=compression)
+    batch = structs.replace(batch, window=operands.integer("local_keys") or 0, top_k=top_k, compression=compression)
     return Reading(by_step(model, batch, assumptions), Category.MLA)
 
 
@@ -126,7 +128,7 @@ def read_mla_hidden_cache(operands: Operands) -> Reading:
     batch, assumptions = _batch(operands, q)
     cache, of_cache = _hidden_dtype(operands, latent, latent.width + k_pe.width)
     prefills = any(kernel.category == Category.SDPA_FWD and not kernel.helper for kernel in operands.call.kernels)
-    batch = replace(batch, window=0, group="decode", shares_mixed_steps=prefills)
+    batch = structs.replace(batch, window=0, group="decode", shares_mixed_steps=prefills)
     return Reading(by_step(_mla(q, latent.width, k_pe.width, cache, None), batch, assumptions + of_cache), Category.MLA)
 
 

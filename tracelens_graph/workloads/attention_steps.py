@@ -1,8 +1,10 @@
 """The lengths of one attention call in a step: from the annotation, else the shapes, else `context_length`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
+
+from msgspec import Struct, structs
 
 from perf_models import Attention, AttentionLengths, Indexer, Mla
 from tracelens_graph.base.estimate import Estimate, LengthGuess
@@ -26,8 +28,7 @@ _PART_OF_STEP = "the call attends to a part of the step's requests, and the trac
 _NO_REQUESTS = "the trace does not say how many requests the queries are: profile with the server's step annotations"
 
 
-@dataclass(frozen=True, kw_only=True)
-class CallRequests:
+class CallRequests(Struct, frozen=True, kw_only=True):
     """What a call's shapes say of its requests."""
 
     queries: int  # with any padding
@@ -81,8 +82,8 @@ def _own_requests(batch: CallRequests, load: StepLoad) -> StepLoad | None:
 
 def _sparse_lengths(batch: CallRequests, load: StepLoad | None) -> _Found | None:
     """The lengths when each query picks its top-k keys. Those are as many as in a window of that size."""
-    ratio, dense = batch.compression, _lengths(replace(batch, window=0), load)
-    picked = _lengths(replace(batch, window=(batch.top_k or 0) * ratio), load)
+    ratio, dense = batch.compression, _lengths(structs.replace(batch, window=0), load)
+    picked = _lengths(structs.replace(batch, window=(batch.top_k or 0) * ratio), load)
     if not dense or not picked:
         return None
     lengths, assumptions = dense

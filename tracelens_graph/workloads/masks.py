@@ -1,6 +1,6 @@
 """Which keys each query attends to, from an attention op's scalar arguments."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from perf_models import AttentionLengths
 from tracelens_graph.base.estimate import LengthGuess
@@ -11,8 +11,7 @@ _EQUAL = LengthGuess("requests of equal length assumed")
 _ONE_LONGEST = LengthGuess("one request is taken to have the stated longest length, and the others equal ones")
 
 
-@dataclass(frozen=True)
-class Mask:
+class Mask(Struct, frozen=True):
     """A band around the diagonal: how many keys a query sees to the left and right of its own. None is all."""
 
     left: int | None = None

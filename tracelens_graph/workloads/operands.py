@@ -1,7 +1,6 @@
 """An op's tensors, and the roles that a layout or their structure gives them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
@@ -110,15 +109,14 @@ class Tensor(Struct, frozen=True, eq=False):
         return self.strides is not None and self.strides[axis] == 0
 
 
-@dataclass(frozen=True)
-class Operands:
+class Operands(Struct, frozen=True, dict=True):
     """What a reader is given: a call, and roles for some of its op's inputs."""
 
     call: Call
     hints: Hints
     inputs: tuple[Any, ...]  # by position: a Tensor, a list's dims as a tuple, or a scalar's value
     tensors: list[Tensor]  # without the empty ones, which stand for None or for an output that the op resizes
-    roles: Roles = field(default_factory=dict)
+    roles: Roles = {}
 
     @classmethod
     def of(cls, call: Call, hints: Hints, inputs: tuple[Any, ...] | None = None) -> "Operands":

@@ -1,9 +1,9 @@
 """What a reader makes of a call's operands."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from enum import Enum
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from perf_models import Model
@@ -22,12 +22,11 @@ class Slot(Enum):
     AFTER = "after"
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(Struct, frozen=True):
     estimate: Work  # of all main kernels together
     category: str = ""  # where the operands say more than the names
     stages: tuple[Work, ...] = ()  # the same work, kernel by kernel
-    sides: Mapping[tuple[str, Slot], Work] = field(default_factory=dict)  # by the side kernels' category
+    sides: Mapping[tuple[str, Slot], Work] = {}  # by the side kernels' category
 
 
 Reader = Callable[[Operands], Reading | Work | Model]  # raises Unfit

@@ -1,7 +1,8 @@
 """Sparse attention, in which an indexer scores every key and each query attends to its top-k."""
 
 import re
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from perf_models import DType, Indexer, Mla
 from tracelens_graph.base.estimate import LengthGuess

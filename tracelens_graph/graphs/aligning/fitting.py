@@ -3,11 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
 from math import inf
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Ints
 from tracelens_graph.graphs.aligning.evidence import Evidence, Pairing
@@ -22,8 +22,7 @@ _RAGGED = 16  # launches; an edge of the recording cuts each branch of a fork at
 _SYSTEMATIC = 3  # chance does not lose every one of this many equal launches
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(Struct, frozen=True):
     best: list[int]  # per node: its launch in the likeliest reading; NONE if it has none
     candidates: list[frozenset[int]]
     missing: int  # launches that no replay shows

@@ -5,12 +5,12 @@ stream is at. The capture's order is one that all dependencies allow, so each st
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Ints, groups
 from tracelens_graph.graphs.captures.captured import Program
@@ -55,8 +55,7 @@ class Undecidable(Exception):
     """Too many readings are nearly as good as the best. A wider search would only find more."""
 
 
-@dataclass(frozen=True)
-class Alignment:
+class Alignment(Struct, frozen=True):
     best: list[int]  # per node of the replay: its launch in the best reading, NONE for one that was not captured
     candidates: list[frozenset[int]]  # in all readings within the margin
 

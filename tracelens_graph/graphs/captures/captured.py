@@ -1,11 +1,11 @@
 """The graphs whose capture a trace recorded."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, mix, pick, places_among_equals
 from tracelens_graph.classify import Role, name_facts
@@ -23,8 +23,7 @@ from tracelens_graph.trace.stacks import CallStack
 _MAX_WARM_UP = 200_000  # launches; a trace that also holds a long eager run would only cost time
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Struct, frozen=True, cache_hash=True):
     """All that is known about the GPU event of a captured launch."""
 
     kind: int  # KERNEL, MEMCPY or MEMSET
@@ -37,20 +36,12 @@ class Launch:
     geometry: Geometry  # likewise
     warm_up: frozenset[tuple[str, Geometry]]  # the kernels that the same launch ran before the capture
 
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash((self.op, self.position, self.caller, self.kernel, self.geometry))
-
     @property
     def is_gemm(self) -> bool:
         return self.op is not None and name_facts(self.op.name.rpartition("::")[2]).role is Role.GEMM
 
 
-@dataclass(frozen=True)
-class Program:
+class Program(Struct, frozen=True, cache_hash=True, dict=True):
     """The launches of a captured graph. Equal graphs, such as the pieces of repeated layers, share one program."""
 
     launches: tuple[Launch, ...]  # distinct
@@ -59,13 +50,6 @@ class Program:
 
     def __len__(self) -> int:
         return len(self.order)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash((self.launches, self.order))
 
     @cached_property
     def counts(self) -> Counter[int]:
@@ -99,8 +83,7 @@ class Program:
         return max(in_gemms or first_in_op, key=lambda rows: (in_gemms[rows], first_in_op[rows]), default=None)
 
 
-@dataclass(frozen=True, eq=False)
-class CapturedGraph:
+class CapturedGraph(Struct, frozen=True, eq=False):
     name: str  # as a user would find it
     program: Program
     links: tuple[NodeLink, ...]  # per node

@@ -1,8 +1,10 @@
 """Finds and reads the capture files of a trace, and says which of their graphs each rank may use."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from tracelens_graph.base.arrays import Ints
 from tracelens_graph.base.diagnostics import Diagnostics

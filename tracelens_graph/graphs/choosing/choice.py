@@ -1,9 +1,10 @@
 """Which captured graph the replays of one form are, given their step's batch and the recorder's mark."""
 
-from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from tracelens_graph.base.grouping import grouped
 from tracelens_graph.graphs.aligning.fitting import Fit, Fitter, slack_for
@@ -26,8 +27,7 @@ class Outcome(Enum):
     AMBIGUOUS = "several different graphs fit"
 
 
-@dataclass(frozen=True, eq=False)
-class Variant:
+class Variant(Struct, frozen=True, eq=False):
     """Captured graphs with the same launches and batch, such as the pieces of repeated layers."""
 
     program: Program

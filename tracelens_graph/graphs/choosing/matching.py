@@ -1,11 +1,11 @@
 """Gives each replay its captured graph, with the help of the replays around it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups, pick
 from tracelens_graph.base.grouping import grouped
@@ -19,8 +19,7 @@ from tracelens_graph.trace.columns import Trace
 from tracelens_graph.trace.steps import Steps
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(Struct, frozen=True):
     form: Form
     rank: int
     outcome: Outcome

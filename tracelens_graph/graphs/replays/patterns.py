@@ -1,11 +1,12 @@
 """The replays of a trace, and the distinct patterns of GPU events that they show."""
 
-from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tracelens_graph.base.arrays import NONE, Bools, Hashes, Ints, Pool, distinct, groups, mix, pick, run_starts
@@ -25,8 +26,7 @@ class Token(NamedTuple):
     bytes: int
 
 
-@dataclass(frozen=True, eq=False)
-class Pattern:
+class Pattern(Struct, frozen=True, eq=False, dict=True):
     """The nodes of one replay: by node id where the trace has that, else stream by stream in order of time."""
 
     token: Ints
@@ -70,8 +70,7 @@ class Pattern:
         return {int(self.stream[first]): slice(first, last) for first, last in ranges}
 
 
-@dataclass(frozen=True)
-class FoundReplays:
+class FoundReplays(Struct, frozen=True):
     launch: Ints  # per replay, in order of time: its row in `trace.api`, or NONE
     first_event: Ints
     size: Ints  # how many events it has, timed or not

@@ -5,10 +5,10 @@ the offset between two clocks, and shows whether two ranks talk to each other at
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Floats, Ints, groups
 
@@ -22,8 +22,7 @@ _WORSE, _RESOLUTION_NS = 2, 1_000  # a fit with twice the error of another is no
 _ANCHORS, _RIVALS, _MOST_FITS = 24, 3, 12
 
 
-@dataclass(frozen=True)
-class Ends:
+class Ends(Struct, frozen=True):
     """Communication kernels in order of their end. Only those of one channel can be the same collective."""
 
     channel: Ints

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, groups, mix
 from tracelens_graph.tables.ranks.clocks import Clock, Ends, align
@@ -17,8 +17,7 @@ _NEARLY_ALL = 0.95
 _OUTNUMBERS = 4  # a set of ranks that meets this much more often than a larger one is a group of its own
 
 
-@dataclass(frozen=True)
-class Matches:
+class Matches(Struct, frozen=True):
     """`calls` has a row per communication kernel, in order of `collective`, which is NONE for an unmatched one."""
 
     channels: list[Kind]

@@ -1,11 +1,11 @@
 """The ranks table and the collectives table of one job, and its straggler."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pandas as pd
+from msgspec import Struct
 
 from tracelens_graph.base.arrays import NONE, Floats, microseconds, run_starts, sums
 from tracelens_graph.base.text import counted, number_ranges
@@ -21,8 +21,7 @@ _CLOCKS_AGREE_US = 100
 _ranges = partial(number_ranges, through="..", separator=" ")
 
 
-@dataclass(frozen=True)
-class JobTables:
+class JobTables(Struct, frozen=True):
     ranks: pd.DataFrame
     collectives: pd.DataFrame
     assumptions: list[str]

@@ -1,7 +1,8 @@
 """FlashInfer's attention: its cache layouts, and calls that attend to a part of each request's keys."""
 
 from collections.abc import Callable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from perf_models import DType
 from tracelens_graph.base.estimate import Estimate

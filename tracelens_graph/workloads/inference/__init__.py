@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from msgspec import Struct
+
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.classify import Category
 from tracelens_graph.workloads import norm, per_token, sampling
@@ -28,8 +30,7 @@ _AMBIGUOUS = "its shapes fit several layouts of different work"
 _MOST_TENSORS = 40  # an op with more is a whole model or graph
 
 
-@dataclass(frozen=True)
-class Structure:
+class Structure(Struct, frozen=True):
     reader: Reader
     finder: Finder = lambda operands: [{}]
     assumption: str = _INFERRED

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from tracelens_graph.base.errors import TraceError
 from tracelens_graph.trace.formats.kineto.long_keys import VIEW_BYTES, LongKeys
@@ -36,8 +36,7 @@ _REPAIR_TRIES = 4
 TakeEvents = Callable[[Iterator[bytes]], Iterator[bytes]]
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Chunk(Struct, frozen=True):
     events: list[Event]
     text: bytes  # a JSON array of the same events, or empty for a repaired one
 
