@@ -9,6 +9,7 @@ import pytest
 
 from tests.cases import CASES, case_folder, read_json, write_json
 from tests.reports import case_report, quietly
+from tracelens_graph.tables import tables
 from tracelens_graph.tables.tables import TABLE_NAMES
 
 NAMES = sorted(path.name for path in CASES.iterdir() if path.is_dir() and path.name != "__pycache__")
@@ -72,3 +73,13 @@ def test_each_stage_logs_its_time_and_progress_goes_to_stderr(caplog, capsys):
     assert {"reading", "linking", "models"} <= {message.split()[0] for message in caplog.messages}
     printed = capsys.readouterr()
     assert "Reading" in printed.err and not printed.out
+
+
+def test_tables_built_side_by_side_are_the_same(monkeypatch):
+    monkeypatch.setattr(tables, "_EVENTS_FOR_THREADS", 0)
+    monkeypatch.setattr(tables, "free_cores", lambda: 4)
+    threaded = quietly(case_folder("serving"))._tables
+    threaded.build_side_by_side()
+    assert "priorities" in vars(threaded)
+    for name, table in case_report("serving")._tables.named().items():
+        pd.testing.assert_frame_equal(getattr(threaded, name), table)

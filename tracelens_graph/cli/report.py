@@ -46,6 +46,7 @@ def report_one(trace: Path, output: Path, formats: Formats, options: Options) ->
 
     check_folder(output, formats)
     tables = Pipeline(options).run(trace, progress=None)._tables
+    tables.build_side_by_side()
     is_merged = tables.timeline["rank"].nunique() > 1
     jobs = [job_tables(job) for job in find_jobs(rank_records(tables))] if is_merged else []
     written = write_report(tables, output, formats, jobs)

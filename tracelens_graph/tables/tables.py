@@ -1,10 +1,13 @@
 """All the tables of one analysis, each built when it is first needed."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from operator import attrgetter
 
 import pandas as pd
 
+from tracelens_graph.base.workers import free_cores
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.categories import categories_table, coverage_table
 from tracelens_graph.tables.category_ops import category_parameters, category_table
@@ -22,6 +25,15 @@ from tracelens_graph.tables.parts import modules_table, parts_table, stages_tabl
 from tracelens_graph.tables.priorities import priorities_table
 from tracelens_graph.tables.steps import phases_table, steps_table
 from tracelens_graph.tables.timeline import timeline_table
+
+_EVENTS_FOR_THREADS = 100_000
+_MOST_THREADS = 4  # each takes memory of its own
+# What is in one group needs nothing else of that group.
+_BUILDING_ORDER = (
+    ("analysis.places", "op_rows", "timeline", "kernels", "losses"),
+    ("gaps", "host_idle", "graphs"),
+    ("priorities", "layers", "steps", "parts", "modules", "stages"),
+)
 
 
 class _LazyTable(cached_property[pd.DataFrame]):
@@ -56,6 +68,14 @@ class Tables:
 
     def __init__(self, analysis: Analysis) -> None:
         self.analysis = analysis
+
+    def build_side_by_side(self) -> None:
+        """Build a long trace's tables on several cores. NumPy releases the GIL, so threads can."""
+        if len(self.analysis.trace.gpu) < _EVENTS_FOR_THREADS or (cores := free_cores()) == 1:
+            return
+        with ThreadPoolExecutor(min(cores, _MOST_THREADS)) as threads:
+            for names in _BUILDING_ORDER:
+                list(threads.map(lambda name: attrgetter(name)(self), names))
 
     def named(self, *, events: bool = False) -> dict[str, pd.DataFrame]:
         return {name: getattr(self, name) for name in (*TABLE_NAMES, *["events"] * events)}

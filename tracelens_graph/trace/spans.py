@@ -65,7 +65,8 @@ class Spans(Struct, frozen=True, dict=True):
         found = [np.empty(0, np.int64)]
         for first, last in pairwise(bounds):
             times = np.append(np.sort(inner.start[inner.thread == self.thread[first]]), np.iinfo(np.int64).max)
-            following = times[np.searchsorted(times, self.start[first:last])]
+            begun = np.searchsorted(self.start[first:last], times, "right")
+            following = np.repeat(times, np.diff(begun, prepend=0))  # the first time from each span's start on
             found.append(first + np.flatnonzero(following <= self.end[first:last]))
         return np.concatenate(found)
 

@@ -4,7 +4,6 @@ import re
 import struct
 from array import array
 from collections import Counter
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -37,13 +36,14 @@ _TABLES = {
 _ANNOTATION_NAMES = ("ProfilerStep#", "execute_context_", "execute_new_", "step[", "tracelens_graph#")
 # Where torch drops the inputs of an op made in Python, the recorder writes it as an annotation, with its inputs' names.
 _OP_AS_ANNOTATION = re.compile(r"tracelens_op#(.+)\(([^()]*)\)")
+_SPAN = "X"  # the `ph` of an event with a duration; flows and instants are not read
 _EVENTS_PER_APPEND = 8192
 _EXACT_BELOW_US = 2.0**43  # from here on a float no longer tells nanoseconds apart
 _MAX_US = 4e15  # so that start + duration fits 64 bits
 
 
 class _Headers(dict[tuple[Any, ...], int]):
-    """Numbers each distinct (ph, cat, name, pid, tid), and notes the table and the key of its events."""
+    """Numbers each distinct (cat, name, pid, tid), and notes the table and the key of its events."""
 
     def __init__(self, collected: Collected) -> None:
         self._keys = collected.pools["key"]
@@ -51,8 +51,8 @@ class _Headers(dict[tuple[Any, ...], int]):
         self.argument_names: dict[int, str] = {}  # of the ops that are written as annotations
 
     def __missing__(self, header: tuple[Any, ...]) -> int:
-        ph, cat, name, pid, tid = header
-        table = _TABLES.get(cat.lower(), NONE) if ph == "X" else NONE
+        cat, name, pid, tid = header
+        table = _TABLES.get(cat.lower(), NONE)
         if table == Table.ANNOTATION and (op := _OP_AS_ANNOTATION.fullmatch(name)):
             table, name, self.argument_names[len(self)] = Table.OP, op[1], op[2]
         is_mark = name.startswith(_ANNOTATION_NAMES) or (name.startswith("execute_") and "_context_" in name)
@@ -70,24 +70,24 @@ class _EventFields:
         self.ts: list[int | float] = []
         self.dur: list[float] = []
         self.args: list[msgspec.Raw] = []
-        self.texts: list[tuple[bytes, int]] = []  # each chunk's, with its number of events
+        self.texts: list[tuple[bytes, int]] = []  # each chunk's, with its number of spans
 
     def take(self, chunk: Chunk, headers: _Headers) -> None:
-        """Move the chunk's events into the batch. The next chunk then reuses their memory."""
-        events = chunk.events
-        self.header += [headers[event.ph, event.cat, event.name, event.pid, event.tid] for event in events]
+        """Move the chunk's spans into the batch. The next chunk then reuses the events' memory."""
+        events = [event for event in chunk.events if event.ph == _SPAN]
+        self.header += [headers[event.cat, event.name, event.pid, event.tid] for event in events]
         self.ts += [event.ts for event in events]
         self.dur += [event.dur for event in events]
         self.args += [event.args for event in events]
         self.texts.append((chunk.text, len(events)))
-        events.clear()
+        chunk.events.clear()
 
 
 class Collector:
     def __init__(self, in_ns: Nanoseconds) -> None:
         self.collected = Collected()
         # repaired: events. huge_starts: too large for microseconds, but not for nanoseconds.
-        # typed, untyped: distinct headers with and without a `ph`.
+        # typed, untyped: chunks with and without a `ph`.
         self.counts: Counter[str] = Counter()
         self.in_ns = in_ns
         self._headers = _Headers(self.collected)
@@ -96,16 +96,15 @@ class Collector:
 
     def add_all(self, scanner: Scanner, take_events: TakeEvents | None = None) -> None:
         """Add the scanner's events, and count what they show."""
-        known = len(self._headers)
         batch = _EventFields()
         for chunk in scanner.chunks(take_events):
+            self.counts["typed" if any(event.ph for event in chunk.events) else "untyped"] += 1
             batch.take(chunk, self._headers)
             if len(batch.header) >= _EVENTS_PER_APPEND:
                 self._add(batch)
                 batch = _EventFields()
         if batch.header:
             self._add(batch)
-        self.counts.update("typed" if ph else "untyped" for ph, *_ in islice(self._headers, known, None))
         self.counts["repaired"] += scanner.repaired
         for decoder in (self._op, self._api, self._gpu):
             self.counts["repaired"] += decoder.repaired
@@ -206,6 +205,6 @@ def _starts(batch: _EventFields) -> Ints:
 
 def _written_digits(text: bytes, count: int) -> list[Any]:
     try:
-        return [time.ts for time in msgspec.json.decode(text, type=list[ExactTime], strict=False)]
+        return [time.ts for time in msgspec.json.decode(text, type=list[ExactTime], strict=False) if time.ph == _SPAN]
     except MALFORMED:
         return [None] * count

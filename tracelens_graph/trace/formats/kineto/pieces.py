@@ -23,8 +23,8 @@ from tracelens_graph.trace.formats.kineto.units import Nanoseconds
 
 BYTES_PER_WORKER = 48 << 20  # of text; with less, starting Python again costs more than it wins
 MAX_WORKERS = 12  # more would only wait for the unpacking
-PIECE_BYTES = 2 << 20  # at least
-_LONGEST_PIECE = 16 << 20
+PIECE_BYTES = 8 << 20  # at least; a worker waits between two pieces
+_LONGEST_PIECE = 32 << 20
 _LAST_BYTES = 1 << 16  # of a block, in which a boundary is looked for
 _BOUNDARY = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args)")')
 

@@ -25,6 +25,7 @@ class Event(Struct, gc=False):
 
 
 class ExactTime(Struct, gc=False):
+    ph: str = ""
     ts: Decimal = Decimal(0)
 
 
