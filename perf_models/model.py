@@ -48,12 +48,12 @@ class Checked:
             value = getattr(self, name)
             if type(value) in _PLAIN:
                 values[name] = value
+            elif isinstance(value, DType):
+                values[name] = str(value)
             elif isinstance(value, Checked):
                 values.update(value.parameters())
-            elif isinstance(value, tuple):
-                values[name] = "x".join(map(str, value))
             else:
-                values[name] = str(value) if isinstance(value, DType) else value
+                values[name] = "x".join(map(str, value)) if isinstance(value, tuple) else value
         return values
 
 

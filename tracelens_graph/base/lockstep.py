@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import is_dataclass
 from enum import Enum
 from itertools import compress, repeat
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from msgspec import Struct
@@ -56,6 +56,23 @@ def map_in_lockstep(
     for row in sorted(alone):
         results[row] = function(inputs[row])
     return results
+
+
+def row_by_row(function: Callable[[Any], _Result], value: Any) -> _Result:
+    """Return `function(value)`, for a function that needs plain numbers. The value is nested tuples."""
+    column = next(_columns_in(value), None)
+    if column is None:
+        return function(value)
+    results = np.fromiter(map(function, _unstack(value, len(column.values))), object)
+    return cast(_Result, Column(results, column.batch))
+
+
+def _columns_in(value: Any) -> Iterator["Column"]:
+    for item in value:
+        if isinstance(item, Column):
+            yield item
+        elif isinstance(item, tuple):
+            yield from _columns_in(item)
 
 
 def _run_together(function: Callable[[Any], Any], inputs: list[Any]) -> tuple[list[Any], Bools]:

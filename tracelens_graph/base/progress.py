@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 log = logging.getLogger("tracelens_graph")
-_OBJECTS_PER_COLLECTION = 1_000_000
+OBJECTS_PER_COLLECTION = 1_000_000
 
 
 @contextmanager
@@ -29,18 +29,18 @@ def progress_bar(title: str, total: int, unit: str, shown: bool | None) -> Itera
 def stage(name: str) -> Iterator[None]:
     """Log the time of a stage."""
     start = time.perf_counter()
-    with rare_garbage_collection():
+    with _rare_garbage_collection():
         yield
     log.info("%s took %.3f s", name, time.perf_counter() - start)
 
 
 @contextmanager
-def rare_garbage_collection() -> Iterator[None]:
-    """Collect garbage less often, for work whose objects stay in use: an import, or a stage."""
+def _rare_garbage_collection() -> Iterator[None]:
+    """Collect garbage less often, for work whose objects stay in use."""
     thresholds = gc.get_threshold()
-    is_raised = 0 < thresholds[0] < _OBJECTS_PER_COLLECTION  # else the program or an outer block has seen to it
+    is_raised = 0 < thresholds[0] < OBJECTS_PER_COLLECTION  # else the program or an outer block has seen to it
     if is_raised:
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        gc.set_threshold(OBJECTS_PER_COLLECTION)
     try:
         yield
     finally:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import click
 
 from tracelens_graph.base.errors import TraceError, describe_os_error
-from tracelens_graph.base.progress import rare_garbage_collection
+from tracelens_graph.base.progress import OBJECTS_PER_COLLECTION
 from tracelens_graph.base.text import printable
 
 BAD_INPUT = 2
@@ -36,9 +36,9 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(OBJECTS_PER_COLLECTION)  # nearly all objects stay in use until the command ends
         try:
-            with rare_garbage_collection():
-                return super().invoke(ctx)
+            return super().invoke(ctx)
         except TraceError as error:
             _fail(str(error), BAD_INPUT)
         except BrokenPipeError:

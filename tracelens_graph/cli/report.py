@@ -56,6 +56,7 @@ def report_one(trace: Path, output: Path, formats: Formats, options: Options) ->
         print_jobs(jobs, screen, with_grid=False)
         page = next((f"; open {path}" for path in written if path.suffix == ".html"), "")
         terminal.print_line(screen, f"Wrote {counted(len(written), 'file')} to {output}{page}", lines=3)
+    tables.keep_until_collected()
     return shown.get()
 
 

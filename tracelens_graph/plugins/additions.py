@@ -53,7 +53,7 @@ class Additions:
         if not category or label.category == Category.COMMUNICATION:  # the timeline and the ranks' waits rest on it
             return entry
         replaced = "" if category in CATEGORIES else label.category
-        return replace(entry, label=label._replace(category=category), replaced_category=replaced)
+        return replace(entry, label=replace(label, category=category), replaced_category=replaced)
 
 
 def _read_op(plugin: Plugin, model_of: Callable[[OpCall], Model | None], operands: traced.Operands) -> Estimate:

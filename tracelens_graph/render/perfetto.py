@@ -12,6 +12,7 @@ from typing import BinaryIO, cast
 
 import numpy as np
 from isal import igzip
+from msgspec.structs import asdict
 
 from tracelens_graph.base.arrays import NONE, Floats, Ints, distinct, groups, pick
 from tracelens_graph.base.atomic import replacing
@@ -148,7 +149,7 @@ class _Kernels:
 def _look_of(analysis: Analysis, event: int) -> tuple[str, Event]:
     trace, entry = analysis.trace, analysis.ledger.entries[analysis.ledger.of_event[event]]
     kernel, stack = trace.names[trace.gpu.name[event]], analysis.calls.stack[event]
-    args = entry.label._asdict() | {
+    args = asdict(entry.label) | {
         "kernel": kernel,
         "geometry": describe_geometry(kernel, trace.geometries[trace.gpu.geometry[event]]),
         "assumptions": "; ".join([*assumptions_of(entry), *([refutation([(entry, 1)])] if entry.cut else [])]) or None,

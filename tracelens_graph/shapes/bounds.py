@@ -3,9 +3,9 @@
 import numpy as np
 from msgspec.structs import replace
 
-from perf_models import roofline
 from tracelens_graph.base.arrays import Bools, Floats, Ints, distinct, sums
 from tracelens_graph.base.estimate import Estimate, Guess
+from tracelens_graph.shapes.costs import cost_of
 from tracelens_graph.shapes.cuts import can_be_refuted, cut_to_time
 from tracelens_graph.shapes.ledger import Entry, Ledger
 from tracelens_graph.shapes.waterfall import Calls
@@ -59,11 +59,10 @@ def _with_guesses(entry: Entry) -> Estimate:
 
 def _needed_us(entry: Entry) -> tuple[float, float, float]:
     """Return a call's time on the memory bus, the same with the most bytes of its range, and its arithmetic's time."""
-    model, limit = entry.estimate.model, entry.roofline
-    if not model or not limit:
+    cost, limit = entry.cost, entry.roofline
+    if not cost or not limit:
         return 0, 0, 0
-    most = model.bytes_range[1] / model.bytes if model.bytes_range and model.bytes else 1
-    return limit.memory_us, limit.memory_us * most, limit.compute_us
+    return limit.memory_us, limit.memory_us * (cost.most_bytes / cost.bytes if cost.bytes else 1), limit.compute_us
 
 
 def _available_us(needed_us: Floats, time_us: Floats, is_assumed: Bools, step: Ints, busy_us: Floats) -> Floats:
@@ -83,5 +82,5 @@ def _bounded(entry: Entry, memory_us: float, compute_us: float) -> Entry:
     model, device = entry.estimate.model, entry.device
     assert model is not None and device is not None
     if cut := cut_to_time(_with_guesses(entry), device, memory_us, compute_us):
-        return replace(entry, cut=cut, roofline=roofline(cut, device))
+        return replace(entry, cut=cut, cost=cost_of(cut, device))
     return replace(entry, most_bytes=max(memory_us * device.bandwidth_gb_per_s * 1e3, model.bytes))

@@ -3,10 +3,11 @@
 import numpy as np
 from msgspec.structs import replace
 
-from perf_models import GroupedGemm, Moe, roofline
+from perf_models import GroupedGemm, Moe
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.estimate import counted_estimate
+from tracelens_graph.shapes.costs import cost_of
 from tracelens_graph.shapes.ledger import Entry, Ledger
 from tracelens_graph.shapes.waterfall import Calls
 from tracelens_graph.trace.expert_counts import ExpertCounts, LayerCount
@@ -71,8 +72,7 @@ def _fits(model: _Experts, count: LayerCount) -> bool:
 
 def _counted(entry: Entry, count: LayerCount) -> Entry:
     estimate = counted_estimate(entry.estimate, count.used, count.rows)
-    limit = roofline(estimate.model, entry.device) if estimate.model and entry.device else None
-    return replace(entry, estimate=estimate, roofline=limit)
+    return replace(entry, estimate=estimate, cost=cost_of(estimate.model, entry.device))
 
 
 def _report_uncounted(is_uncounted: Bools, run: Ints, diagnostics: Diagnostics) -> None:

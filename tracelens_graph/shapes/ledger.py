@@ -2,24 +2,24 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
 from math import inf
-from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from perf_models import Device, Model, Roofline, roofline
+from perf_models import Device, Model, Roofline
 from tracelens_graph.architectures.roles import RoleOp
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, pick
 from tracelens_graph.base.estimate import Estimate, Guess
-from tracelens_graph.base.lockstep import map_in_lockstep
+from tracelens_graph.base.lockstep import map_in_lockstep, row_by_row
 from tracelens_graph.classify import Category
 from tracelens_graph.servers.step_load import StepLoad
+from tracelens_graph.shapes.costs import Cost, cost_of
 from tracelens_graph.shapes.cuts import Cut
 from tracelens_graph.shapes.waterfall import RECORDED, CallKind, Calls
-from tracelens_graph.trace.ops import OpSite
+from tracelens_graph.trace.ops import OpSite, sizes_as_json
 from tracelens_graph.trace.steps import Steps
 from tracelens_graph.workloads import Hints, Part, plan
 from tracelens_graph.workloads.call import Call
@@ -44,7 +44,7 @@ _SYNTHETIC = "(Synthetic Op)"
 BY_CONFIG = Guess("sizes from the model's config, since the recorded shapes lack them")
 
 
-class Label(NamedTuple):
+class Label(Struct, frozen=True):
     """What names a row of the ops table, with the phase."""
 
     op: str
@@ -64,7 +64,7 @@ class Entry(Struct, frozen=True):
     site: OpSite | None
     estimate: Estimate
     device: Device | None
-    roofline: Roofline | None  # of `work`
+    cost: Cost | None  # of `work`
     by_step: Work | None = None  # the estimate for any step, where it depends on the step
     cut: Cut | None = None  # where the calls' time refutes the estimate
     most_bytes: float = inf  # where their time rules out the top of its range
@@ -79,6 +79,10 @@ class Entry(Struct, frozen=True):
     def work(self) -> Model | None:
         """Return the work that the tables count."""
         return self.cut or self.estimate.model
+
+    @property
+    def roofline(self) -> Roofline | None:
+        return self.cost.roofline if self.cost else None
 
 
 class Ledger(Struct, frozen=True, dict=True):
@@ -108,30 +112,47 @@ def build_ledger(
     if any("capture_link" in kind.provenances for kind in calls.kinds):
         unlinked = _NOT_IN_CAPTURE
     unlinked = _NO_LINK_IN_TRAINING if steps.is_training else unlinked
+    known: Pool[Device | None] = Pool()
+    number_of_device = [known[device] for device in devices]
+
+    def rows_of(kind: CallKind) -> tuple[_Row, ...]:
+        return tuple(_row(kind, part, known.listed) for part in _parts(kind, context_length, unlinked, schemas))
+
     looks = map(_look, calls.kinds) if schemas is BUILT_IN else range(len(calls.kinds))  # plugins get plain numbers
-    planned = map_in_lockstep(lambda kind: _parts(kind, context_length, unlinked, schemas), calls.kinds, looks)
-    parts = [(kind, part) for kind, own in zip(calls.kinds, planned, strict=True) for part in own]
-    part_of_event, is_main = _spread(calls, [part for _, part in parts])
+    rows = list(chain.from_iterable(map_in_lockstep(rows_of, calls.kinds, looks)))
+    row_of_event, is_main = _spread(calls, [row.part for row in rows])
 
     # Most work is the same in every step, so all the loads of a phase can stand for one another.
     loads = [*steps.loads, StepLoad()]
     phases: Pool[str] = Pool()
     phase = np.array([phases[each.phase] for each in loads], np.int32)
     load = pick(steps.load, steps.of_event[calls.first_event], len(steps.loads))
-    varies = np.array([callable(part.estimate) for _, part in parts], bool)
-    of_event, examples = distinct(part_of_event, np.where(varies[part_of_event], load, phase[load]), device_of_event)
+    varies = np.array([callable(row.part.estimate) for row in rows], bool)
+    of_event, examples = distinct(row_of_event, np.where(varies[row_of_event], load, phase[load]), device_of_event)
 
-    all_labels = [_label(kind, part) for kind, part in parts]
-    numbers, own_loads, gpus = (column[examples].tolist() for column in (part_of_event, load, device_of_event))
-    labels, sites = [all_labels[number] for number in numbers], [parts[number][0].site for number in numbers]
-    works = [parts[number][1].estimate for number in numbers]
-    estimates = [
-        at_step(work, loads[at]) if callable(work) else work for work, at in zip(works, own_loads, strict=True)
-    ]
-    limits = _rooflines([each.model for each in estimates], labels, gpus, devices)
-    columns = (labels, [loads[at].phase for at in own_loads], sites, estimates, [devices[gpu] for gpu in gpus], limits)
-    entries = list(map(Entry, *columns, [work if callable(work) else None for work in works]))
+    entries, columns = [], (row_of_event, calls.kind, load, device_of_event)
+    for number, kind, own_load, gpu in zip(*(column[examples].tolist() for column in columns), strict=True):
+        row, step, device = rows[number], loads[own_load], devices[gpu]
+        site, work = calls.kinds[kind].site, row.part.estimate
+        if callable(work):
+            estimate = at_step(work, step)
+            entries.append(Entry(row.label, step.phase, site, estimate, device, cost_of(estimate.model, device), work))
+        else:
+            entries.append(Entry(row.label, step.phase, site, work, device, row.costs[number_of_device[gpu]]))
     return Ledger(entries, of_event, is_main)
+
+
+class _Row(Struct, frozen=True):
+    """What the entries of one part share, whatever their step and GPU."""
+
+    part: Part
+    label: Label
+    costs: tuple[Cost | None, ...]  # on each kind of GPU; none where the work depends on the step
+
+
+def _row(kind: CallKind, part: Part, devices: list[Device | None]) -> _Row:
+    costs = () if callable(part.estimate) else tuple(cost_of(part.estimate.model, device) for device in devices)
+    return _Row(part, _label(kind, part), costs)
 
 
 def _look(kind: CallKind) -> Hashable:
@@ -140,17 +161,6 @@ def _look(kind: CallKind) -> Hashable:
     if site is None or len(site.nested) + len(site.family) > _MOST_OPS_AROUND:
         return id(kind)
     return site.op.name, kind.kernels, kind.roles
-
-
-def _rooflines(
-    models: list[Model | None], labels: list[Label], gpus: list[int], devices: Sequence[Device | None]
-) -> list[Roofline | None]:
-    def limit(model_on_gpu: tuple[Model | None, int]) -> Roofline | None:
-        model, gpu = model_on_gpu
-        return roofline(model, device) if model and (device := devices[gpu]) else None
-
-    looks = zip(map(type, models), map(attrgetter("kernel", "dtypes"), labels), gpus, strict=True)
-    return map_in_lockstep(limit, list(zip(models, gpus, strict=True)), looks)
 
 
 def _spread(calls: Calls, parts: list[Part]) -> tuple[Ints, Bools]:
@@ -166,7 +176,7 @@ def _spread(calls: Calls, parts: list[Part]) -> tuple[Ints, Bools]:
     return part_at[at], main_at[at]
 
 
-def _parts(kind: CallKind, context_length: float | None, unlinked: Estimate, schemas: Schemas) -> tuple[Part, ...]:
+def _parts(kind: CallKind, context_length: float | None, unlinked: Estimate, schemas: Schemas) -> list[Part]:
     role = kind.roles[0]
     if role and kind.provenances[0] == "model_config":
         parts = [Part(_main_first(kind, range(len(kind.kernels)), role), role.category, role.estimate)]
@@ -178,7 +188,7 @@ def _parts(kind: CallKind, context_length: float | None, unlinked: Estimate, sch
     else:
         reason = _NO_LAUNCH if kind.parent == "unlaunched" else unlinked if "Graph" in kind.parent else _NO_OP
         parts = [Part((0,), kind.kernels[0].category, reason)]
-    return tuple(parts if kind.complete else (replace(part, estimate=_INCOMPLETE) for part in parts))
+    return parts if kind.complete else [replace(part, estimate=_INCOMPLETE) for part in parts]
 
 
 def _main_first(kind: CallKind, positions: Iterable[int], role: RoleOp) -> tuple[int, ...]:
@@ -207,8 +217,9 @@ def _label(kind: CallKind, part: Part) -> Label:
     main = part.positions[0]
     kernel, provenance, role = kind.kernels[main].name, kind.provenances[main], kind.roles[main]
     name = kind.site.op.name if kind.site else role.role if role else f"{kind.parent}->{kernel} {_SYNTHETIC}"
-    shaped = kind.site.op if kind.site and provenance in RECORDED else role
-    dims, dtypes = (shaped.input_dims, shaped.dtypes) if shaped else (None, None)
-    own = {each.role for at in part.positions if (each := kind.roles[at])} if part.positions[1:] else ()
+    dims, dtypes = (role.input_dims, role.dtypes) if role else (None, None)
+    if kind.site and provenance in RECORDED:
+        dims, dtypes = row_by_row(sizes_as_json, kind.site.op.shapes), kind.site.op.dtypes
+    own = {each.role for at in part.positions if (each := kind.roles[at])}
     whole = "experts" if len(own) > 1 and "experts_down" in own else role.role if role else None
     return Label(name, part.category, kernel, dims, dtypes, provenance, whole)

@@ -1,7 +1,8 @@
 """The ops table: a row per op, category, main kernel, shapes, dtypes, provenance and phase, and per GEMM layout."""
 
 from collections import defaultdict
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import starmap
 from operator import attrgetter
 
 import numpy as np
@@ -22,6 +23,7 @@ from tracelens_graph.tables.work import Work
 
 # The trace's kernel floor stands for the cost of a launch, unless the trace has no small kernel to show it.
 _LAUNCH_US = (1.0, 5.0)
+_LABELS = Label.__struct_fields__
 _LEAST_REFUTED = 0.02  # of a row's calls; fewer are taken for outliers, which are cut but do not mark the row
 _PARTLY_SHOWN = "the kernel filter hides some of this op's kernels; rates and the fraction are those of the whole op"
 
@@ -69,7 +71,7 @@ def op_rows(analysis: Analysis) -> OpRows:
     labels = [key[0] for key in keys.listed]
     table = pd.DataFrame(
         {
-            **{name: texts(map(attrgetter(name), labels)) for name in Label._fields},
+            **{name: texts(map(attrgetter(name), labels)) for name in _LABELS},
             "phase": texts(key[1] for key in keys.listed),
             "input_strides": _main_strides(strides, totals),
             **_context(analysis, totals),
@@ -77,7 +79,7 @@ def op_rows(analysis: Analysis) -> OpRows:
         }
     )
     _add_notes(table, analysis, totals)
-    table = largest_first(table[table.launches > 0], "time_us", *Label._fields, "phase", "flops", "input_strides")
+    table = largest_first(table[table.launches > 0], "time_us", *_LABELS, "phase", "flops", "input_strides")
     place = np.full(len(keys), NONE, np.int32)
     place[table.index] = np.arange(len(table))
     modelled_us = np.where(table.roofline_time_us.isna(), 0, totals.whole_us[table.index])
@@ -203,8 +205,8 @@ def _add_notes(table: pd.DataFrame, analysis: Analysis, rows: _RowSums) -> None:
             continue
         if assumptions := assumptions_of(entry):
             assumed[row] += assumptions
-        if reason := _why_no_roofline(entry):
-            missing[row].append(reason)
+        if not entry.roofline:
+            missing[row].append(_why_no_roofline(entry))
         if above[row]:
             causes[row] += _causes_of_excess(entry)
         if row in refuted:
@@ -213,24 +215,24 @@ def _add_notes(table: pd.DataFrame, analysis: Analysis, rows: _RowSums) -> None:
         assumed[row].append(_PARTLY_SHOWN)
     for row, entries in refuted.items():
         assumed[row].append(refutation(entries))
+    explained = cache(lambda *found: f"above the roofline, likely from {' or '.join(dict.fromkeys(found))}")
     for row, found in causes.items():
-        assumed[row].append(f"above the roofline, likely from {' or '.join(dict.fromkeys(found))}")
+        assumed[row].append(explained(*found))
+    joined = cache(lambda *own: "; ".join(filter(None, dict.fromkeys(own))))
     for name, notes in (("assumptions", assumed), ("why_no_roofline", missing)):
         column = np.full(rows.rows, "", object)
-        column[list(notes)] = texts(map("; ".join, map(dict.fromkeys, notes.values())))
+        column[list(notes)] = texts(starmap(joined, notes.values()))
         table[name] = column
 
 
 def assumptions_of(entry: Entry) -> tuple[str, ...]:
-    return entry.estimate.assumptions + (entry.roofline.assumptions if entry.roofline else ())
+    return entry.estimate.assumptions + (limit.assumptions if (limit := entry.roofline) else ())
 
 
 def _why_no_roofline(entry: Entry) -> str:
     model = entry.estimate.model
     if not model:
         return entry.estimate.missing
-    if entry.roofline:
-        return ""
     if not model.has_roofline:
         return "a link between devices is its limit, not the GPU's memory"
     if not entry.device:
@@ -239,8 +241,8 @@ def _why_no_roofline(entry: Entry) -> str:
 
 
 def _causes_of_excess(entry: Entry) -> list[str]:
-    model, device, limit = entry.work, entry.device, entry.roofline
+    cost, device, limit = entry.cost, entry.device, entry.roofline
     causes = [entry.estimate.above_cause] if entry.estimate.above_cause and not entry.cut else []
-    if model and device and limit and limit.bound == "memory" and model.bytes <= (device.cache_mib or 0) * 2**21:
+    if cost and device and limit and limit.bound == "memory" and cost.bytes <= (device.cache_mib or 0) * 2**21:
         causes.append("operands that stay in the cache")  # up to twice its size, since a part is enough
     return causes or ["a kernel that skips part of the modelled work, or peaks that are not this GPU's"]

@@ -77,6 +77,10 @@ class Tables:
             for names in _BUILDING_ORDER:
                 list(threads.map(lambda name: attrgetter(name)(self), names))
 
+    def keep_until_collected(self) -> None:
+        """Leave the tables to the garbage collector, so that a command can exit without freeing each object."""
+        self._cycle = self
+
     def named(self, *, events: bool = False) -> dict[str, pd.DataFrame]:
         return {name: getattr(self, name) for name in (*TABLE_NAMES, *["events"] * events)}
 

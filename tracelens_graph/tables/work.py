@@ -32,8 +32,8 @@ class Work(Struct, frozen=True):
 
     @classmethod
     def of(cls, entries: list[Entry]) -> "Work":
-        flops, moved, fewest_bytes, most_bytes, fewest_flops, most_flops = _columns(map(_work, entries), 6)
-        compute_us, memory_us, attainable_us = _columns(map(_limits, entries), 3)
+        figures = _columns(map(_figures, entries), 9)
+        flops, moved, fewest_bytes, most_bytes, fewest_flops, most_flops, compute_us, memory_us, attainable_us = figures
         of_compute, of_memory, measured_compute, measured_memory = _shares(entries)
         least_compute, most_compute = (_scaled(compute_us, amount, flops) for amount in (fewest_flops, most_flops))
         least_memory, most_memory = (_scaled(memory_us, amount, moved) for amount in (fewest_bytes, most_bytes))
@@ -57,22 +57,21 @@ def _columns(rows: Iterable[tuple[float, ...] | None], width: int) -> Floats:
     return np.array([row or (nan,) * width for row in rows], np.float64).reshape(-1, width).T
 
 
-def _work(entry: Entry) -> tuple[float, ...] | None:
-    if not (model := entry.work):
+def _figures(entry: Entry) -> tuple[float, ...] | None:
+    if not (cost := entry.cost):
         return None
-    flops, moved = model.flops, model.bytes
-    fewest, most = model.bytes_range or (moved, moved)
-    return flops, moved, fewest, min(most, entry.most_bytes), *(entry.cut.flops_range if entry.cut else (flops, flops))
-
-
-def _limits(entry: Entry) -> tuple[float, ...] | None:
-    return (limit.compute_us, limit.memory_us, limit.attainable_time_us) if (limit := entry.roofline) else None
+    flops, limit = cost.flops, cost.roofline
+    return (
+        *(flops, cost.bytes, cost.fewest_bytes, min(cost.most_bytes, entry.most_bytes)),
+        *(entry.cut.flops_range if entry.cut else (flops, flops)),
+        *((limit.compute_us, limit.memory_us, limit.attainable_time_us) if limit else (nan, nan, nan)),
+    )
 
 
 def _shares(entries: list[Entry]) -> Floats:
     """Return the attainable shares of the compute peak and of the bandwidth, then both with 1 for an assumed one."""
     peaks: Pool[tuple[Device | None, str]] = Pool()
-    peak = [peaks[entry.device, entry.roofline.precision if entry.roofline else ""] for entry in entries]
+    peak = [peaks[entry.device, limit.precision if (limit := entry.roofline) else ""] for entry in entries]
     shares = [
         (
             *(attainable_share(device, name) for name in (precision, "bandwidth")),

@@ -66,9 +66,13 @@ class Op(Struct, frozen=True, cache_hash=True):
         return False
 
     @property
+    def shapes(self) -> tuple[Dims | tuple[Dims, ...], ...]:
+        return tuple([arg.items or arg.dims for arg in self.args])
+
+    @property
     def input_dims(self) -> str:
         """The shapes as JSON text, as in the trace."""
-        return sizes_as_json([arg.items or arg.dims for arg in self.args])
+        return sizes_as_json(self.shapes)
 
     @property
     def input_strides(self) -> str | None:
