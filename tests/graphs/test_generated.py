@@ -1,9 +1,11 @@
 """Seeded properties: whatever the graph and the damage, no shape is wrong."""
 
+from functools import cache
+
 import pytest
 
 from tests.graphs.generated import PLATFORMS, SIZES, Model, replayed, served
-from tracelens_graph.graphs.captures import library
+from tracelens_graph.graphs.captures import files
 
 SEEDS = (0, 1, 135, 136, 1060, 1084)  # the last four lose events at a fork where another reading tempts
 
@@ -15,10 +17,7 @@ every_seed = pytest.mark.parametrize("seed", SEEDS)
 @pytest.fixture
 def captures_read_once(monkeypatch):
     """For a test that links many profiles to the same capture files."""
-    read, known = library._read_graphs, {}
-    monkeypatch.setattr(
-        library, "_read_graphs", lambda path, *more: known.get(path) or known.setdefault(path, read(path, *more))
-    )
+    monkeypatch.setattr(files, "read_file", cache(files.read_file))
 
 
 def score(profile, folder):

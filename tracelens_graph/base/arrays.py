@@ -17,7 +17,7 @@ NONE = -1  # an index that points at nothing
 _Key = TypeVar("_Key", bound=Hashable)
 _ODD = 0x9E3779B97F4A7C15  # odd, so it has an inverse modulo 2^64
 _WORD = 1 << 64
-_FEW_ROWS = 1000  # up to here, a shortcut costs more than it saves
+_FEW_ROWS = 2000  # up to here a sort is fast enough, and a worker need not import pandas
 
 
 class Pool(dict[_Key, int], Generic[_Key]):
@@ -79,10 +79,14 @@ def _keys(columns: tuple[NDArray[Any], ...]) -> tuple[NDArray[Any], int]:
 
 def _codes(keys: NDArray[Any], leading: NDArray[Any]) -> tuple[Ints, int]:
     """Return a small code for each key, and a bound on the codes. `leading` is the first column of the keys."""
+    if len(keys) <= _FEW_ROWS and keys.dtype.kind in "iu":
+        order, codes = np.argsort(keys), np.zeros(len(keys), np.int64)
+        codes[order[1:]] = np.cumsum(keys[order[1:]] != keys[order[:-1]])
+        return codes, len(keys)
     import pandas as pd  # its hash table beats NumPy's sort several times over
 
     if len(keys) <= _FEW_ROWS or leading.dtype.kind != "i" or not 0 <= leading.min() <= leading.max() < len(keys):
-        codes, uniques = pd.factorize(keys, size_hint=min(len(keys), _FEW_ROWS))
+        codes, uniques = pd.factorize(keys, size_hint=_FEW_ROWS)
         return codes, len(uniques)
     # A column of row numbers tells most rows apart. A hash table with as many keys would not fit the CPU's cache.
     codes = leading.astype(np.int64)
@@ -101,6 +105,8 @@ def _first_rows(codes: Ints, count: int) -> Ints:
 
 def range_hashes(values: NDArray[Any], begin: Ints, end: Ints) -> Hashes:
     """Return a hash of each `values[begin:end]`. It depends on the values and their order, not on `begin`."""
+    if (begin == end).all():
+        return np.zeros(len(begin), np.uint64)
     prefix = np.zeros(len(values) + 1, np.uint64)
     np.cumsum(mix(values) * np.cumprod(np.full(len(values), _ODD, np.uint64)), out=prefix[1:])
     unshift = np.cumprod(np.full(len(values) + 1, pow(_ODD, -1, _WORD), np.uint64))
@@ -127,6 +133,8 @@ def run_starts(values: NDArray[Any]) -> Ints:
 
 def groups(keys: Ints) -> Iterator[tuple[int, Ints]]:
     """Return each distinct key with the rows that have it, both in rising order."""
+    if len(keys) and (keys == keys[0]).all():
+        return iter([(keys[0].item(), np.arange(len(keys)))])
     order = np.argsort(keys, kind="stable")
     starts = run_starts(keys[order])
     rows = [order[start:end] for start, end in pairwise([*starts.tolist(), len(order)])]

@@ -1,5 +1,6 @@
 """Worker processes."""
 
+import gc
 import multiprocessing
 import os
 import pickle
@@ -15,15 +16,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from tracelens_graph.base.memory import reuse_large_blocks
+from tracelens_graph.base.progress import OBJECTS_PER_COLLECTION
 
 # It sets the path before any import, so that a random.py in the working directory cannot hide Python's own.
 _SERVE = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as workers; workers._serve()"
+_IS_COPY = "_TRACELENS_WORKER"
 _PIPE_BYTES = 1 << 20  # the most that Linux grants by default
 
 
 def free_cores() -> int:
-    """Return how many cores new processes may use. In a batch, the other workers use the other cores."""
-    if multiprocessing.parent_process() or getattr(sys, "frozen", False):
+    """Return how many cores new processes may use. In a worker, the other workers use the other cores."""
+    if _IS_COPY in os.environ or multiprocessing.parent_process() or getattr(sys, "frozen", False):
         return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -64,8 +67,8 @@ def copies_apart(function: Callable[[Any], Any], copies: int) -> Iterator[Callab
 
 def _start_server() -> "subprocess.Popen[bytes]":
     command, pipe = [sys.executable, "-c", _SERVE, *map(str, sys.path)], subprocess.PIPE
-    one_thread = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}  # its idle threads spin while NumPy loads
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=one_thread)
+    variables = {**os.environ, _IS_COPY: "1", "OPENBLAS_NUM_THREADS": "1"}  # its idle threads spin while NumPy loads
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=variables)
 
 
 def _serve() -> None:
@@ -76,6 +79,7 @@ def _serve() -> None:
             for pipe in (sys.stdin, sys.stdout):
                 fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     reuse_large_blocks()
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     function = pickle.load(sys.stdin.buffer)
     while True:  # ends with an EOFError when the parent has gone
         pickle.dump(function(pickle.load(sys.stdin.buffer)), sys.stdout.buffer, 5)
