@@ -103,12 +103,12 @@ def test_a_recordings_config_that_cannot_be_used_is_no_error(tmp_path, config):
 def test_pages_are_titled_by_the_model_of_a_config_that_fits(tmp_path, fields, name):
     config = write_json(tmp_path / "config.json", {**s.LLAMA, **fields})
     traces = [write_trace(tmp_path / f"runs_x/{side}.json", EVENTS) for side in ("old", "new")]
-    for command, page, title in (
-        ("report", "old/report.html", f"{name}old.json"),
-        ("report", "summary.html", f"Summary of {name}runs_x"),
-        ("compare", "compare.html", f"{name}old.json → new.json"),
+    options = ("--model-config", config, "--tensor-parallel=2", "--format=html")
+    for command in ("report", "compare"):
+        run(command, *traces, "-o", tmp_path / command, *options)
+    for page, title in (
+        ("report/old/report.html", f"{name}old.json"),
+        ("report/summary.html", f"Summary of {name}runs_x"),
+        ("compare/compare.html", f"{name}old.json → new.json"),
     ):
-        run(
-            command, *traces, "-o", tmp_path / command, "--model-config", config, "--tensor-parallel=2", "--format=html"
-        )
-        assert f"<title>{title}" in (tmp_path / command / page).read_text(encoding="utf-8")
+        assert f"<title>{title}" in (tmp_path / page).read_text(encoding="utf-8")

@@ -33,6 +33,13 @@ def optional(values: Iterable[int | None]) -> Ints:
     return np.array([NONE if value is None or value >= 2**63 else value for value in values], np.int64)
 
 
+def table_of(rows: Sequence[Sequence[Any]], types: dict[str, Any]) -> pd.DataFrame:
+    """Return the rows as a table with these columns and NumPy types. It is several times as fast as `astype`."""
+    return pd.DataFrame(
+        {name: np.fromiter((row[at] for row in rows), kind) for at, (name, kind) in enumerate(types.items())}
+    )
+
+
 def list_by_weight(
     row: Ints, rows: int, weight: Ints, values: Sequence[Ints], describe: Callable[..., str | None]
 ) -> NDArray[np.object_]:
@@ -58,5 +65,16 @@ def _join(weights: dict[str, int]) -> str:
 
 def largest_first(table: pd.DataFrame, size: str, *tie_breaks: str) -> pd.DataFrame:
     """Return the table by falling `size`. The tie breaks make the order independent of the input's."""
-    ascending = [False, *(True for _ in tie_breaks)]
-    return table.sort_values([size, *tie_breaks], ascending=ascending, kind="stable")
+    sizes = table[size].to_numpy(np.float64)
+    order = np.argsort(-sizes, kind="stable")
+    is_equal = sizes[order[1:]] == sizes[order[:-1]]
+    if len(tied := np.flatnonzero(np.append(is_equal, False) | np.append(False, is_equal))):
+        keys = [_ranks(table[name].to_numpy()[order[tied]]) for name in reversed(tie_breaks)]
+        order[tied] = order[tied][np.lexsort([*keys, -sizes[order[tied]]])]
+    return table.take(order)
+
+
+def _ranks(values: NDArray[Any]) -> Ints:
+    """Return numbers in the order of the values, with missing ones last."""
+    ranks = pd.factorize(values, sort=True)[0]
+    return np.where(ranks == NONE, len(values), ranks)

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from math import isnan
 
 import pandas as pd
 
@@ -66,18 +67,22 @@ def _cut_steps(steps: pd.DataFrame) -> Iterator[Diagnostic]:
 
 
 def _missing_rooflines(analysis: Analysis, ops: pd.DataFrame) -> Iterator[Diagnostic]:
-    unexplained = ops[(ops.why_no_roofline != "") & (ops.category != Category.COMMUNICATION)]
-    shares = unexplained.groupby("why_no_roofline").time_percent.sum().sort_values(ascending=False, kind="stable")
-    for reason, percent in shares.items():
-        if percent >= _LEAST_PERCENT or "context_length" in str(reason):
-            largest = unexplained.kernel[unexplained.why_no_roofline == reason].iloc[0]
-            name = shorten(analysis.classifier.classify(largest).short_name, 50)
+    shares: defaultdict[str, float] = defaultdict(float)
+    largest: dict[str, str] = {}
+    columns = (ops[name].tolist() for name in ("why_no_roofline", "category", "time_percent", "kernel"))
+    for reason, category, percent, kernel in zip(*columns, strict=True):
+        if reason and category != Category.COMMUNICATION:
+            shares[reason] += 0 if isnan(percent) else percent
+            largest.setdefault(reason, kernel)
+    for reason, percent in sorted(shares.items(), key=lambda item: (-item[1], item[0])):
+        if percent >= _LEAST_PERCENT or "context_length" in reason:
+            name = shorten(analysis.classifier.classify(largest[reason]).short_name, 50)
             yield Diagnostic("no_roofline", f"No roofline for {_share(percent)} (largest: {name}): {reason}.")
 
 
 def _above_roofline(ops: pd.DataFrame) -> Iterator[Diagnostic]:
-    above = ops[ops.above_roofline]
-    if len(above):
+    if ops.above_roofline.any():
+        above = ops[ops.above_roofline]
         worst = above.iloc[0]
         yield Diagnostic(
             "above_roofline",
@@ -88,9 +93,10 @@ def _above_roofline(ops: pd.DataFrame) -> Iterator[Diagnostic]:
 
 
 def _stalls(analysis: Analysis, gaps: pd.DataFrame) -> Iterator[Diagnostic]:
-    if not analysis.idle_is_reliable:
+    is_stall = ~gaps.recurs.to_numpy(bool) & (gaps.idle_us.to_numpy() >= STALL_NS / 1000)
+    if not (analysis.idle_is_reliable and is_stall.any()):
         return
-    for gap in gaps[~gaps.recurs & (gaps.idle_us >= STALL_NS / 1000)].to_dict("records"):
+    for gap in gaps[is_stall].to_dict("records"):
         host = f", while the host was in {gap['host_call']}" if pd.notna(gap["host_call"]) else ""
         yield Diagnostic(
             "one_off_stall",

@@ -27,6 +27,8 @@ def refutation(entries: list[tuple[Entry, int]]) -> str:
 
 def refuted_assumptions(ops: pd.DataFrame) -> Iterator[Diagnostic]:
     """Yield a diagnostic for each category whose assumed work had to be cut."""
+    if not ops.assumption_refuted.any():
+        return
     for category, own in ops[ops.assumption_refuted].groupby("category", sort=False):
         largest = own.iloc[0]
         note = next((text for text in largest.assumptions.split("; ") if text.startswith(REFUTED)), REFUTED)

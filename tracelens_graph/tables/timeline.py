@@ -6,6 +6,7 @@ import pandas as pd
 from tracelens_graph.base.arrays import Ints, groups
 from tracelens_graph.classify import Category
 from tracelens_graph.tables.analysis import Analysis
+from tracelens_graph.tables.columns import table_of
 from tracelens_graph.tables.gaps import PLACES, Gaps
 from tracelens_graph.trace.columns import KERNEL
 
@@ -40,8 +41,8 @@ def timeline_table(analysis: Analysis, gaps: Gaps) -> pd.DataFrame:
                 analysis.idle_is_reliable,
             )
         )
-    table = pd.DataFrame(rows, columns=["rank", "device", "gpu", *_TIMES, "idle_reliable"])
-    return table.astype({"rank": np.int64, "device": np.int64, "idle_reliable": bool, **dict.fromkeys(_TIMES, float)})
+    types = {"rank": np.int64, "device": np.int64, "gpu": object, **dict.fromkeys(_TIMES, float), "idle_reliable": bool}
+    return table_of(rows, types)
 
 
 def _union(analysis: Analysis, events: Ints) -> int:

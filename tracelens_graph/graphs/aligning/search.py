@@ -21,6 +21,7 @@ _MARGIN = 3.5  # a reading that costs less than this above the best one is not r
 _WIDE_MARGIN = 6.0  # where streams and lost events come together, a wrong reading is easily the best
 _BEAM = 18.0  # a state that costs this much more than the best is dropped: it would hardly catch up
 _MAX_STATES = 400  # kept per event, to bound the time
+_FEW_STATES = 3  # up to here a cache costs more than it saves
 _MAX_STREAMS = 12  # tried at each step, the earliest first
 _LOSS, _BURST, _BURST_LENGTH = 4.0, 8.0, 4.0  # one lost event; a run of them, and the most that its length adds
 _CUT, _CUT_STREAMS, _CUT_LENGTH = 2.0, 4, 64  # a branch that an edge of the recording cuts; how many; their events
@@ -133,9 +134,12 @@ class _Search:
         reached: _Layer = {}
         edges = []
         limit, number = inf, self._states
-        next_events, moves = cache(self._next_events), cache(self._moves)
+        is_shared = len(layer) > _FEW_STATES
+        next_events, moves = (
+            (cache(self._next_events), cache(self._moves)) if is_shared else (self._next_events, self._moves)
+        )
         for (read, heads, lane), (so_far, source, ready) in layer.items():
-            ended_early = lane in self._cut_ends and all(self._lane[head] != lane for head in heads)
+            ended_early = lane in self._cut_ends and lane not in map(self._lane.__getitem__, heads)
             for event, own_lane, delay, then, later_heads in next_events(heads, ready):
                 allowed, stays = limit - so_far - delay, lane in (own_lane, NONE)
                 for launch, now_read, least, switch in moves(read, event, done, ended_early):
@@ -162,11 +166,14 @@ class _Search:
             if overtaken > self._reach.overtaken:
                 break
             then = max(ready, self._ended_with[event])
-            later = [*heads[:place], *heads[place + 1 :], *self._first[self._due[ready] : self._due[then]]]
-            later += [self._following[event]] * (self._following[event] != NONE)
-            found.append(
-                (event, self._lane[event], self._lateness(event, ready, overtaken), then, tuple(sorted(later)))
-            )
+            later = [*heads, *self._first[self._due[ready] : self._due[then]]]
+            if (following := self._following[event]) == NONE:
+                del later[place]
+            else:
+                later[place] = following
+            later.sort()
+            delay = self._lateness(event, ready, overtaken) if overtaken > 0 else 0.0
+            found.append((event, self._lane[event], delay, then, tuple(later)))
         return found
 
     def _moves(self, read: int, event: int, done: int, ended_early: bool) -> list[tuple[int, int, float, float]]:
@@ -196,7 +203,7 @@ class _Search:
 
     def _lateness(self, event: int, ready: int, overtaken: int) -> float:
         """The cost of an event's wait after all earlier launches had ended: a kernel or two is usual, many are not."""
-        if overtaken <= 0 or self._start[event] - self._ends[ready] <= _LAUNCH_LATENCY_US:
+        if self._start[event] - self._ends[ready] <= _LAUNCH_LATENCY_US:
             return 0.0
         return min(_LATE * overtaken, _LATEST)
 
