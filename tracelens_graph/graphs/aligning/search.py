@@ -7,6 +7,7 @@ stream is at. The capture's order is one that all dependencies allow, so each st
 from collections.abc import Callable
 from functools import cache
 from math import inf
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -228,7 +229,7 @@ class _Search:
 def _pruned(layer: _Layer, margin: float) -> _Layer:
     """Return the cheapest states. Raises Undecidable if more than _MAX_STATES are within the margin."""
     most = min((known[0] for known in layer.values()), default=0) + _BEAM
-    ranked = sorted([(known, state) for state, known in layer.items() if known[0] <= most])
-    if len(ranked) > _MAX_STATES and ranked[_MAX_STATES][0][0] < ranked[0][0][0] + margin:
+    ranked = sorted([item for item in layer.items() if item[1][0] <= most], key=itemgetter(1))
+    if len(ranked) > _MAX_STATES and ranked[_MAX_STATES][1][0] < ranked[0][1][0] + margin:
         raise Undecidable
-    return {state: known for known, state in ranked[:_MAX_STATES]}
+    return dict(ranked[:_MAX_STATES])
