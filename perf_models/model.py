@@ -48,8 +48,8 @@ class Checked:
             value = getattr(self, name)
             if type(value) in _PLAIN:
                 values[name] = value
-            elif isinstance(value, DType):
-                values[name] = str(value)
+            elif type(value) is DType:
+                values[name] = value._value_
             elif isinstance(value, Checked):
                 values.update(value.parameters())
             else:

@@ -52,8 +52,8 @@ class Additions:
         category = next(filter(None, of_op), self.classifier.classify(label.kernel).added_category)
         if not category or label.category == Category.COMMUNICATION:  # the timeline and the ranks' waits rest on it
             return entry
-        replaced = "" if category in CATEGORIES else label.category
-        return replace(entry, label=replace(label, category=category), replaced_category=replaced)
+        built_in = category if category in CATEGORIES else label.category
+        return replace(entry, label=replace(label, category=category), category=built_in)
 
 
 def _read_op(plugin: Plugin, model_of: Callable[[OpCall], Model | None], operands: traced.Operands) -> Estimate:

@@ -5,6 +5,7 @@ from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from tracelens_graph.base import ownership
 from tracelens_graph.base.progress import stage
@@ -66,6 +67,8 @@ def _fingerprint(tables: Tables) -> str:
     for table in (tables.ops, tables.kernels, tables.timeline):
         for _, column in table.items():
             values = np.asarray(column)
-            text = "\0".join(map(str, values.tolist())) if values.dtype == object else None
-            digest.update(values.tobytes() if text is None else text.encode(errors="replace"))
+            if values.dtype == object:
+                values, texts = pd.factorize(values)
+                digest.update("\0".join(texts).encode(errors="replace"))
+            digest.update(values.tobytes())
     return digest.hexdigest()

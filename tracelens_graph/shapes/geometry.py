@@ -5,6 +5,9 @@ from tracelens_graph.trace.columns import Geometry
 
 
 def describe_geometry(kernel: str, geometry: Geometry) -> str | None:
-    launch = [f"{name} {list(sizes)}" for name, sizes in (("grid", geometry.grid), ("block", geometry.block)) if sizes]
-    tile = name_facts(kernel).tile
-    return " ".join([*launch, f"tile {tile}"] if tile else launch) or None
+    facts = [f"grid {list(geometry.grid)}"] if geometry.grid else []
+    if geometry.block:
+        facts.append(f"block {list(geometry.block)}")
+    if tile := name_facts(kernel).tile:
+        facts.append(f"tile {tile}")
+    return " ".join(facts) or None

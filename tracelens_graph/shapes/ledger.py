@@ -60,6 +60,7 @@ class Entry(Struct, frozen=True):
     """The work of one call, or of the part of it that shares a row."""
 
     label: Label
+    category: str  # a built-in one, which decisions go by. Tables show the label's, which may be a plugin's
     phase: str
     site: OpSite | None
     estimate: Estimate
@@ -68,12 +69,6 @@ class Entry(Struct, frozen=True):
     by_step: Work | None = None  # the estimate for any step, where it depends on the step
     cut: Cut | None = None  # where the calls' time refutes the estimate
     most_bytes: float = inf  # where their time rules out the top of its range
-    replaced_category: str = ""  # the built-in one, where the label has a plugin's
-
-    @property
-    def category(self) -> str:
-        """Return the built-in category, which decisions go by. Tables show the label's."""
-        return self.replaced_category or self.label.category
 
     @property
     def work(self) -> Model | None:
@@ -136,9 +131,10 @@ def build_ledger(
         site, work = calls.kinds[kind].site, row.part.estimate
         if callable(work):
             estimate = at_step(work, step)
-            entries.append(Entry(row.label, step.phase, site, estimate, device, cost_of(estimate.model, device), work))
+            cost, by_step = cost_of(estimate.model, device), work
         else:
-            entries.append(Entry(row.label, step.phase, site, work, device, row.costs[number_of_device[gpu]]))
+            estimate, cost, by_step = work, row.costs[number_of_device[gpu]], None
+        entries.append(Entry(row.label, row.part.category, step.phase, site, estimate, device, cost, by_step))
     return Ledger(entries, of_event, is_main)
 
 

@@ -52,7 +52,8 @@ def model_parameters(analysis: Analysis, rows: OpRows, row: int) -> dict[str, An
 def _parameters_of(entry: Entry) -> dict[str, Any]:
     if not (model := entry.estimate.model):
         return {}
-    return {"model": type(model).__name__, **model.parameters(), **(entry.cut.sizes if entry.cut else {})}
+    parameters = {"model": type(model).__name__, **model.parameters()}
+    return parameters | entry.cut.sizes if entry.cut else parameters
 
 
 def _typical(calls: dict[Any, int]) -> Any:

@@ -63,7 +63,8 @@ class _Builder:
         rows, self._thread = _sorted_pool([(str(key.pid), str(key.tid)) for key in keys])
         ranks = _ranks_of_labels({_label(pid) for pid, _ in rows} - {""})
         self.threads = [Thread(pid, tid, collected.ranks.get(pid, ranks.get(_label(pid), rank))) for pid, tid in rows]
-        self.geometries, self._geometry = _sorted_pool([Geometry(*pair) for pair in collected.pools["geometry"].listed])
+        pairs, self._geometry = _sorted_pool(collected.pools["geometry"].listed)
+        self.geometries = list(map(Geometry._make, pairs))
         self._gpu_kind = np.array([key.kind for key in keys], np.int8)
 
     def host(self, table: Table, *details: str) -> dict[str, NDArray[Any]]:
@@ -143,9 +144,9 @@ def _compact(column: NDArray[Any], order: Ints) -> NDArray[Any]:
 
 
 def _sorted_pool(values: list[Any]) -> tuple[list[Any], Ints]:
-    pool = sorted(set(values))
-    place = {value: number for number, value in enumerate(pool)}
-    return pool, np.array([place[value] for value in values], np.int32)
+    pool = sorted(dict.fromkeys(values))  # a file's order is often nearly sorted, and a set's never
+    place = dict(zip(pool, range(len(pool)), strict=True))
+    return pool, np.fromiter(map(place.__getitem__, values), np.int32)
 
 
 def _label(pid: str) -> str:

@@ -78,7 +78,11 @@ class _Run:
         device = next(filter(None, analysis.devices), None)
         kernels = analysis.kernels.values()
         ops = {entry.label.op for entry in self._entries if entry.site}
-        products = (entry for entry in self._entries if entry.category in _PRODUCTS)
+        products = {
+            (entry.label.kernel, entry.label.dtypes, not entry.cost): entry  # one stands for all its sizes
+            for entry in self._entries
+            if entry.category in _PRODUCTS
+        }.values()
         narrow_weights = recorded.quantization or any(self._dtype(entry) not in _UNQUANTISED for entry in products)
         narrow_cache = re.search("fp[48]|float[48]|int8", recorded.kv_dtype or "") or any(
             kernel.precision.fp8_cache for kernel in kernels if kernel.role in (Role.ATTENTION, Role.CACHE)
