@@ -5,7 +5,7 @@ from msgspec import Struct
 from perf_models import Device, Model, Roofline, roofline
 
 
-class Cost(Struct, frozen=True):
+class Cost(Struct, frozen=True, gc=False):
     flops: float
     bytes: float
     fewest_bytes: float

@@ -44,7 +44,7 @@ _SYNTHETIC = "(Synthetic Op)"
 BY_CONFIG = Guess("sizes from the model's config, since the recorded shapes lack them")
 
 
-class Label(Struct, frozen=True):
+class Label(Struct, frozen=True, gc=False):
     """What names a row of the ops table, with the phase."""
 
     op: str

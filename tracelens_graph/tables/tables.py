@@ -27,12 +27,10 @@ from tracelens_graph.tables.steps import phases_table, steps_table
 from tracelens_graph.tables.timeline import timeline_table
 
 _EVENTS_FOR_THREADS = 100_000
-_MOST_THREADS = 4  # each takes memory of its own
-# What is in one group needs nothing else of that group.
-_BUILDING_ORDER = (
-    ("analysis.places", "op_rows", "timeline", "kernels", "losses"),
-    ("gaps", "host_idle", "graphs"),
-    ("priorities", "layers", "steps", "parts", "modules", "stages"),
+# Pairs that two threads build at the same time. Neither half needs anything of the other.
+_SIDE_BY_SIDE = (
+    (("analysis.places", "op_rows", "losses"), ("timeline", "gaps", "host_idle", "kernels")),
+    (("priorities",), ("layers", "steps", "parts", "modules", "stages")),
 )
 
 
@@ -70,12 +68,13 @@ class Tables:
         self.analysis = analysis
 
     def build_side_by_side(self) -> None:
-        """Build a long trace's tables on several cores. NumPy releases the GIL, so threads can."""
-        if len(self.analysis.trace.gpu) < _EVENTS_FOR_THREADS or (cores := free_cores()) == 1:
-            return
-        with ThreadPoolExecutor(min(cores, _MOST_THREADS)) as threads:
-            for names in _BUILDING_ORDER:
-                list(threads.map(lambda name: attrgetter(name)(self), names))
+        """Build a long trace's tables on two cores, as NumPy releases the GIL. More would take too much memory."""
+        if len(self.analysis.trace.gpu) >= _EVENTS_FOR_THREADS and free_cores() > 1:
+            with ThreadPoolExecutor(1) as thread:
+                for here, aside in _SIDE_BY_SIDE:
+                    built = thread.submit(attrgetter(*aside), self)
+                    attrgetter(*here)(self)
+                    built.result()
 
     def keep_until_collected(self) -> None:
         """Leave the tables to the garbage collector, so that a command can exit without freeing each object."""

@@ -24,6 +24,7 @@ from tracelens_graph.trace.formats.kineto.units import Nanoseconds
 BYTES_PER_WORKER = 48 << 20  # of text; with less, starting Python again costs more than it wins
 MAX_WORKERS = 12  # more would only wait for the unpacking
 PIECE_BYTES = 8 << 20  # at least; a worker waits between two pieces
+_PIECES_AHEAD = 2
 _LONGEST_PIECE = 32 << 20
 _LAST_BYTES = 1 << 16  # of a block, in which a boundary is looked for
 _BOUNDARY = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|args)")')
@@ -50,7 +51,7 @@ def collect_apart(collector: Collector, workers: int, blocks: Iterator[bytes]) -
     numbers: dict[int, Renumbering] = defaultdict(dict)
     with copies_apart(_PieceDecoder(collector.in_ns), workers) as submit:
         while True:
-            while len(waiting) < 2 * workers and (piece := next(pieces, None)):
+            while len(waiting) < workers + _PIECES_AHEAD and (piece := next(pieces, None)):
                 waiting.append((piece, submit(piece)))
             if not waiting or not (decoded := waiting[0][1].result()):
                 return chain([piece[1:-1] for piece, _ in waiting], unsent, blocks)
