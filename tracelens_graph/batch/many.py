@@ -22,7 +22,7 @@ from tracelens_graph.render.folder import check_folder, write_report
 from tracelens_graph.render.formats import Formats
 from tracelens_graph.render.jobs import rank_tables
 from tracelens_graph.tables.ranks import JobTables, RankRecord, find_jobs, job_tables, rank_records
-from tracelens_graph.trace.discovery import expand
+from tracelens_graph.trace.discovery import find_traces
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -62,19 +62,6 @@ def analyze_many(
         message = f"{assuming} of {len(summary)} reports rest on assumptions, listed in their diagnostics."
         warnings.warn(message, stacklevel=2)
     return summary
-
-
-def find_traces(paths: Iterable[PathLike]) -> list[Path]:
-    """Return each trace once. A folder without traces stays in the list, so that it gets a failed row."""
-    found: dict[str, Path] = {}
-    for path in map(Path, paths):
-        try:
-            traces = expand([path])
-        except (TraceError, OSError):
-            traces = [path]
-        for trace in traces:
-            found.setdefault(os.path.abspath(trace), trace)
-    return list(found.values())
 
 
 def for_workers(options: Options) -> Options:

@@ -22,8 +22,7 @@ def report(traces: tuple[Path, ...], output: Path, **flags: Any) -> None:
     With several traces, each gets a folder in OUT, beside summary.csv and, for the ranks of a job, ranks.csv and
     collectives.csv. The exit status is then 1 if any trace failed.
     """
-    from tracelens_graph.batch.many import find_traces, for_workers
-    from tracelens_graph.batch.running import run_each
+    from tracelens_graph.trace.discovery import find_traces
 
     paths, options, formats = find_traces(traces), analysis_options(flags), Formats(flags["formats"], flags["events"])
     with executor_for(flags) as executor:
@@ -32,13 +31,15 @@ def report(traces: tuple[Path, ...], output: Path, **flags: Any) -> None:
         elif flags["scheduler"] is None:
             click.echo(report_one(paths[0], output, formats, options), nl=False)
         else:
+            from tracelens_graph.batch.many import for_workers
+            from tracelens_graph.batch.running import run_each
+
             call = partial(report_one, paths[0].absolute(), output.absolute(), formats, for_workers(options))
             click.echo(run_each([call], paths, executor)[0], nl=False)
 
 
 def report_one(trace: Path, output: Path, formats: Formats, options: Options) -> str:
     """Write the report, and return its summary for the screen."""
-    from tracelens_graph.batch.screen import print_jobs
     from tracelens_graph.pipeline import Pipeline
     from tracelens_graph.render import terminal
     from tracelens_graph.render.folder import check_folder, write_report
@@ -53,7 +54,10 @@ def report_one(trace: Path, output: Path, formats: Formats, options: Options) ->
     screen = terminal.console()
     with screen.capture() as shown:
         terminal.print_summary(tables, screen)
-        print_jobs(jobs, screen, with_grid=False)
+        if jobs:
+            from tracelens_graph.batch.screen import print_jobs
+
+            print_jobs(jobs, screen, with_grid=False)
         page = next((f"; open {path}" for path in written if path.suffix == ".html"), "")
         terminal.print_line(screen, f"Wrote {counted(len(written), 'file')} to {output}{page}", lines=3)
     tables.keep_until_collected()

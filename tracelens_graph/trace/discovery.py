@@ -1,5 +1,6 @@
 """Which files a path means."""
 
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -40,6 +41,19 @@ def expand(paths: Iterable[Path]) -> list[Path]:
             raise TraceError(f"{path}: this folder holds no trace of torch.profiler, Nsight Systems, rocprofv3 or rpd")
         found += inside
     return found
+
+
+def find_traces(paths: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """Return each trace once. A folder without traces stays in the list, so that it gets a failed row."""
+    found: dict[str, Path] = {}
+    for path in map(Path, paths):
+        try:
+            traces = expand([path])
+        except (TraceError, OSError):
+            traces = [path]
+        for trace in traces:
+            found.setdefault(os.path.abspath(trace), trace)
+    return list(found.values())
 
 
 def single_trace(path: Path) -> Path:
