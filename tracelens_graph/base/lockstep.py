@@ -23,7 +23,7 @@ from tracelens_graph.base.grouping import grouped
 _Input = TypeVar("_Input")
 _Result = TypeVar("_Result")
 
-FEWEST_ROWS = 32  # fewer are run faster one by one
+_FEWEST_ROWS = 32  # fewer are run faster one by one
 _LEAST_SHARE = 0.1  # of the rows must stay, or all are run one by one
 _PLAIN = (int, float, str, Enum, type(None))
 
@@ -40,7 +40,7 @@ def map_in_lockstep(
     waiting = list(grouped(range(len(inputs)), list(keys).__getitem__).values())
     alone: list[int] = []
     while waiting:
-        if len(rows := waiting.pop()) < FEWEST_ROWS:
+        if len(rows := waiting.pop()) < _FEWEST_ROWS:
             alone += rows
             continue
         found, stays = _run_together(function, [inputs[row] for row in rows])
@@ -99,7 +99,7 @@ class _Batch:
     def stack(self, values: Sequence[Any]) -> Any:
         """Return one value like the leader's, with columns in it. Rows of another structure drop out."""
         own = values[self.leader]
-        if values[0] == own and values.count(own) == len(values):
+        if values[0] == own and values.count(own) == len(values):  # the first test is quick, and mostly settles it
             return own
         if (alike := self._alike(values, type)) is not values:
             return self.stack(alike)
@@ -139,11 +139,8 @@ class Column:
     def derive(self, operation: Callable[..., Any], *operands: Any) -> Any:
         try:
             values = operation(*operands)
-        except (
-            ArithmeticError,
-            ValueError,
-        ) as error:  # perhaps one row's, so the function must not handle it for all
-            raise TypeError from error
+        except (ArithmeticError, ValueError) as error:
+            raise TypeError from error  # it may be one row's, so the function must not handle it for all
         is_uniform = values[0] == values[-1] and (values == values[:1]).all()
         return values[0] if is_uniform else Column(values, self.batch)
 
