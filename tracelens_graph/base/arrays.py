@@ -80,9 +80,7 @@ def _keys(columns: tuple[NDArray[Any], ...]) -> tuple[NDArray[Any], int]:
 def _codes(keys: NDArray[Any], leading: NDArray[Any]) -> tuple[Ints, int]:
     """Return a small code for each key, and a bound on the codes. `leading` is the first column of the keys."""
     if len(keys) <= _FEW_ROWS and keys.dtype.kind in "iu":
-        order, codes = np.argsort(keys), np.zeros(len(keys), np.int64)
-        codes[order[1:]] = np.cumsum(keys[order[1:]] != keys[order[:-1]])
-        return codes, len(keys)
+        return np.unique(keys, return_inverse=True)[1], len(keys)
     import pandas as pd  # its hash table beats NumPy's sort several times over
 
     if len(keys) <= _FEW_ROWS or leading.dtype.kind != "i" or not 0 <= leading.min() <= leading.max() < len(keys):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from tracelens_graph.base.arrays import NONE, Floats, Ints, distinct, sums
+from tracelens_graph.base.arrays import NONE, Floats, Ints, distinct, sort_order, sums
 from tracelens_graph.base.text import first_few
 
 _MAX_LISTED = 4
@@ -65,13 +65,8 @@ def _join(weights: dict[str, int]) -> str:
 
 def largest_first(table: pd.DataFrame, size: str, *tie_breaks: str) -> pd.DataFrame:
     """Return the table by falling `size`. The tie breaks make the order independent of the input's."""
-    sizes = table[size].to_numpy(np.float64)
-    order = np.argsort(-sizes, kind="stable")
-    is_equal = sizes[order[1:]] == sizes[order[:-1]]
-    if len(tied := np.flatnonzero(np.append(is_equal, False) | np.append(False, is_equal))):
-        keys = [_ranks(table[name].to_numpy()[order[tied]]) for name in reversed(tie_breaks)]
-        order[tied] = order[tied][np.lexsort([*keys, -sizes[order[tied]]])]
-    return table.take(order)
+    ranks = (_ranks(table[name].to_numpy()) for name in tie_breaks)
+    return table.take(sort_order(-table[size].to_numpy(np.float64), *ranks))
 
 
 def _ranks(values: NDArray[Any]) -> Ints:
