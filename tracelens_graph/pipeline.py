@@ -16,7 +16,7 @@ from tracelens_graph.plugins.loading import load_plugins
 from tracelens_graph.report import Report
 from tracelens_graph.shapes.bounds import within_hardware
 from tracelens_graph.shapes.counted_experts import with_counted_experts
-from tracelens_graph.shapes.ledger import build_ledger
+from tracelens_graph.shapes.modelling import build_ledger
 from tracelens_graph.shapes.waterfall import resolve_calls
 from tracelens_graph.sources import SourceIndex
 from tracelens_graph.sources.files import folders_of

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Struct
 
-from tracelens_graph.base.lockstep import map_in_lockstep
+from tracelens_graph.base.lockstep import map_in_lockstep, table_in_lockstep
 
 
 class Shape(Struct, frozen=True):
@@ -97,3 +97,18 @@ def test_odd_rows_among_the_others_give_what_they_give_alone(odd):
         shapes[row] = Shape(dtype, dims)
     for function in FUNCTIONS:
         assert run(function, shapes)[0] == list(map(function, shapes))
+
+
+def test_a_table_has_its_rows_cells_and_their_order_of_columns():
+    def cells(shape):
+        rows = shape.dims[0]
+        return {"odd one": True} if rows == 1 else {"rows": rows, **({"half": rows / 2} if rows > 120 else {}), "n": 64}
+
+    table = table_in_lockstep(cells, SHAPES, [0] * len(SHAPES))
+    filled = {name: [None if cell != cell else cell for cell in column] for name, column in table.items()}
+    assert list(filled.items()) == [
+        ("odd one", [True, *[None] * 199]),
+        ("rows", [None, *range(2, 201)]),
+        ("n", [None, *[64] * 199]),
+        ("half", [*[None] * 120, *(rows / 2 for rows in range(121, 201))]),
+    ]

@@ -1,5 +1,6 @@
 import math
 
+import pandas as pd
 import pytest
 
 from tests.builders import annotation, api, eager, frame, kernel, op, write_trace
@@ -154,3 +155,20 @@ def test_assumptions_raise_one_warning(tmp_path):
         analyze(path)
     assert len(raised) == 1
     assert (quietly(path).diagnostics.code == "assumed").sum() >= 2
+
+
+def test_each_of_many_prompt_lengths_gets_its_own_work_and_parameters(tmp_path):
+    events, lengths = [], range(1, 81)
+    for n in lengths:
+        start, q, kv = 1000 * n, [n, 8, 64], [n, 2, 64]
+        events += [annotation(f"execute_context_1(sq{n}sk{n}sqsq{n * n}sqsk{n * n})_generation_0(0)", start, 900)]
+        events += mm(n, 512, 256, 2 * n, start + 10, 100 + n)
+        attention = ("vllm::unified_attention_with_output", [q, kv, kv, q], "void flash::flash_fwd_splitkv_kernel")
+        events += eager(*attention, 2 * n + 1, start + 400, 100 + n)
+    report_of(tmp_path, events).write(tmp_path / "out")
+    products, attentions = (pd.read_csv(tmp_path / f"out/{name}_ops.csv")[::-1] for name in ("gemm", "sdpa_fwd"))
+    assert products[["m", "n", "k", "flops"]].to_numpy().tolist() == [[n, 512, 256, 2 * n * 512 * 256] for n in lengths]
+    pairs = [n * (n + 1) // 2 for n in lengths]
+    assert attentions.pairs.tolist() == pairs
+    assert attentions.flops.tolist() == [2 * 8 * each * (64 + 64) for each in pairs]
+    assert attentions.bytes.tolist() == [2 * n * 64 * (8 + 8 + 2 + 2) for n in lengths]

@@ -6,18 +6,19 @@ again later. So every row that stays has taken the very path that it would have 
 """
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import is_dataclass
 from enum import Enum
 from itertools import compress, repeat
-from typing import Any, TypeVar, cast
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-from tracelens_graph.base.arrays import Bools
+from tracelens_graph.base.arrays import Bools, Ints
 from tracelens_graph.base.grouping import grouped
 
 _Input = TypeVar("_Input")
@@ -26,6 +27,7 @@ _Result = TypeVar("_Result")
 _FEWEST_ROWS = 32  # fewer are run faster one by one
 _LEAST_SHARE = 0.1  # of the rows must stay, or all are run one by one
 _PLAIN = (int, float, str, Enum, type(None))
+_FAILED = object()
 
 
 def map_in_lockstep(
@@ -37,25 +39,32 @@ def map_in_lockstep(
     it does with a column what only a number can do, or keeps one in a closure, it is run on each input instead.
     """
     results: list[Any] = [None] * len(inputs)
-    waiting = list(grouped(range(len(inputs)), list(keys).__getitem__).values())
-    alone: list[int] = []
-    while waiting:
-        if len(rows := waiting.pop()) < _FEWEST_ROWS:
-            alone += rows
-            continue
-        found, stays = _run_together(function, [inputs[row] for row in rows])
-        stayed, dropped = (list(compress(rows, own.tolist())) for own in (stays, ~stays))
-        if len(stayed) < _LEAST_SHARE * len(rows) or not (found or dropped):
-            alone += rows
-        elif found:
-            for row, result in zip(stayed, compress(found, stays.tolist()), strict=True):
-                results[row] = result
-            waiting.append(dropped)
-        else:
-            waiting += [stayed, dropped]
-    for row in sorted(alone):
+    runs, alone = _run_alike(function, inputs, keys)
+    for run in runs:
+        for row, result in zip(run.rows, _unstack(run.result, run.places), strict=True):
+            results[row] = result
+    for row in alone:
         results[row] = function(inputs[row])
     return results
+
+
+def table_in_lockstep(
+    function: Callable[[_Input], dict[str, Any]], inputs: Sequence[_Input], keys: Iterable[Hashable]
+) -> dict[str, NDArray[np.object_]]:
+    """Return the results as a table's columns, for a function that gives a row's cells. A missing cell is NaN."""
+
+    def cells_of(each: _Input) -> tuple[tuple[str, Any], ...]:
+        return tuple(function(each).items())
+
+    runs, alone = _run_alike(cells_of, inputs, keys)
+    found: dict[int, _Run | None] = {run.rows[0]: run for run in runs} | dict.fromkeys(alone)
+    table: dict[str, NDArray[np.object_]] = defaultdict(lambda: np.full(len(inputs), np.nan, object))
+    for first in sorted(found):  # the columns come in the order in which the rows name them
+        run = found[first]
+        rows = np.array(run.rows) if run else first
+        for name, cell in run.result if run else cells_of(inputs[first]):
+            table[name][rows] = cell.values[run.places] if run and isinstance(cell, Column) else cell
+    return dict(table)
 
 
 def row_by_row(function: Callable[[Any], _Result], value: Any) -> _Result:
@@ -63,7 +72,7 @@ def row_by_row(function: Callable[[Any], _Result], value: Any) -> _Result:
     column = next(_columns_in(value), None)
     if column is None:
         return function(value)
-    results = np.fromiter(map(function, _unstack(value, len(column.values))), object)
+    results = np.fromiter(map(function, _unstack(value, np.arange(len(column.values)))), object)
     return cast(_Result, Column(results, column.batch))
 
 
@@ -75,15 +84,44 @@ def _columns_in(value: Any) -> Iterator["Column"]:
             yield from _columns_in(item)
 
 
-def _run_together(function: Callable[[Any], Any], inputs: list[Any]) -> tuple[list[Any], Bools]:
-    """Return each row's result, or none at all, and which rows went the leader's way."""
+class _Run(NamedTuple):
+    rows: list[int]  # of the inputs that went one way
+    result: Any
+    places: Ints  # of those rows in the result's columns
+
+
+def _run_alike(
+    function: Callable[[Any], Any], inputs: Sequence[Any], keys: Iterable[Hashable]
+) -> tuple[list[_Run], list[int]]:
+    """Return the runs of many rows, and the rows that are left to run alone."""
+    waiting = list(grouped(range(len(inputs)), list(keys).__getitem__).values())
+    runs, alone = [], []
+    while waiting:
+        if len(rows := waiting.pop()) < _FEWEST_ROWS:
+            alone += rows
+            continue
+        result, stays = _run_together(function, [inputs[row] for row in rows])
+        stayed, dropped = (list(compress(rows, own.tolist())) for own in (stays, ~stays))
+        if len(stayed) < _LEAST_SHARE * len(rows) or (result is _FAILED and not dropped):
+            alone += rows
+        elif result is _FAILED:
+            waiting += [stayed, dropped]
+        else:
+            runs.append(_Run(stayed, result, np.flatnonzero(stays)))
+            waiting.append(dropped)
+    return runs, sorted(alone)
+
+
+def _run_together(function: Callable[[Any], Any], inputs: list[Any]) -> tuple[Any, Bools]:
+    """Return the result, with columns in it, and which rows went the leader's way."""
     batch = _Batch(len(inputs))
     try:
-        found = _unstack(function(batch.stack(inputs)), len(inputs))
+        result = function(batch.stack(inputs))
+        [of_leader] = _unstack(result, np.array([batch.leader]))
     except Exception:  # a real error shows again when its row runs alone
-        return [], batch.stays
+        return _FAILED, batch.stays
     # A function that asks for a column's type can go a way that no row would.
-    return found if found[batch.leader] == function(inputs[batch.leader]) else [], batch.stays
+    return result if of_leader == function(inputs[batch.leader]) else _FAILED, batch.stays
 
 
 class _Batch:
@@ -105,8 +143,8 @@ class _Batch:
             return self.stack(alike)
         if isinstance(own, _PLAIN):
             return Column(np.fromiter(values, object), self)
-        fields = zip(*self._alike(list(map(_reader_of(own), values)), len), strict=True)
-        return next(_rebuilt(own, [[self.stack(field)] for field in fields]))
+        values = self._alike(values, len) if type(own) is tuple else values
+        return _rebuilt(own, [[self.stack(list(map(read, values)))] for read in _readers_of(own)])[0]
 
     def _alike(self, values: Sequence[Any], form: Callable[[Any], object]) -> Sequence[Any]:
         """Drop the rows whose form is not the leader's, and give them its value."""
@@ -185,36 +223,40 @@ def _values(operand: object) -> Any:
     return np.fromiter([operand], object)
 
 
-def _unstack(result: Any, rows: int) -> list[Any]:
-    """Return each row's result. The rows share whatever has no column in it."""
+def _unstack(result: Any, places: Ints) -> list[Any]:
+    """Return the results of the rows at these places. They share whatever has no column in it."""
     if isinstance(result, Column):
-        return list(result.values.tolist())
-    fields = () if isinstance(result, _PLAIN) else _reader_of(result)(result)
-    columns = [_unstack(field, rows) for field in fields]
+        return list(result.values[places].tolist())
+    fields = () if isinstance(result, _PLAIN) else [read(result) for read in _readers_of(result)]
+    columns = [_unstack(field, places) for field in fields]
     if all(column[0] is field for column, field in zip(columns, fields, strict=True)):
-        return [result] * rows
-    return list(_rebuilt(result, columns))
+        return [result] * len(places)
+    return _rebuilt(result, columns)
 
 
-def _reader_of(record: object) -> Callable[[Any], tuple[Any, ...]]:
-    """Return the function that lists the fields of such a record."""
+def _readers_of(record: object) -> list[Callable[[Any], Any]]:
+    """Return a function for each field of such a record, which reads it."""
     if type(record) is tuple:
-        return tuple
+        return list(map(itemgetter, range(len(record))))
     if isinstance(record, Struct):
-        return astuple
+        return list(map(attrgetter, record.__struct_fields__))
     if is_dataclass(record):
-        return lambda each: tuple(vars(each).values())
+        return list(map(attrgetter, vars(record)))
     raise TypeError(f"a {type(record).__name__} may hide a column")
 
 
-def _rebuilt(record: Any, columns: list[list[Any]]) -> Iterator[Any]:
-    """Yield a record like this one for each row of the fields' columns. Its checks are not run again."""
+def _rebuilt(record: Any, columns: list[list[Any]]) -> list[Any]:
+    """Return a record like this one for each row of the fields' columns. Its checks are not run again."""
     if type(record) is tuple:
-        yield from zip(*columns, strict=True)
-    elif isinstance(record, Struct):
-        yield from map(type(record), *columns)
-    else:
-        for fields in map(dict, map(zip, repeat(list(vars(record))), zip(*columns, strict=True))):
-            copy = object.__new__(type(record))
-            object.__setattr__(copy, "__dict__", fields)
-            yield copy
+        return list(zip(*columns, strict=True))
+    if isinstance(record, Struct):
+        return list(map(type(record), *columns))
+    states = list(map(dict.copy, repeat(vars(record), len(columns[0]))))
+    for (name, own), column in zip(vars(record).items(), columns, strict=True):
+        if column[0] is not own:
+            for state, value in zip(states, column, strict=True):
+                state[name] = value
+    copies = list(map(object.__new__, repeat(type(record), len(states))))
+    for copy, state in zip(copies, states, strict=True):
+        object.__setattr__(copy, "__dict__", state)
+    return copies

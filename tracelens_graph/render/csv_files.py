@@ -71,6 +71,9 @@ def _pieces(table: pd.DataFrame) -> Iterator[list[str]]:
 
 def _cells(column: "pd.Series[Any]") -> list[str]:
     """Return a column's cells. Each distinct value is formatted once, which `csv.writer` would do for every row."""
+    if column.dtype.kind in "iu" and len(column) and not column.hasnans:
+        numbers = np.ascontiguousarray(column.to_numpy())
+        return orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1].split(",")
     values = np.asarray(column.array, object).tolist()
     if column.dtype == object:  # where 1, 1.0 and True may meet
         return list(map(lru_cache(None, typed=True)(_cell), values))

@@ -21,7 +21,7 @@ from tracelens_graph.render.chrome_trace import Anchors, Event, TraceWriter
 from tracelens_graph.shapes.geometry import describe_geometry
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import ratio
-from tracelens_graph.tables.ops import assumptions_of
+from tracelens_graph.tables.op_notes import assumptions_of
 from tracelens_graph.tables.refutations import refutation
 from tracelens_graph.tables.tables import Tables
 from tracelens_graph.trace.columns import NO_CORRELATION

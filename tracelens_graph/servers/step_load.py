@@ -37,7 +37,8 @@ class StepLoad(Struct, frozen=True):
     def of(cls, prefill: Lengths | None, decode: Lengths | None) -> "StepLoad":
         """The load of these groups of requests. Decoding requests with several tokens each make a verify step."""
         present = [group for group in (prefill, decode) if group]
-        tokens = None if any(group.sq is None for group in present) else sum(group.sq or 0 for group in present)
+        counts = [group.sq for group in present]
+        tokens = None if None in counts else sum(filter(None, counts))
         if prefill:
             phase = "mixed" if decode else "prefill"
         elif decode:

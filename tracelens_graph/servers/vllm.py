@@ -33,6 +33,7 @@ from tracelens_graph.servers.server import (
 from tracelens_graph.servers.step_load import NUMBER, Lengths, StepLoad
 
 _STEP = re.compile(rf"execute_(?:\d+_)?context_{NUMBER}\(([^)]*)\)_generation_{NUMBER}\(([^)]*)\)")
+_TOKENS = re.compile(NUMBER)
 _SUMS = re.compile(rf"(sqsq|sqsk|sq|sk){NUMBER}")
 _OLD_STEP = re.compile(rf"execute_new_{NUMBER}_cached_{NUMBER}")
 _PLAIN_STEP = re.compile(r"execute_(?:diffusion_\d|.*context_\d.*generation_\d)")  # with no readable batch
@@ -71,7 +72,7 @@ def _lengths(requests: int, text: str) -> Lengths | None:
     """`text` is the group's tokens or, in a detailed annotation, its sums."""
     if not requests:
         return None
-    if tokens := re.match(NUMBER, text):
+    if tokens := _TOKENS.match(text):
         return Lengths(requests, int(tokens[1]))
     return Lengths(requests, **{key: int(value) for key, value in _SUMS.findall(text)})
 

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from tracelens_graph.base.arrays import Bools, Floats, Ints, distinct, sums
 from tracelens_graph.base.estimate import Estimate, Guess
-from tracelens_graph.shapes.costs import cost_of
+from tracelens_graph.shapes.costs import cost_of, limit_of
 from tracelens_graph.shapes.cuts import can_be_refuted, cut_to_time
 from tracelens_graph.shapes.ledger import Entry, Ledger
 from tracelens_graph.shapes.waterfall import Calls
@@ -82,5 +82,5 @@ def _bounded(entry: Entry, memory_us: float, compute_us: float) -> Entry:
     model, device = entry.estimate.model, entry.device
     assert model is not None and device is not None
     if cut := cut_to_time(_with_guesses(entry), device, memory_us, compute_us):
-        return replace(entry, cut=cut, cost=cost_of(cut, device))
+        return replace(entry, cut=cut, cost=cost_of(cut), roofline=limit_of(cut, device))
     return replace(entry, most_bytes=max(memory_us * device.bandwidth_gb_per_s * 1e3, model.bytes))

@@ -2,7 +2,22 @@
 
 from msgspec import Struct
 
-from perf_models import Device, Model, Roofline, roofline
+from perf_models import Device, Model, roofline
+
+
+class Limit(Struct, frozen=True, gc=False):
+    """The fields of a `Roofline`, in a record that is several times as quick to make for each shape."""
+
+    compute_us: float
+    memory_us: float
+    attainable_time_us: float
+    precision: str
+    peak_tflops: float
+    assumptions: tuple[str, ...]
+
+    @property
+    def time_us(self) -> float:
+        return max(self.compute_us, self.memory_us)
 
 
 class Cost(Struct, frozen=True, gc=False):
@@ -10,11 +25,15 @@ class Cost(Struct, frozen=True, gc=False):
     bytes: float
     fewest_bytes: float
     most_bytes: float
-    roofline: Roofline | None
 
 
-def cost_of(model: Model | None, device: Device | None) -> Cost | None:
+def cost_of(model: Model | None) -> Cost | None:
     if model is None:
         return None
-    moved, limit = model.bytes, roofline(model, device) if device else None
-    return Cost(model.flops, moved, *(model.bytes_range or (moved, moved)), limit)
+    moved = model.bytes
+    return Cost(model.flops, moved, *(model.bytes_range or (moved, moved)))
+
+
+def limit_of(model: Model | None, device: Device | None) -> Limit | None:
+    found = roofline(model, device) if model and device else None
+    return Limit(**vars(found)) if found else None

@@ -7,7 +7,7 @@ from perf_models import GroupedGemm, Moe
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, groups
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.estimate import counted_estimate
-from tracelens_graph.shapes.costs import cost_of
+from tracelens_graph.shapes.costs import cost_of, limit_of
 from tracelens_graph.shapes.ledger import Entry, Ledger
 from tracelens_graph.shapes.waterfall import Calls
 from tracelens_graph.trace.expert_counts import ExpertCounts, LayerCount
@@ -72,7 +72,8 @@ def _fits(model: _Experts, count: LayerCount) -> bool:
 
 def _counted(entry: Entry, count: LayerCount) -> Entry:
     estimate = counted_estimate(entry.estimate, count.used, count.rows)
-    return replace(entry, estimate=estimate, cost=cost_of(estimate.model, entry.device))
+    cost, limit = cost_of(estimate.model), limit_of(estimate.model, entry.device)
+    return replace(entry, estimate=estimate, cost=cost, roofline=limit)
 
 
 def _report_uncounted(is_uncounted: Bools, run: Ints, diagnostics: Diagnostics) -> None:

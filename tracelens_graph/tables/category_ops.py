@@ -3,26 +3,50 @@
 from collections import defaultdict
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+import perf_models
+from perf_models import Model
+from tracelens_graph.base.arrays import NONE
 from tracelens_graph.base.grouping import grouped
+from tracelens_graph.base.lockstep import table_in_lockstep
 from tracelens_graph.shapes.ledger import Entry
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.ops import OpRows
 
+_BUILT_IN = {getattr(perf_models, name) for name in perf_models.__all__}  # a plugin's model gets plain numbers
+
 
 def category_parameters(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFrame]:
     """Return the columns that each category's table adds. Their index is the row of the ops table."""
-    ops, tables = rows.table, {}
+    ops, models, tables = rows.table, _only_models(analysis, rows), {}
     for category, own in sorted(grouped(range(len(ops)), ops.category.tolist().__getitem__).items()):
-        found = [model_parameters(analysis, rows, row) for row in own]
-        parameters = pd.DataFrame(found, index=own, dtype=object).convert_dtypes()
+        found = [models[row] or model_parameters(analysis, rows, row) for row in own]
+        columns = table_in_lockstep(_cells, found, map(type, found))
+        parameters = pd.DataFrame(columns, index=own, dtype=object).convert_dtypes()
         if "message_bytes" in parameters:
             parameters["algorithm_gb_per_s"] = ops.gb_per_s
         if "bus_factor" in parameters:
             parameters["bus_gb_per_s"] = ops.gb_per_s * parameters.bus_factor.astype("Float64")
         tables[f"{category.lower()}_ops"] = parameters.rename(columns={name: f"model_{name}" for name in ops})
     return tables
+
+
+def _only_models(analysis: Analysis, rows: OpRows) -> list[Model | None]:
+    """Return the model of each row that has just one, which is built in and was not cut."""
+    used = np.flatnonzero((rows.calls > 0) & (rows.of_entry != NONE))
+    only = used[np.bincount(rows.of_entry[used])[rows.of_entry[used]] == 1]
+    entries = map(analysis.ledger.entries.__getitem__, only.tolist())
+    models: list[Model | None] = [None] * len(rows.table)
+    for row, entry in zip(rows.of_entry[only].tolist(), entries, strict=True):
+        if type(entry.estimate.model) in _BUILT_IN and not entry.cut:
+            models[row] = entry.estimate.model
+    return models
+
+
+def _cells(found: Model | dict[str, Any]) -> dict[str, Any]:
+    return found if isinstance(found, dict) else {"model": type(found).__name__, **found.parameters()}
 
 
 def around_parameters(ops: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -52,8 +76,7 @@ def model_parameters(analysis: Analysis, rows: OpRows, row: int) -> dict[str, An
 def _parameters_of(entry: Entry) -> dict[str, Any]:
     if not (model := entry.estimate.model):
         return {}
-    parameters = {"model": type(model).__name__, **model.parameters()}
-    return parameters | entry.cut.sizes if entry.cut else parameters
+    return _cells(model) | entry.cut.sizes if entry.cut else _cells(model)
 
 
 def _typical(calls: dict[Any, int]) -> Any:

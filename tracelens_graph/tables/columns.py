@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from tracelens_graph.base.arrays import NONE, Floats, Ints, distinct, sort_order, sums
+from tracelens_graph.base.arrays import NONE, Floats, Ints, distinct, pick, sort_order, sums
 from tracelens_graph.base.text import first_few
 
 _MAX_LISTED = 4
@@ -71,5 +71,8 @@ def largest_first(table: pd.DataFrame, size: str, *tie_breaks: str) -> pd.DataFr
 
 def _ranks(values: NDArray[Any]) -> Ints:
     """Return numbers in the order of the values, with missing ones last."""
-    ranks = pd.factorize(values, sort=True)[0]
-    return np.where(ranks == NONE, len(values), ranks)
+    codes, known = pd.factorize(values)
+    ranks = np.empty(len(known), np.int64)
+    # Python sorts texts several times as fast as pandas does.
+    ranks[sorted(range(len(known)), key=known.tolist().__getitem__)] = np.arange(len(known))
+    return pick(ranks, codes, len(values))

@@ -16,7 +16,8 @@ from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import texts
 from tracelens_graph.tables.gaps import STALL_NS
 from tracelens_graph.tables.host_idle import HostIdle, overhead_diagnostics
-from tracelens_graph.tables.ops import OpRows, assumptions_of
+from tracelens_graph.tables.op_notes import assumptions_of
+from tracelens_graph.tables.ops import OpRows
 from tracelens_graph.tables.refutations import refuted_assumptions
 from tracelens_graph.trace.steps import INFERRED
 

@@ -1,8 +1,6 @@
 """The ops table: a row per op, category, main kernel, shapes, dtypes, provenance and phase, and per GEMM layout."""
 
-from collections import defaultdict
-from functools import cache, cached_property
-from itertools import starmap
+from functools import cached_property
 from operator import attrgetter
 
 import numpy as np
@@ -18,14 +16,13 @@ from tracelens_graph.shapes.waterfall import RECORDED
 from tracelens_graph.tables.analysis import Analysis
 from tracelens_graph.tables.columns import largest_first, list_by_weight, ratio, texts
 from tracelens_graph.tables.gains import GAINS, Targets, kernel_floor_us
-from tracelens_graph.tables.refutations import refutation
+from tracelens_graph.tables.op_notes import add_notes
 from tracelens_graph.tables.work import Work
 
 # The trace's kernel floor stands for the cost of a launch, unless the trace has no small kernel to show it.
 _LAUNCH_US = (1.0, 5.0)
 _LABELS = Label.__struct_fields__
 _LEAST_REFUTED = 0.02  # of a row's calls; fewer are taken for outliers, which are cut but do not mark the row
-_PARTLY_SHOWN = "the kernel filter hides some of this op's kernels; rates and the fraction are those of the whole op"
 
 
 class OpRows(Struct, frozen=True, dict=True):
@@ -78,7 +75,7 @@ def op_rows(analysis: Analysis) -> OpRows:
             **_measures(analysis, totals, work, floor_us),
         }
     )
-    _add_notes(table, analysis, totals)
+    add_notes(table, entries, row_of_entry, calls, table.launches.to_numpy() < totals.count(totals.whole))
     table = largest_first(table[table.launches > 0], "time_us", *_LABELS, "phase", "flops", "input_strides")
     place = np.full(len(keys), NONE, np.int32)
     place[table.index] = np.arange(len(table))
@@ -193,56 +190,3 @@ def _node_of_call(analysis: Analysis) -> Ints:
     eager = np.flatnonzero((calls.node == NONE) & (calls.position == 0) & (step != NONE))
     node[eager] = -2 - places_among_equals(distinct(calls.kind[eager], step[eager])[0])
     return node
-
-
-def _add_notes(table: pd.DataFrame, analysis: Analysis, rows: _RowSums) -> None:
-    """Add `assumptions` and `why_no_roofline`. Most rows have neither."""
-    assumed, missing, causes = (defaultdict[int, list[str]](list) for _ in range(3))
-    refuted: dict[int, list[tuple[Entry, int]]] = {row: [] for row in np.flatnonzero(table.assumption_refuted).tolist()}
-    above, row_of, calls_of = table.above_roofline.tolist(), rows.row_of_entry.tolist(), rows.entry_calls.tolist()
-    for entry, row, calls in zip(analysis.ledger.entries, row_of, calls_of, strict=True):
-        if not calls:
-            continue
-        if assumptions := assumptions_of(entry):
-            assumed[row] += assumptions
-        if not entry.roofline:
-            missing[row].append(_why_no_roofline(entry))
-        if above[row]:
-            causes[row] += _causes_of_excess(entry)
-        if row in refuted:
-            refuted[row].append((entry, calls))
-    for row in np.flatnonzero(table.launches < rows.count(rows.whole)).tolist():
-        assumed[row].append(_PARTLY_SHOWN)
-    for row, entries in refuted.items():
-        assumed[row].append(refutation(entries))
-    explained = cache(lambda *found: f"above the roofline, likely from {' or '.join(dict.fromkeys(found))}")
-    for row, found in causes.items():
-        assumed[row].append(explained(*found))
-    joined = cache(lambda *own: "; ".join(filter(None, dict.fromkeys(own))))
-    for name, notes in (("assumptions", assumed), ("why_no_roofline", missing)):
-        column = np.full(rows.rows, "", object)
-        column[list(notes)] = texts(starmap(joined, notes.values()))
-        table[name] = column
-
-
-def assumptions_of(entry: Entry) -> tuple[str, ...]:
-    return entry.estimate.assumptions + (limit.assumptions if (limit := entry.roofline) else ())
-
-
-def _why_no_roofline(entry: Entry) -> str:
-    model = entry.estimate.model
-    if not model:
-        return entry.estimate.missing
-    if not model.has_roofline:
-        return "a link between devices is its limit, not the GPU's memory"
-    if not entry.device:
-        return "the GPU is unknown: pass --device with a name or a file of peaks"
-    return f"{entry.device.name} has no known {model.precision} peak: pass --device with a file of peaks"
-
-
-def _causes_of_excess(entry: Entry) -> list[str]:
-    cost, device, limit = entry.cost, entry.device, entry.roofline
-    causes = [entry.estimate.above_cause] if entry.estimate.above_cause and not entry.cut else []
-    if cost and device and limit and limit.bound == "memory" and cost.bytes <= (device.cache_mib or 0) * 2**21:
-        causes.append("operands that stay in the cache")  # up to twice its size, since a part is enough
-    return causes or ["a kernel that skips part of the modelled work, or peaks that are not this GPU's"]

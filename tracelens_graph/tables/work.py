@@ -1,17 +1,20 @@
 """The ledger's entries as columns, for sums over ops, categories and steps."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from math import nan
+from operator import attrgetter
 
 import numpy as np
 from msgspec import Struct
 
-from perf_models import Device
 from perf_models.rooflines import attainable_share
-from tracelens_graph.base.arrays import Floats, Pool
+from tracelens_graph.base.arrays import Floats, Pool, distinct
+from tracelens_graph.shapes.costs import Cost, Limit
 from tracelens_graph.shapes.ledger import Entry
 
 _TUNED = 0.8  # of what the best kernels reach on their best shapes: what tuning can be trusted to give
+_NO_COST = Cost(nan, nan, nan, nan)
+_NO_LIMIT = Limit(nan, nan, nan, "", nan, ())
 
 
 class Work(Struct, frozen=True):
@@ -32,9 +35,16 @@ class Work(Struct, frozen=True):
 
     @classmethod
     def of(cls, entries: list[Entry]) -> "Work":
-        figures = _columns(map(_figures, entries), 9)
-        flops, moved, fewest_bytes, most_bytes, fewest_flops, most_flops, compute_us, memory_us, attainable_us = figures
-        of_compute, of_memory, measured_compute, measured_memory = _shares(entries)
+        costs = [entry.cost or _NO_COST for entry in entries]
+        limits = [entry.roofline or _NO_LIMIT for entry in entries]
+        flops, moved, fewest_bytes, most_bytes = _columns(costs, "flops", "bytes", "fewest_bytes", "most_bytes")
+        compute_us, memory_us, attainable_us = _columns(limits, "compute_us", "memory_us", "attainable_time_us")
+        most_bytes = np.minimum(most_bytes, *_columns(entries, "most_bytes"))
+        fewest_flops, most_flops = flops.copy(), flops.copy()
+        for number, entry in enumerate(entries):
+            if entry.cut:
+                fewest_flops[number], most_flops[number] = entry.cut.flops_range
+        of_compute, of_memory, measured_compute, measured_memory = _shares(entries, limits)
         least_compute, most_compute = (_scaled(compute_us, amount, flops) for amount in (fewest_flops, most_flops))
         least_memory, most_memory = (_scaled(memory_us, amount, moved) for amount in (fewest_bytes, most_bytes))
         return cls(
@@ -53,35 +63,22 @@ class Work(Struct, frozen=True):
         )
 
 
-def _columns(rows: Iterable[tuple[float, ...] | None], width: int) -> Floats:
-    return np.array([row or (nan,) * width for row in rows], np.float64).reshape(-1, width).T
+def _columns(records: Sequence[object], *names: str) -> list[Floats]:
+    return [np.fromiter(map(attrgetter(name), records), np.float64, len(records)) for name in names]
 
 
-def _figures(entry: Entry) -> tuple[float, ...] | None:
-    if not (cost := entry.cost):
-        return None
-    flops, limit = cost.flops, cost.roofline
-    return (
-        *(flops, cost.bytes, cost.fewest_bytes, min(cost.most_bytes, entry.most_bytes)),
-        *(entry.cut.flops_range if entry.cut else (flops, flops)),
-        *((limit.compute_us, limit.memory_us, limit.attainable_time_us) if limit else (nan, nan, nan)),
-    )
-
-
-def _shares(entries: list[Entry]) -> Floats:
+def _shares(entries: list[Entry], limits: list[Limit]) -> Floats:
     """Return the attainable shares of the compute peak and of the bandwidth, then both with 1 for an assumed one."""
-    peaks: Pool[tuple[Device | None, str]] = Pool()
-    peak = [peaks[entry.device, limit.precision if (limit := entry.roofline) else ""] for entry in entries]
-    shares = [
-        (
-            *(attainable_share(device, name) for name in (precision, "bandwidth")),
-            *(device.attainable.get(name, 1) for name in (precision, "bandwidth")),
-        )
-        if device
-        else None
-        for device, precision in peaks.listed
-    ]
-    return _columns(shares, 4)[:, peak]
+    gpus = np.array([id(entry.device) for entry in entries], np.int64)  # a device is slow to hash
+    precisions: Pool[str] = Pool()
+    peak, examples = distinct(gpus, np.array([precisions[limit.precision] for limit in limits], np.int32))
+    shares = np.full((4, len(examples)), nan)
+    for number, first in enumerate(examples.tolist()):
+        if device := entries[first].device:
+            names = (limits[first].precision, "bandwidth")
+            shares[:2, number] = [attainable_share(device, name) for name in names]
+            shares[2:, number] = [device.attainable.get(name, 1) for name in names]
+    return shares[:, peak]
 
 
 def _scaled(time_us: Floats, amount: Floats, expected: Floats) -> Floats:

@@ -91,7 +91,7 @@ class Trace:
 
     def name_numbers(self, *parts: str) -> Ints:
         """Return the names that contain any of these texts."""
-        return np.flatnonzero([any(part in name for part in parts) for name in self.names])
+        return np.flatnonzero(np.any([[part in name for name in self.names] for part in parts], axis=0))
 
     @cached_property
     def gpu_names(self) -> dict[int, str]:

@@ -10,7 +10,7 @@ from tracelens_graph.base.estimate import Estimate, Guess, LengthGuess
 from tracelens_graph.base.text import counted
 from tracelens_graph.classify import Category
 from tracelens_graph.trace.attention_lengths import NO_WINDOW
-from tracelens_graph.workloads.attention_steps import NO_LENGTHS_YET, CallRequests, by_step
+from tracelens_graph.workloads.attention_steps import NO_LENGTHS_YET, ByStep, CallRequests
 from tracelens_graph.workloads.cues import says
 from tracelens_graph.workloads.masks import Mask, stated_band, stated_causal
 from tracelens_graph.workloads.operands import Operands, Tensor, Unfit, require, tensors_of
@@ -73,7 +73,7 @@ def read_packed(operands: Operands) -> Reading:
         if not mask.is_a_decoders:
             return Reading(Estimate(replace(model, lengths=lengths), assumptions + of_lengths))
         batch = structs.replace(batch, by_shapes=(lengths, (NO_WINDOW,) * (batch.window is None) + of_lengths))
-    return Reading(by_step(model, batch, assumptions))
+    return Reading(ByStep(model, batch, assumptions))
 
 
 def read_paged(operands: Operands) -> Reading:
@@ -87,7 +87,7 @@ def read_paged(operands: Operands) -> Reading:
     kv_heads, of_pool = (k.dims[1], ()) if is_split or k.rank == 3 else _pool_heads(operands, q, k)
     batch, assumptions = _batch(operands, q)
     model = _attention(operands, NO_LENGTHS_YET, q.dims[-2], kv_heads, q.width if is_split else v.width)
-    return Reading(by_step(model, batch, assumptions + of_pool))
+    return Reading(ByStep(model, batch, assumptions + of_pool))
 
 
 def read_hidden_cache(operands: Operands) -> Reading:
@@ -99,7 +99,7 @@ def read_hidden_cache(operands: Operands) -> Reading:
     model = replace(_attention(operands, NO_LENGTHS_YET, q.dims[1], k.dims[1], v.width), kv=cache)
     write = KvCacheWrite(tokens=k.dims[0], width=k.dims[1] * (k.width + v.width), x=k.dtype, cache=cache)
     sides = {(Category.KV_CACHE, Slot.BEFORE): Estimate(write, of_cache)}
-    return Reading(by_step(model, batch, assumptions + of_cache), sides=sides)
+    return Reading(ByStep(model, batch, assumptions + of_cache), sides=sides)
 
 
 def read_mla(operands: Operands) -> Reading:
@@ -118,7 +118,7 @@ def read_mla(operands: Operands) -> Reading:
     picks = table.width if table and table.rows == batch.queries and pool.dims[1:-1] == (1, 1) else None
     top_k, compression = operands.integer("top_k") or picks, operands.integer("compression") or 1
     batch = structs.replace(batch, window=operands.integer("local_keys") or 0, top_k=top_k, compression=compression)
-    return Reading(by_step(model, batch, assumptions), Category.MLA)
+    return Reading(ByStep(model, batch, assumptions), Category.MLA)
 
 
 def read_mla_hidden_cache(operands: Operands) -> Reading:
@@ -129,7 +129,7 @@ def read_mla_hidden_cache(operands: Operands) -> Reading:
     cache, of_cache = _hidden_dtype(operands, latent, latent.width + k_pe.width)
     prefills = any(kernel.category == Category.SDPA_FWD and not kernel.helper for kernel in operands.call.kernels)
     batch = structs.replace(batch, window=0, group="decode", shares_mixed_steps=prefills)
-    return Reading(by_step(_mla(q, latent.width, k_pe.width, cache, None), batch, assumptions + of_cache), Category.MLA)
+    return Reading(ByStep(_mla(q, latent.width, k_pe.width, cache, None), batch, assumptions + of_cache), Category.MLA)
 
 
 def read_extend(operands: Operands) -> Reading:

@@ -1,6 +1,5 @@
 """The lengths of one attention call in a step: from the annotation, else the shapes, else `context_length`."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal
 
@@ -18,7 +17,7 @@ from tracelens_graph.trace.attention_lengths import (
     step_lengths,
 )
 
-NO_LENGTHS_YET = AttentionLengths(queries=0, keys=0, pairs=0)  # `by_step` fills them in
+NO_LENGTHS_YET = AttentionLengths(queries=0, keys=0, pairs=0)  # `ByStep` fills them in
 _Found = tuple[AttentionLengths, tuple[str, ...]]
 _CAUSES = {
     GIVEN_LENGTH: "a --context-length that is too long",
@@ -28,7 +27,7 @@ _PART_OF_STEP = "the call attends to a part of the step's requests, and the trac
 _NO_REQUESTS = "the trace does not say how many requests the queries are: profile with the server's step annotations"
 
 
-class CallRequests(Struct, frozen=True, kw_only=True):
+class CallRequests(Struct, frozen=True):
     """What a call's shapes say of its requests."""
 
     queries: int  # with any padding
@@ -45,21 +44,22 @@ class CallRequests(Struct, frozen=True, kw_only=True):
     shares_mixed_steps: bool = False  # another op or kernel may take the prefill or the decode requests
 
 
-def by_step(
-    model: Attention | Mla | Indexer, batch: CallRequests, assumptions: tuple[str, ...] = ()
-) -> Callable[[StepLoad], Estimate]:
-    """The model, with each step's lengths in place of its own."""
+class ByStep(Struct, frozen=True):
+    """The model, with each step's lengths in place of its own. Unlike a closure, it can be run over arrays."""
 
-    def estimate(load: StepLoad) -> Estimate:
+    model: Attention | Mla | Indexer
+    batch: CallRequests
+    assumptions: tuple[str, ...] = ()
+
+    def __call__(self, load: StepLoad) -> Estimate:
+        batch = self.batch
         own = _own_requests(batch, load)
         found = _sparse_lengths(batch, own) if batch.top_k or batch.compression > 1 else _lengths(batch, own)
         if found is None:
             missing = _NO_REQUESTS if batch.context_length or batch.keys else NO_LENGTHS
             return Estimate(missing=_PART_OF_STEP if own is None else missing)
         cause = " or ".join(cause for guess, cause in _CAUSES.items() if guess in found[1])
-        return Estimate(replace(model, lengths=found[0]), (*assumptions, *found[1]), above_cause=cause)
-
-    return estimate
+        return Estimate(replace(self.model, lengths=found[0]), (*self.assumptions, *found[1]), above_cause=cause)
 
 
 def _own_requests(batch: CallRequests, load: StepLoad) -> StepLoad | None:

@@ -39,10 +39,18 @@ def at_step(work: Work, load: StepLoad) -> Estimate:
         return Estimate(missing=f"the step's sizes cannot be right ({refusal})")
 
 
+class _Assuming(Struct, frozen=True):
+    work: Callable[[StepLoad], Estimate]
+    assumption: str
+
+    def __call__(self, load: StepLoad) -> Estimate:
+        return at_step(assuming(self.work(load), self.assumption), load)
+
+
 def assuming(work: Work, assumption: str) -> Work:
     """The same work, with this assumption first wherever there is a model."""
     if callable(work):
-        return lambda load: at_step(assuming(work(load), assumption), load)
+        return _Assuming(work, assumption)
     return replace(work, assumptions=(assumption, *work.assumptions)) if work.model and assumption else work
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from perf_models import DType, Indexer, Mla
 from tracelens_graph.base.estimate import LengthGuess
 from tracelens_graph.classify import Category
-from tracelens_graph.workloads.attention_steps import NO_LENGTHS_YET, CallRequests, by_step
+from tracelens_graph.workloads.attention_steps import NO_LENGTHS_YET, ByStep, CallRequests
 from tracelens_graph.workloads.operands import Operands, require
 from tracelens_graph.workloads.reading import Reading
 
@@ -33,7 +33,7 @@ def read_sparse_mla(operands: Operands) -> Reading:
         out=q.dtype if q.is_float else DType.BF16,
         key_bytes=pool.width * pool.dtype.bits / 8,
     )
-    return Reading(by_step(model, replace(_requests(operands, queries), top_k=chosen.width)), Category.MLA)
+    return Reading(ByStep(model, replace(_requests(operands, queries), top_k=chosen.width)), Category.MLA)
 
 
 def read_indexer(operands: Operands) -> Reading:
@@ -65,7 +65,7 @@ def _indexing(operands: Operands, model: Indexer, queries: int) -> Reading:
     is_v4 = any(_V4.search(op.name.lower()) for op in (site.op, *site.ancestors, *site.family))
     compression = stated or (_V4_INDEXER_COMPRESSION if is_v4 else 1)
     notes = () if stated or is_v4 else (LengthGuess("the indexer is taken to have a key for every token"),)
-    return Reading(by_step(model, replace(_requests(operands, queries), compression=compression), notes), Category.MLA)
+    return Reading(ByStep(model, replace(_requests(operands, queries), compression=compression), notes), Category.MLA)
 
 
 def _requests(operands: Operands, queries: int) -> CallRequests:
