@@ -77,6 +77,8 @@ def wide_runs(runs: int) -> None:
 def long_runs(options: argparse.Namespace) -> None:
     small, large = Load(min(options.megabytes)), Load(max(options.megabytes))
     loads = {f"{size} MB": Load(size) for size in options.megabytes}
+    loads[f"{small.megabytes} MB, and 60 MB of keys after the events"] = replace(small, key_megabytes=60)
+    loads[f"{large.megabytes} MB of eager steps"] = replace(large, graphs=0)
     for name, words in (("names", "kernel names"), ("graphs", "graphs"), ("depth", "stack depth")):
         loads[f"{large.megabytes} MB, 10 x {words}"] = replace(large, **{name: 10 * getattr(large, name)})
 

@@ -21,8 +21,9 @@ Event = dict[str, Any]
 class Load:
     megabytes: int
     names: int = 40  # distinct replayed kernels
-    graphs: int = 5
+    graphs: int = 5  # with none, all steps are eager
     depth: int = 30  # Python frames around each eager op
+    key_megabytes: int = 0  # of an unused key after the events
 
 
 def event(cat: str, name: str, start: float, dur: float, **args: object) -> Event:
@@ -57,7 +58,7 @@ def _capture(load: Load, tokens: int) -> list[Event]:
 
 def _step(load: Load, number: int) -> list[Event]:
     start, serial = START_US + number * STEP_US + 0.125, number * (EAGER_OPS + 1) + 1
-    tokens = 8 * (1 + number % load.graphs)
+    tokens = 8 * (1 + number % (load.graphs or 5))
     keys = tokens * (1000 + number)
     name = f"execute_{tokens}_context_0(sq0sk0sqsq0sqsk0)_generation_{tokens}(sq{tokens}sk{keys}sqsq{tokens}sqsk{keys})"
     events = [
@@ -71,6 +72,8 @@ def _step(load: Load, number: int) -> list[Event]:
             events.append(event("python_function", frame, at + level / 8, 90 - level / 4, **{"Python id": level}))
         events += [_op(tokens, at + 45, serial + call), event("cuda_runtime", "hipLaunchKernel", at + 46, 1, **ids)]
         events.append(event("kernel", _kernel_name(load, call), at + 50, 9.5, device=0, stream=1, **ids))
+    if not load.graphs:
+        return events
     replay = {"correlation": serial + EAGER_OPS}
     events.append(event("cuda_runtime", "hipGraphLaunch", start + 2100, 50, **replay))
     for node in range(LAYERS * KERNELS_PER_LAYER):
@@ -85,7 +88,7 @@ def _text(events: list[Event]) -> bytes:
 
 
 def write(load: Load, folder: Path) -> Path:
-    (folder / "capture").mkdir(parents=True)
+    (folder / "capture" if load.graphs else folder).mkdir(parents=True)
     for tokens in range(8, 8 * load.graphs + 1, 8):
         (folder / f"capture/graph_{tokens}.json").write_bytes(HEAD.encode() + _text(_capture(load, tokens)) + b"]}")
     with igzip.open(folder / "trace.json.gz", "wb", compresslevel=1) as file:
@@ -93,5 +96,7 @@ def write(load: Load, folder: Path) -> Path:
         while size < load.megabytes * 1e6:
             size += file.write(b",\n" * (step > 0) + _text(_step(load, step)))
             step += 1
-        file.write(b"\n]}")
+        file.write(b'\n], "unused": [')
+        file.writelines(b'{"a": [1, 2, 3]},   ' * 50_000 for _ in range(load.key_megabytes))
+        file.write(b"{}]}")
     return folder / "trace.json.gz"

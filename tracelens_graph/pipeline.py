@@ -92,8 +92,8 @@ class Pipeline:
             calls = resolve_calls(trace, replays, roles, classifier)
         with stage("models"):
             ledger = build_ledger(calls, steps, devices, timing.gpu_of_event, context_length, self.additions.schemas)
-            ledger = with_counted_experts(ledger, calls, expert_counts, diagnostics)
-            ledger = within_hardware(ledger, calls, trace.gpu, steps.of_event, timing.gpu_of_event)
+            ledger = with_counted_experts(ledger, expert_counts, diagnostics)
+            ledger = within_hardware(ledger, trace.gpu, steps.of_event, timing.gpu_of_event)
             ledger = self.additions.with_categories(ledger)
         with stage("tables"):
             sources = SourceIndex(self.source_folders)

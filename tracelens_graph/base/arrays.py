@@ -35,7 +35,7 @@ class Pool(dict[_Key, int], Generic[_Key]):
 
 def pick(values: NDArray[Any], index: Ints, default: Any = NONE) -> NDArray[Any]:
     """Return `values[index]`, with the default where the index is NONE."""
-    return np.concatenate((values, np.array([default], values.dtype)))[index]
+    return np.concatenate((values, np.array([default], values.dtype))).take(index)
 
 
 def mix(*columns: NDArray[Any]) -> Hashes:
@@ -59,7 +59,7 @@ def distinct(*columns: NDArray[Any]) -> tuple[Ints, Ints]:
     first = np.sort(first[first < len(codes)])
     numbers = np.empty(count, np.int32)
     numbers[codes[first]] = np.arange(len(first))
-    return numbers[codes], first
+    return numbers.take(codes), first
 
 
 def _keys(columns: tuple[NDArray[Any], ...]) -> tuple[NDArray[Any], int]:
@@ -113,19 +113,20 @@ def range_hashes(values: NDArray[Any], begin: Ints, end: Ints) -> Hashes:
 
 def path_hashes(values: NDArray[Any], parent: Ints) -> Hashes:
     """Return a hash of the values on the way from each node of a forest to its root, by pointer doubling."""
-    hashes, above, factor = mix(values), parent.copy(), _ODD
-    active = np.flatnonzero(above != NONE)
-    while len(active):
-        hashes[active] += hashes[above[active]] * np.uint64(factor)
-        above[active] = above[above[active]]
-        active, factor = active[above[active] != NONE], factor * factor % _WORD
-    return hashes
+    # NONE points at a last node, which stands above all roots and adds nothing.
+    hashes, above, factor = np.append(mix(values), np.uint64(0)), np.append(parent.astype(np.intp), NONE), _ODD
+    while above.max() != NONE:
+        hashes += hashes.take(above) * np.uint64(factor)
+        above, factor = above.take(above), factor * factor % _WORD
+    return hashes[:-1]
 
 
-def run_starts(values: NDArray[Any]) -> Ints:
-    """Return where each run of equal values begins."""
-    is_first = np.ones(len(values), bool)
-    is_first[1:] = values[1:] != values[:-1]
+def run_starts(*columns: NDArray[Any]) -> Ints:
+    """Return where each run of equal rows begins."""
+    is_first = np.zeros(len(columns[0]), bool)
+    is_first[:1] = True
+    for values in columns:
+        is_first[1:] |= values[1:] != values[:-1]
     return is_first.nonzero()[0]
 
 
@@ -152,11 +153,15 @@ def sort_order(major: NDArray[Any], *minor: NDArray[Any]) -> Ints:
     order = np.argsort(major, kind="stable")
     ordered = major[order]
     equal = ordered[1:] == ordered[:-1]
-    if minor and equal.any():
+    if minor and equal.any() and (equal & ~_rises(minor[0].take(order))).any():
         tied = np.flatnonzero(np.append(equal, False) | np.append(False, equal))
         rows = order[tied]
         order[tied] = rows[np.lexsort([column[rows] for column in (*minor[::-1], major)])]
     return order
+
+
+def _rises(values: NDArray[Any]) -> Bools:
+    return np.asarray(values[1:] > values[:-1])
 
 
 def sums(numbers: Ints, values: NDArray[Any], count: int) -> NDArray[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from tracelens_graph.architectures.roles import PARTS, Roles
-from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, pick, run_starts
+from tracelens_graph.base.arrays import NONE, Bools, Ints, distinct, pick, run_starts, sort_order
 from tracelens_graph.classify import Category, Classifier, NameFacts, Role
 from tracelens_graph.classify.roles import role_of
 from tracelens_graph.graphs.linked import Replays
@@ -104,7 +104,8 @@ def _launch_order(trace: Trace, replays: Replays, gpu_of_event: Ints) -> Ints:
     unsettled = np.bincount(replays.of_event[replays.node_of_event == NONE] + 1, minlength=len(replays.graph) + 1) > 0
     node = np.where(unsettled[replays.of_event + 1], 0, replays.node_of_event)
     launched = pick(trace.api.start, trace.launch, np.iinfo(np.int64).min)
-    return np.lexsort((np.where(trace.launch == NONE, 0, node), launched, gpu_of_event))
+    order = sort_order(launched, np.where(trace.launch == NONE, 0, node))
+    return order[np.argsort(gpu_of_event[order], kind="stable")]
 
 
 def _letters(trace: Trace, classifier: Classifier, ledger: Ledger) -> Ints:
@@ -135,7 +136,7 @@ def _letter(kernel: NameFacts, category_of_op: str | None) -> str:
 
 def _unit_starts(letters: Ints, gpu: Ints, step: Ints, replay: Ints, serves: Bools) -> Ints:
     """Return where the events are cut for reading: at each step and, outside a server's, at a whole model's graph."""
-    starts = np.union1d(run_starts(gpu), run_starts(step))
+    starts = run_starts(gpu, step)
     mixers = np.bincount(replay + 1, _has_role(letters, Role.ATTENTION, Role.RECURRENT))
     whole = run_starts(replay)
     whole = whole[(replay[whole] != NONE) & (mixers[replay[whole] + 1] > 1) & ~serves[whole]]

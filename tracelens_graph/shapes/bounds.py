@@ -8,25 +8,25 @@ from tracelens_graph.base.estimate import Estimate, Guess
 from tracelens_graph.shapes.costs import cost_of, limit_of
 from tracelens_graph.shapes.cuts import can_be_refuted, cut_to_time
 from tracelens_graph.shapes.ledger import Entry, Ledger
-from tracelens_graph.shapes.waterfall import Calls
 from tracelens_graph.trace.busy import busy_by_step
 from tracelens_graph.trace.columns import GpuEvents
 
 _ALIKE = 1.02  # calls whose times are within this factor share an entry, which fits the shortest of them
 
 
-def within_hardware(ledger: Ledger, calls: Calls, gpu: GpuEvents, step_of_event: Ints, gpu_of_event: Ints) -> Ledger:
+def within_hardware(ledger: Ledger, gpu: GpuEvents, step_of_event: Ints, gpu_of_event: Ints) -> Ledger:
     """Return the ledger with entries of their own for the calls whose assumed work, or its range, does not fit."""
     is_assumed = np.array([bool(e.roofline) and can_be_refuted(_with_guesses(e)) for e in ledger.entries], bool)
     if not is_assumed.any():
         return ledger
-    part, first = distinct(calls.first_event, ledger.of_event)
+    part, first = ledger.part_of_event, ledger.first_of_part
     entry, time_us = ledger.of_event[first], sums(part, gpu.duration, len(first)) / 1000
     step, _, busy_us = busy_by_step(gpu, step_of_event, gpu_of_event)
     is_judged = is_assumed[entry] & (time_us > 0)
-    memory_us, most_memory_us, compute_us = np.array([_needed_us(e) for e in ledger.entries])[entry].T
+    memory_us, most_memory_us, compute_us = np.array([_needed_us(e) for e in ledger.entries]).T.take(entry, axis=1)
+    step = step.take(first).astype(np.intp)  # which NumPy would otherwise do at each use
     memory_limit, compute_limit = (
-        _available_us(needed_us, time_us, is_judged, step[first], busy_us) for needed_us in (memory_us, compute_us)
+        _available_us(needed_us, time_us, is_judged, step, busy_us) for needed_us in (memory_us, compute_us)
     )
     over = np.flatnonzero(is_judged & ((most_memory_us > memory_limit) | (compute_us > compute_limit)))
     if not len(over):
@@ -44,9 +44,9 @@ def within_hardware(ledger: Ledger, calls: Calls, gpu: GpuEvents, step_of_event:
         for number, times in zip(entry[over[examples]].tolist(), shortest.tolist(), strict=True)
     ]
     entry[over] = len(ledger.entries) + case
-    of_event, used = distinct(entry[part])
+    of_part, used = distinct(entry)
     entries = [*ledger.entries, *bounded]
-    return replace(ledger, entries=[entries[number] for number in entry[part[used]].tolist()], of_event=of_event)
+    return replace(ledger, entries=[entries[number] for number in entry[used].tolist()], of_event=of_part.take(part))
 
 
 def _with_guesses(entry: Entry) -> Estimate:
@@ -74,6 +74,8 @@ def _available_us(needed_us: Floats, time_us: Floats, is_assumed: Bools, step: I
     assumed_us, known_us = (sums(step, used_us * own, len(busy_us)) for own in (is_assumed, ~is_assumed))
     left_us = np.where(known_us < busy_us, busy_us - known_us, busy_us)  # known work beyond that came from the cache
     is_short = assumed_us > left_us * (1 + 1e-9)
+    if not is_short.any():
+        return time_us
     share = np.divide(left_us, assumed_us, out=np.zeros(len(busy_us)), where=is_short)[step]
     return np.where((share > 0) & (used_us > 0), used_us * share, time_us)
 

@@ -9,13 +9,12 @@ from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.estimate import counted_estimate
 from tracelens_graph.shapes.costs import cost_of, limit_of
 from tracelens_graph.shapes.ledger import Entry, Ledger
-from tracelens_graph.shapes.waterfall import Calls
 from tracelens_graph.trace.expert_counts import ExpertCounts, LayerCount
 
 _Experts = Moe | GroupedGemm
 
 
-def with_counted_experts(ledger: Ledger, calls: Calls, counts: ExpertCounts | None, diagnostics: Diagnostics) -> Ledger:
+def with_counted_experts(ledger: Ledger, counts: ExpertCounts | None, diagnostics: Diagnostics) -> Ledger:
     """Return the ledger with an entry for each distinct count. A call that has no certain count keeps its entry."""
     if counts is None:
         return ledger
@@ -37,7 +36,7 @@ def with_counted_experts(ledger: Ledger, calls: Calls, counts: ExpertCounts | No
     _report_uncounted(count_of_main == NONE, counts.run_of_event[mains], diagnostics)
 
     # The other kernels of a call go with its main one.
-    part, first = distinct(calls.first_event[of_experts], ledger.of_event[of_experts])
+    part, first = distinct(ledger.part_of_event[of_experts])
     count_of_part = np.full(len(first), NONE, np.int32)
     count_of_part[part[is_main]] = count_of_main
     count_of_event = np.full(len(ledger.of_event), NONE, np.int32)

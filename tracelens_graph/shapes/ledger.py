@@ -54,6 +54,8 @@ class Ledger(Struct, frozen=True, dict=True):
     entries: list[Entry]
     of_event: Ints
     is_main: Bools  # one event of each call stands for the entry's work
+    part_of_event: Ints  # shared by the events of one call that have one entry
+    first_of_part: Ints  # its first event
 
     @cached_property
     def main_kernels(self) -> set[str]:

@@ -89,7 +89,7 @@ def build_ledger(
         entries.append(
             Entry(row.label, row.part.category, loads[step].phase, site, estimate, devices[gpu], cost, limit, by_step)
         )
-    return Ledger(entries, of_event, is_main)
+    return Ledger(entries, of_event, is_main, *distinct(calls.first_event, row_of_event))
 
 
 class _Row(Struct, frozen=True):

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from perf_models import Device, GroupedGemm
 from tracelens_graph.architectures.roles import Roles
-from tracelens_graph.base.arrays import Bools, Ints, distinct, pick, sums
+from tracelens_graph.base.arrays import Bools, Ints, pick, sums
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.classify import CATEGORIES, Classifier, NameFacts
 from tracelens_graph.graphs.linked import Replays
@@ -77,7 +77,7 @@ class Analysis(Struct, frozen=True, dict=True):
 
     def time_of_part(self) -> Ints:
         """Return, for each GPU event, the time of all the kernels of its call that share its work."""
-        part, first = distinct(self.calls.first_event, self.ledger.of_event)
+        part, first = self.ledger.part_of_event, self.ledger.first_of_part
         return sums(part, self.trace.gpu.duration, len(first)).take(part)
 
     @cached_property
@@ -105,7 +105,7 @@ class Analysis(Struct, frozen=True, dict=True):
     def in_category(self, *categories: str) -> Bools:
         """Return which GPU events have one of these built-in categories."""
         chosen = [entry.category in categories for entry in self.ledger.entries]
-        return np.array(chosen, bool)[self.ledger.of_event]
+        return np.array(chosen, bool).take(self.ledger.of_event)
 
     def expert_widths(self, model: GroupedGemm) -> tuple[int, int] | None:
         """Return a gated layer's hidden and intermediate sizes: its products are [2 * I, H] and [H, I]."""

@@ -62,7 +62,7 @@ def _totals(analysis: Analysis, rows: OpRows, group: Ints, labels: dict[str, np.
     row = rows.of_entry[entry]
 
     def of_events(values: np.ndarray) -> Floats:
-        return np.asarray(np.bincount(cell, values, len(first)), np.float64)
+        return sums(cell, values, len(first)).astype(np.float64)
 
     def total(values: Floats) -> Floats:
         known = np.bincount(group, ~np.isnan(values), count) > 0

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracelens_graph.base.arrays import NONE, Ints, sort_order
+from tracelens_graph.base.arrays import NONE, Ints, run_starts, sort_order
 
 _SKEW_NS = 1_000_000  # by how much an event may seem to precede its cause, since they are timed by two clocks
 _FAR = np.iinfo(np.int64).max // 2
@@ -20,7 +20,8 @@ def match_ids(ids: NDArray[Any], starts: Ints, wanted: NDArray[Any], times: Ints
         return np.full(len(wanted), NONE), False
     order = sort_order(ids, starts)
     ids = ids[order]
-    first = np.searchsorted(ids, wanted).clip(max=len(ids) - 1)
+    runs = run_starts(wanted)  # all events of a replay want one id
+    first = np.repeat(np.searchsorted(ids, wanted[runs]).clip(max=len(ids) - 1), np.diff(runs, append=len(wanted)))
     exists = ids[first] == wanted
     repeated = np.flatnonzero(exists & np.append(ids[1:] == ids[:-1], False)[first])
     if len(repeated):

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from itertools import cycle, islice
 from math import inf
 
 import numpy as np
@@ -110,8 +111,9 @@ class Fitter:
     def _unmatched_launches(self, program: Program, tokens: frozenset[int], limit: int) -> int:
         """How many launches match none of the tokens. Counting stops just above `limit`."""
         pairing, count = self._pairings(program), 0
+        ring = cycle(sorted(tokens))  # both are numbered as they ran, so a launch's token mostly follows the last one's
         for launch, nodes in program.counts.items():
-            if all(pairing(launch, token).cost == inf for token in tokens):
+            if all(pairing(launch, token).cost == inf for token in islice(ring, len(tokens))):
                 count += nodes if nodes < _SYSTEMATIC else limit + 1
                 if count > limit:
                     break

@@ -71,8 +71,7 @@ def _runs(analysis: Analysis, rows: OpRows, needless: Bools) -> tuple[Ints, Ints
     places = np.flatnonzero(small[order])
     events = order[places]
     columns = (stream, analysis.replays.of_event, analysis.steps.of_event)
-    keys = (places - np.arange(len(places)), *(column[events] for column in columns))
-    return events, np.unique(np.concatenate([run_starts(key) for key in keys]))
+    return events, run_starts(places - np.arange(len(places)), *(column[events] for column in columns))
 
 
 def _sequence_name(kernels: list[str]) -> str:

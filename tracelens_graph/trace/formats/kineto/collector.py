@@ -74,12 +74,14 @@ class _EventFields:
 
     def take(self, chunk: Chunk, headers: _Headers) -> None:
         """Move the chunk's spans into the batch. The next chunk then reuses the events' memory."""
-        events = [event for event in chunk.events if event.ph == _SPAN]
-        self.header += [headers[event.cat, event.name, event.pid, event.tid] for event in events]
-        self.ts += [event.ts for event in events]
-        self.dur += [event.dur for event in events]
-        self.args += [event.args for event in events]
-        self.texts.append((chunk.text, len(events)))
+        header, ts, dur, args, before = self.header, self.ts, self.dur, self.args, len(self.header)
+        for event in chunk.events:
+            if event.ph == _SPAN:
+                header.append(headers[event.cat, event.name, event.pid, event.tid])
+                ts.append(event.ts)
+                dur.append(event.dur)
+                args.append(event.args)
+        self.texts.append((chunk.text, len(header) - before))
         chunk.events.clear()
 
 
