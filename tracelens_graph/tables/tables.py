@@ -29,7 +29,7 @@ from tracelens_graph.tables.timeline import timeline_table
 _EVENTS_FOR_THREADS = 100_000
 # Pairs that two threads build at the same time. Neither half needs anything of the other.
 _SIDE_BY_SIDE = (
-    (("analysis.places", "op_rows", "losses"), ("timeline", "gaps", "host_idle", "kernels")),
+    (("analysis.places", "op_rows", "losses", "kernels"), ("timeline", "gaps", "host_idle")),
     (("priorities",), ("layers", "steps", "parts", "modules", "stages")),
 )
 
