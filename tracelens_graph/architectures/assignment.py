@@ -2,16 +2,16 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 
 from perf_models import Device
-from tracelens_graph.architectures.alignment import find_passes
 from tracelens_graph.architectures.batch import EVERY_TOKEN, Count, Demand, PassTokens, find_batch
 from tracelens_graph.architectures.blocks.block import OpSlot
 from tracelens_graph.architectures.config import quoted
 from tracelens_graph.architectures.evidence import Mismatch, Timed, check_time, why_not_product, why_not_reduction
-from tracelens_graph.architectures.fit import PassFit, fit_pass, why_unfit
+from tracelens_graph.architectures.fit import PassFit, PassFitter, why_unfit
 from tracelens_graph.architectures.parallel import world_of
 from tracelens_graph.architectures.rank import Rank
 from tracelens_graph.architectures.roles import Roles
@@ -48,7 +48,9 @@ class Assignment:
     def __init__(self, served: Served, trace: Trace, steps: Steps, runs: Runs, devices: list[Device | None]) -> None:
         self.served, self.trace, self.runs, self.devices = served, trace, runs, devices
         self.world = world_of(trace, steps.server, len(devices))
-        self.fits = [self._fit(kind) for kind in range(len(runs.kinds))]
+        self._work = cache(Rank.work)
+        fitter = PassFitter(served, self.world)
+        self.fits = [self._fit(fitter, kind) for kind in range(len(runs.kinds))]
         demands, demand = self._demands(steps)
         case_of_run, examples = distinct(runs.kind, demand, runs.gpu)
         # A cell is one place of one case.
@@ -70,10 +72,9 @@ class Assignment:
             except Mismatch as mismatch:
                 case.passes, case.cause, case.is_refuted = [], str(mismatch), True
 
-    def _fit(self, kind: int) -> list[PassFit] | Mismatch:
-        kernels, model, captured = self.runs.kinds[kind], self.served.model, self.runs.captured_tokens[kind]
+    def _fit(self, fitter: PassFitter, kind: int) -> list[PassFit] | Mismatch:
         try:
-            return [fit_pass(kernels, each, self.served, self.world, captured) for each in find_passes(kernels, model)]
+            return fitter.fit(self.runs.kinds[kind], self.runs.captured_tokens[kind])
         except Mismatch as mismatch:
             return mismatch
 
@@ -127,8 +128,8 @@ class Assignment:
 
     def _check(self, fit: PassFit, batch: PassTokens, mean_us: Floats, device: Device | None) -> None:
         products = []
-        for slot, (places, firsts) in fit.places.items():
-            count, op = batch.of(slot), fit.rank.op(slot)
+        for slot, (places, firsts) in fit.layout.places.items():
+            count, op = batch.of(slot), fit.layout.rank.op(slot)
             rows = count.rows if count.is_sure else None
             if op.weight:
                 for kernel in {(k.looks, k.op): k for k in (fit.kernels[at] for at in places.tolist())}.values():
@@ -139,12 +140,12 @@ class Assignment:
                     if cause:
                         raise Mismatch(cause)
             if op.weight or op.module:
-                whole, one_token = (fit.rank.work(slot, rows) for rows in (count.rows or 1, 1))
+                whole, one_token = (self._work(fit.layout.rank, slot, rows) for rows in (count.rows or 1, 1))
                 if not callable(whole) and not callable(one_token) and whole.model and one_token.model:
                     weight_bytes = (one_token.model.bytes_range or (one_token.model.bytes,))[0]
                     # A call whose main kernel was lost has no time, and would look fast.
                     timed = mean_us[firsts] > 0
-                    calls, time_us = int(np.sum(timed & (places == firsts))), float(mean_us[places[timed]].sum())
+                    calls, time_us = int(np.count_nonzero(timed[places == firsts])), float(mean_us[places[timed]].sum())
                     products.append(Timed(slot.role, whole.model, weight_bytes, calls, time_us))
         if device:
             check_time(products, device)
@@ -201,9 +202,9 @@ class Assignment:
                 "model's, which needs its own config, or be cut off by the profile's start or end.",
             )
         fits = [fit for case in fitting for fit, _ in case.passes]
-        if spoilt := max(fit.spoilt for fit in fits):
+        if spoilt := max(fit.layout.spoilt for fit in fits):
             cause = "the profiler lost kernels, or their order leaves the roles open"
-            if any(fit.rank.split.moves_tokens for fit in fits):
+            if any(fit.layout.rank.split.moves_tokens for fit in fits):
                 cause = "the ranks exchange tokens after attention, and the trace does not say how many each gets"
             diagnostics.add(
                 "config_partial",
@@ -226,10 +227,10 @@ class Assignment:
         for case in self.cases:
             first = case.cells.start
             for fit, batch in case.passes:
-                own = np.flatnonzero(fit.parts != NONE)
-                layer_of_cell[first + own], part_of_cell[first + own] = fit.layers[own], fit.parts[own]
-                for slot, (places, firsts) in fit.places.items():
-                    op_of_cell[first + places] = uses[fit.rank, slot, batch.of(slot), batch.padded.rows]
+                own = np.flatnonzero(fit.layout.parts != NONE)
+                layer_of_cell[first + own], part_of_cell[first + own] = fit.layout.layers[own], fit.layout.parts[own]
+                for slot, (places, firsts) in fit.layout.places.items():
+                    op_of_cell[first + places] = uses[fit.layout.rank, slot, batch.of(slot), batch.padded.rows]
                     call_of_cell[first + places] = firsts
         ops = [Rank.role_op(*use, context_length) for use in uses]
         of_event, layer, part = np.full((3, len(self.trace.gpu)), NONE, np.int32)

@@ -18,6 +18,7 @@ from tracelens_graph.architectures.evidence import why_not_product
 from tracelens_graph.architectures.forms import BlockForm, fitting, group_and_role, parse_form
 from tracelens_graph.architectures.marks import RunKernel
 from tracelens_graph.architectures.parallel import World
+from tracelens_graph.base.arrays import Pool
 
 _BY_TIME = "of two products whose order varies, the slower is taken to have the larger weight"
 _LARGER = 2  # a weight this many times as large takes longer, if K is no smaller or if the weight is large
@@ -42,37 +43,55 @@ class _Choice(NamedTuple):
     reordered: list[_Roles]  # those whose products may also run in another order
 
 
-def name_products(kernels: Sequence[RunKernel], found: FoundPass, share: Share, world: World) -> list[Named]:
-    """Return the roles of each block's products. Blocks whose kernels look alike are decided together."""
-    word, named = marks.word_of(kernels), []
-    alike: dict[object, tuple[_Choice, list[tuple[Named, tuple[int, ...]]]]] = {}
-    for own in found.blocks:
-        forms, ops = _forms(own, found, word), ops_of(own.block, share)
-        cores = {(form.core, "v_absorb" in form.after.roles) for form in forms}
-        beside = [frozenset(form.before.roles + form.after.roles) for form in forms] or [frozenset()]
-        core = cores.pop()[0] if len(cores) == 1 else ()
-        inner = [at for at in own.core if word[at] == marks.GEMM]
-        roles = dict(zip(inner, (role for role in core if role[0] != "@"), strict=False))
-        named.append(Named(roles, core, frozenset.intersection(*beside), {}))
-        before = tuple(dict.fromkeys(form.before for form in forms))
-        known = fitting(before, word[min(own.before.places, default=0) : own.core.start]) if own.before.places else ()
-        for places, orders, others in (
-            (own.before.places, known or before, before),
-            (own.after.places, [form.after for form in forms], ()),
-        ):
-            if places and orders:
-                choice = _Choice(ops, *(list(dict.fromkeys(o.roles for o in each)) for each in (orders, others)))
-                looks = [(kernels[at].looks, kernels[at].op, kernels[at].stream) for at in places]
-                alike.setdefault((own.block, *choice.known, *looks), (choice, []))[1].append((named[-1], places))
-    for choice, group in alike.values():
-        times = (median(kernels[at].duration for at in own) for own in zip(*(own for _, own in group), strict=True))
-        typical = [kernels[at]._replace(duration=int(time)) for at, time in zip(group[0][1], times, strict=True)]
-        rows = marks.tokens_by_grid(kernels, typical[0].in_graph)
-        settled, assumptions = _Settler(typical, choice, world, rows).settle()
-        for block, places in group:
-            block.roles.update((at, role) for at, role in zip(places, settled, strict=True) if role)
-            block.assumptions.update(assumptions)
-    return named
+class Namer:
+    """Names the products of every pass that has these letters. Blocks whose kernels look alike are decided together."""
+
+    def __init__(self, word: str, found: FoundPass, share: Share, world: World) -> None:
+        self._world = world
+        self._blocks: list[Named] = []  # with only the products inside their cores
+        self._sides: list[tuple[int, tuple[int, ...], _Choice, int]] = []  # block, places, choice, kind of side
+        kinds: Pool[object] = Pool()
+        for number, own in enumerate(found.blocks):
+            forms, ops = _forms(own, found, word), ops_of(own.block, share)
+            cores = {(form.core, "v_absorb" in form.after.roles) for form in forms}
+            beside = [frozenset(form.before.roles + form.after.roles) for form in forms] or [frozenset()]
+            core = cores.pop()[0] if len(cores) == 1 else ()
+            inner = [at for at in own.core if word[at] == marks.GEMM]
+            roles = dict(zip(inner, (role for role in core if role[0] != "@"), strict=False))
+            self._blocks.append(Named(roles, core, frozenset.intersection(*beside), {}))
+            before = tuple(dict.fromkeys(form.before for form in forms))
+            known = fitting(before, word[min(own.before.places) : own.core.start]) if own.before.places else ()
+            for places, orders, others in (
+                (own.before.places, known or before, before),
+                (own.after.places, [form.after for form in forms], ()),
+            ):
+                if places and orders:
+                    choice = _Choice(ops, *(list(dict.fromkeys(o.roles for o in each)) for each in (orders, others)))
+                    self._sides.append((number, places, choice, kinds[(own.block, *choice.known)]))
+
+    def name(self, kernels: Sequence[RunKernel]) -> list[Named]:
+        """Return the roles of each block's products."""
+        named = [Named(dict(own.roles), own.core, own.beside, {}) for own in self._blocks]
+        alike: dict[object, tuple[_Choice, list[tuple[Named, tuple[int, ...]]]]] = {}
+        for number, places, choice, kind in self._sides:
+            looks = [(kernels[at].looks, kernels[at].op, kernels[at].stream) for at in places]
+            alike.setdefault((kind, *looks), (choice, []))[1].append((named[number], places))
+        for choice, group in alike.values():
+            settled, assumptions = self._settle(kernels, choice, [places for _, places in group])
+            for block, places in group:
+                block.roles.update((at, role) for at, role in zip(places, settled, strict=True) if role)
+                block.assumptions.update(assumptions)
+        return named
+
+    def _settle(
+        self, kernels: Sequence[RunKernel], choice: _Choice, sides: list[tuple[int, ...]]
+    ) -> tuple[_Roles, dict[str, str]]:
+        only, *others = choice.known
+        if not others and (not choice.reordered or (len(only) == 1 and choice.reordered == [only])):
+            return only, {}
+        times = (median(kernels[at].duration for at in own) for own in zip(*sides, strict=True))
+        typical = [kernels[at]._replace(duration=int(time)) for at, time in zip(sides[0], times, strict=True)]
+        return _Settler(typical, choice, self._world, marks.tokens_by_grid(kernels, typical[0].in_graph)).settle()
 
 
 def _forms(own: FoundBlock, found: FoundPass, word: str) -> list[BlockForm]:

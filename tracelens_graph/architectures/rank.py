@@ -12,7 +12,7 @@ from tracelens_graph.architectures.blocks import Model
 from tracelens_graph.architectures.blocks.block import BlockOp, OpSlot, Stated, Use, ops_of
 from tracelens_graph.architectures.parallel import Split
 from tracelens_graph.architectures.precision import DTypes, Typed, product_formats
-from tracelens_graph.architectures.roles import RoleOp
+from tracelens_graph.architectures.roles import RoleOp, RoleWork
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.servers.step_load import Lengths, StepLoad
 from tracelens_graph.trace.attention_lengths import groups_of
@@ -52,6 +52,10 @@ class Rank:
         return work_of(stated.op, slot.names, Hints(context_length, self.op(slot).window), **stated.operands)
 
     def role_op(self, slot: OpSlot, count: Count, padded: int | None, context_length: float | None) -> RoleOp:
+        work = partial(self._role_work, slot, count, context_length)
+        return RoleOp(slot.role, slot.category, work, slot.kernels, padded, self.op(slot).window)
+
+    def _role_work(self, slot: OpSlot, count: Count, context_length: float | None) -> RoleWork:
         stated = self._stated(slot, count.rows or 1)
         dims: list[list[int | None]] = [list(tensor.dims) for tensor in stated.shown]
         if count.rows is None:  # the sizes that change with the batch are not known
@@ -68,9 +72,7 @@ class Rank:
         elif work.model:
             work = _noted(work, count.assumptions + notes, _TOO_FAST) if count.rows else Estimate(missing=NO_TOKENS)
         dtypes = json.dumps([tensor.trace_type for tensor in stated.shown])
-        return RoleOp(
-            slot.role, slot.category, json.dumps(dims), dtypes, work, slot.kernels, padded, self.op(slot).window
-        )
+        return RoleWork(json.dumps(dims), dtypes, work)
 
     def _formats(self, slot: OpSlot) -> DTypes:
         dtype, op = self.activations.dtype, self.op(slot)

@@ -24,9 +24,10 @@ from tracelens_graph.base.grouping import grouped
 _Input = TypeVar("_Input")
 _Result = TypeVar("_Result")
 
-_FEWEST_ROWS = 32  # fewer are run faster one by one
+_FEWEST_ROWS = 12  # fewer are run faster one by one
 _LEAST_SHARE = 0.1  # of the rows must stay, or all are run one by one
 _PLAIN = (int, float, str, Enum, type(None))
+_SEQUENCES = (tuple, list)
 _FAILED = object()
 
 
@@ -35,8 +36,8 @@ def map_in_lockstep(
 ) -> list[_Result]:
     """Return `[function(each) for each in inputs]`. Inputs with equal keys are tried together.
 
-    The function must have no side effects. Its inputs and results are made of tuples, Structs and dataclasses. Where
-    it does with a column what only a number can do, or keeps one in a closure, it is run on each input instead.
+    The function must have no side effects. Its inputs and results are made of tuples, lists, Structs and dataclasses.
+    Where it does with a column what only a number can do, or keeps one in a closure, it runs on each input instead.
     """
     results: list[Any] = [None] * len(inputs)
     runs, alone = _run_alike(function, inputs, keys)
@@ -68,12 +69,17 @@ def table_in_lockstep(
 
 
 def row_by_row(function: Callable[[Any], _Result], value: Any) -> _Result:
-    """Return `function(value)`, for a function that needs plain numbers. The value is nested tuples."""
-    column = next(_columns_in(value), None)
+    """Return `function(value)`, for a function that needs plain values. The value may be nested tuples."""
+    column = next(_columns_in([value]), None) if type(value) in (Column, tuple) else None
     if column is None:
         return function(value)
-    results = np.fromiter(map(function, _unstack(value, np.arange(len(column.values)))), object)
-    return cast(_Result, Column(results, column.batch))
+    results = list(map(function, _unstack(value, np.arange(len(column.values)))))
+    return cast(_Result, column.batch.stack(column.batch.alike(results, type)))  # 1, 1.0 and True are equal
+
+
+def type_of(value: object) -> type:
+    """Return `type(value)`, for code that may get a column."""
+    return type(value.values[value.batch.leader] if isinstance(value, Column) else value)
 
 
 def _columns_in(value: Any) -> Iterator["Column"]:
@@ -129,6 +135,7 @@ class _Batch:
 
     def __init__(self, rows: int) -> None:
         self.leader, self.stays = rows // 2, np.ones(rows, bool)
+        self._records: dict[tuple[int, ...], _Records] = {}
 
     def decide(self, answers: Bools) -> bool:
         self.stays &= answers == answers[self.leader]
@@ -139,14 +146,18 @@ class _Batch:
         own = values[self.leader]
         if values[0] == own and values.count(own) == len(values):  # the first test is quick, and mostly settles it
             return own
-        if (alike := self._alike(values, type)) is not values:
+        if (alike := self.alike(values, type)) is not values:
             return self.stack(alike)
+        if isinstance(own, bool):  # code tests these with `is`
+            return self.decide(np.array(values))
         if isinstance(own, _PLAIN):
             return Column(np.fromiter(values, object), self)
-        values = self._alike(values, len) if type(own) is tuple else values
+        if isinstance(own, Struct) and not own.__struct_config__.eq:
+            return self._records.setdefault(tuple(map(id, values)), _Records(values, self))
+        values = self.alike(values, len) if type(own) in _SEQUENCES else values
         return _rebuilt(own, [[self.stack(list(map(read, values)))] for read in _readers_of(own)])[0]
 
-    def _alike(self, values: Sequence[Any], form: Callable[[Any], object]) -> Sequence[Any]:
+    def alike(self, values: Sequence[Any], form: Callable[[Any], object]) -> Sequence[Any]:
         """Drop the rows whose form is not the leader's, and give them its value."""
         if len(set(map(form, values))) == 1:
             return values
@@ -154,6 +165,17 @@ class _Batch:
         is_alike = [form(value) == form(own) for value in values]
         self.stays &= is_alike
         return [value if alike else own for value, alike in zip(values, is_alike, strict=True)]
+
+
+class _Records:
+    """Stands for records that compare by identity. A field is stacked only when it is read, as most never are."""
+
+    def __init__(self, records: Sequence[Any], batch: _Batch) -> None:
+        self._records, self._batch = records, batch
+
+    def __getattr__(self, name: str) -> Any:
+        vars(self)[name] = stacked = self._batch.stack(list(map(attrgetter(name), self._records)))
+        return stacked
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -191,6 +213,9 @@ class Column:
 
     def __round__(self) -> Any:
         return self.derive(np.frompyfunc(round, 1, 1), self.values)
+
+    def __abs__(self) -> Any:
+        return self.derive(abs, self.values)
 
     def __neg__(self) -> Any:
         return self.derive(operator.neg, self.values)
@@ -234,9 +259,9 @@ def _unstack(result: Any, places: Ints) -> list[Any]:
     return _rebuilt(result, columns)
 
 
-def _readers_of(record: object) -> list[Callable[[Any], Any]]:
+def _readers_of(record: Any) -> list[Callable[[Any], Any]]:
     """Return a function for each field of such a record, which reads it."""
-    if type(record) is tuple:
+    if type(record) in _SEQUENCES:
         return list(map(itemgetter, range(len(record))))
     if isinstance(record, Struct):
         return list(map(attrgetter, record.__struct_fields__))
@@ -249,6 +274,8 @@ def _rebuilt(record: Any, columns: list[list[Any]]) -> list[Any]:
     """Return a record like this one for each row of the fields' columns. Its checks are not run again."""
     if type(record) is tuple:
         return list(zip(*columns, strict=True))
+    if type(record) is list:
+        return list(map(list, zip(*columns, strict=True)))
     if isinstance(record, Struct):
         return list(map(type(record), *columns))
     states = list(map(dict.copy, repeat(vars(record), len(columns[0]))))

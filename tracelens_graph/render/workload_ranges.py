@@ -43,7 +43,7 @@ def _describe(kind: CallKind, geometry: Geometry) -> tuple[str, Iterable[Argumen
     if kind.site and kind.provenances[0] in RECORDED:
         return kind.site.op.name, _recorded(kind.site.op.args)
     if role := kind.roles[0]:
-        operands = zip(json.loads(role.input_dims), json.loads(role.dtypes), strict=False)
+        operands = zip(json.loads(role.work.input_dims), json.loads(role.work.dtypes), strict=False)
         return role.role, _recorded(Arg(dtype, tuple(dims)) for dims, dtype in operands)
     kernel = kind.kernels[0].name
     name = kind.site.op.name if kind.site else name_facts(kernel).parts.function or kernel

@@ -37,7 +37,6 @@ _NOT_IN_CAPTURE = Estimate(
 _NO_ROLE = Estimate(
     missing="replayed with no known op, and none of the config's: pass --capture, or use `tracelens-graph record`"
 )
-_MOST_OPS_AROUND = 32  # with more, comparing calls takes longer than reading each
 
 _Evaluated = tuple[Estimate, Cost | None, Limit | None]
 
@@ -125,10 +124,11 @@ def _in_steps(cases: list[tuple[_Row, StepLoad, Device | None]], together: bool)
 
 def _look(kind: CallKind) -> Hashable:
     """Return what calls share that may differ only in their sizes."""
-    site = kind.site
-    if site is None or len(site.nested) + len(site.family) > _MOST_OPS_AROUND:
+    if kind.site is None:
         return id(kind)
-    return site.op.name, kind.kernels, kind.roles
+    # Which kernels share a role is part of the look, as lockstep does not check it.
+    roles = [role and (role.role, kind.roles.index(role)) for role in kind.roles] if any(kind.roles) else ()
+    return kind.site.op.name, *[kernel.name for kernel in kind.kernels], *roles
 
 
 def _spread(calls: Calls, parts: list[Part]) -> tuple[Ints, Bools]:
@@ -147,7 +147,7 @@ def _spread(calls: Calls, parts: list[Part]) -> tuple[Ints, Bools]:
 def _parts(kind: CallKind, context_length: float | None, unlinked: Estimate, schemas: Schemas) -> list[Part]:
     role = kind.roles[0]
     if role and kind.provenances[0] == "model_config":
-        parts = [Part(_main_first(kind, range(len(kind.kernels)), role), role.category, role.estimate)]
+        parts = [Part(_main_first(kind, range(len(kind.kernels)), role), role.category, role.work.estimate)]
     elif kind.site:
         window = next((each.sliding_window for each in kind.roles if each and each.sliding_window is not None), None)
         hints = Hints(context_length, window, eager=kind.provenances[0] == "torch_trace")
@@ -175,8 +175,8 @@ def _with_config(kind: CallKind, part: Part) -> list[Part]:
     for role in filter(None, dict.fromkeys(kind.roles[at] for at in part.positions)):
         own = [at for at in part.positions if kind.roles[at] is role]
         is_whole = sum(kind.kernels[at].category != Category.MEMORY for at in own) == role.kernels
-        if is_whole and (callable(role.estimate) or role.estimate.model):
-            pieces.append(Part(_main_first(kind, own, role), part.category, assuming(role.estimate, BY_CONFIG)))
+        if is_whole and (callable(work := role.work.estimate) or work.model):
+            pieces.append(Part(_main_first(kind, own, role), part.category, assuming(work, BY_CONFIG)))
             rest = tuple(at for at in rest if at not in own)
     return [*pieces, replace(part, positions=rest)] if rest else pieces
 
@@ -185,9 +185,11 @@ def _label(kind: CallKind, part: Part) -> Label:
     main = part.positions[0]
     kernel, provenance, role = kind.kernels[main].name, kind.provenances[main], kind.roles[main]
     name = kind.site.op.name if kind.site else role.role if role else f"{kind.parent}->{kernel} {SYNTHETIC}"
-    dims, dtypes = (role.input_dims, role.dtypes) if role else (None, None)
+    dims = dtypes = None
     if kind.site and provenance in RECORDED:
         dims, dtypes = row_by_row(sizes_as_json, kind.site.op.shapes), kind.site.op.dtypes
+    elif role:
+        dims, dtypes = role.work.input_dims, role.work.dtypes
     own = {each.role for at in part.positions if (each := kind.roles[at])}
     whole = "experts" if len(own) > 1 and "experts_down" in own else role.role if role else None
     return Label(name, part.category, kernel, dims, dtypes, provenance, whole)

@@ -22,7 +22,7 @@ def category_parameters(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFr
     """Return the columns that each category's table adds. Their index is the row of the ops table."""
     ops, models, tables = rows.table, _only_models(analysis, rows), {}
     for category, own in sorted(grouped(range(len(ops)), ops.category.tolist().__getitem__).items()):
-        found = [models[row] or model_parameters(analysis, rows, row) for row in own]
+        found = [models.get(row) or model_parameters(analysis, rows, row) for row in own]
         columns = table_in_lockstep(_cells, found, map(type, found))
         parameters = pd.DataFrame(columns, index=own, dtype=object).convert_dtypes()
         if "message_bytes" in parameters:
@@ -33,15 +33,15 @@ def category_parameters(analysis: Analysis, rows: OpRows) -> dict[str, pd.DataFr
     return tables
 
 
-def _only_models(analysis: Analysis, rows: OpRows) -> list[Model | None]:
-    """Return the model of each row that has just one, which is built in and was not cut."""
+def _only_models(analysis: Analysis, rows: OpRows) -> dict[int, Model | None]:
+    """Return the model of each row whose entries all have the same one, if that is built in and was not cut."""
     used = np.flatnonzero((rows.calls > 0) & (rows.of_entry != NONE))
-    only = used[np.bincount(rows.of_entry[used])[rows.of_entry[used]] == 1]
-    entries = map(analysis.ledger.entries.__getitem__, only.tolist())
-    models: list[Model | None] = [None] * len(rows.table)
-    for row, entry in zip(rows.of_entry[only].tolist(), entries, strict=True):
-        if type(entry.estimate.model) in _BUILT_IN and not entry.cut:
-            models[row] = entry.estimate.model
+    entries = map(analysis.ledger.entries.__getitem__, used.tolist())
+    models: dict[int, Model | None] = {}
+    for row, entry in zip(rows.of_entry[used].tolist(), entries, strict=True):
+        model = entry.estimate.model if type(entry.estimate.model) in _BUILT_IN and not entry.cut else None
+        if (first := models.setdefault(row, model)) is not model and first != model:
+            models[row] = None
     return models
 
 

@@ -2,9 +2,10 @@
 
 import json
 from itertools import repeat, zip_longest
+from operator import attrgetter
 from typing import Any
 
-from msgspec import DecodeError, Struct, field
+from msgspec import UNSET, DecodeError, Struct, UnsetType, field
 from msgspec.json import Decoder
 
 from tracelens_graph.trace.ops import Arg, Dims, Op
@@ -29,14 +30,22 @@ class OpPool:
 
 
 class _Usual(Struct, forbid_unknown_fields=True, gc=False):
-    """The arguments of most ops: tensors and scalars, with no lists of tensors and no attributes."""
+    """The arguments of most ops: tensors and scalars, no lists of tensors, and no attributes but a launcher's."""
 
     types: list[str] = field(name="Input type")
     dims: list[Dims] = field(name="Input Dims")
     strides: list[Dims] | None = field(name="Input Strides", default=None)
     values: list[str] | None = field(name="Concrete Inputs", default=None)
+    argument_names: str | UnsetType = UNSET
+    kernel_name: str | UnsetType = UNSET
+    kernel_file: str | UnsetType = UNSET
+    kernel_backend: str | UnsetType = UNSET
+    kernel_kwargs: str | UnsetType = UNSET
 
 
+_ATTRIBUTES = _Usual.__struct_fields__[len(_INPUT_KEYS) :]
+_read_attributes = attrgetter(*_ATTRIBUTES)
+_NO_ATTRIBUTES = (UNSET,) * len(_ATTRIBUTES)
 _decode_usual = Decoder(_Usual).decode
 
 
@@ -48,7 +57,11 @@ def _parse(name: str, text: bytes) -> Op:
     dims, strides = usual.dims, usual.strides
     args = tuple(map(Arg, usual.types, dims, strides or repeat(None), usual.values or repeat("")))
     is_whole = len(args) == len(dims) and (not strides or list(map(len, strides)) == list(map(len, dims)))
-    return Op(name, args) if is_whole else _parse_any(name, text)
+    if not is_whole:
+        return _parse_any(name, text)
+    if (values := _read_attributes(usual)) == _NO_ATTRIBUTES:
+        return Op(name, args)
+    return Op(name, args, tuple(pair for pair in zip(_ATTRIBUTES, values, strict=True) if pair[1] is not UNSET))
 
 
 def _parse_any(name: str, text: bytes) -> Op:

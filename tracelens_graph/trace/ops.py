@@ -23,6 +23,15 @@ def sizes_as_json(sizes: object) -> str:
     return encode(sizes).decode().replace(",", ", ")
 
 
+@lru_cache(4096)
+def scalar_in(text: str) -> Any:
+    """Return the number, bool or list in an entry of `Concrete Inputs`; None if it has none."""
+    try:
+        return json.loads(text.replace("True", "true").replace("False", "false")) if text else None
+    except (ValueError, RecursionError):
+        return float(text) if text.rstrip(".").lstrip("-").isdecimal() else None
+
+
 class Arg(Struct, frozen=True, gc=False):
     """One positional input."""
 
@@ -43,12 +52,7 @@ class Arg(Struct, frozen=True, gc=False):
     @property
     def value(self) -> Any:
         """The number, bool or list that was passed; None where the trace does not say."""
-        if not self.text:
-            return None
-        try:
-            return json.loads(self.text.replace("True", "true").replace("False", "false"))
-        except (ValueError, RecursionError):
-            return float(self.text) if self.text.rstrip(".").lstrip("-").isdecimal() else None
+        return scalar_in(self.text)
 
 
 class Op(Struct, frozen=True, cache_hash=True):

@@ -179,7 +179,7 @@ def _promoted(tensors: list[Tensor]) -> DType:
 
 def _nested_size(operands: Operands, name: str) -> Dims | None:
     """The size that the first nested op of this name gives to a tensor shaped like one of the call's."""
-    own = {value.dims for value in operands.inputs if isinstance(value, Tensor)}
+    own = [value.dims for value in operands.inputs if isinstance(value, Tensor)]
     for op in operands.call.site.nested:
         if op.name == name and len(op.args) > 1 and op.args[0].dims in own:
             return operands.bound({"size": inputs_of(op)[1]}).sizes("size")

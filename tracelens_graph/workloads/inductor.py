@@ -33,11 +33,11 @@ def _loops(operands: Operands) -> tuple[list[int], tuple[str, ...]]:
 
     One kernel lists one or two loops, after any dynamic sizes. A combo kernel lists the outputs of each of its kernels.
     """
-    sizes, last = {tensor.numel for tensor in operands.tensors}, operands.integers[-2:]
+    sizes, last = [tensor.numel for tensor in operands.tensors], operands.integers[-2:]
     require(sizes and last, "the trace does not record the size of the kernel's loop")
     require(last[-1] > 0)
     reduces = operands.roles.get("reduces")
-    outputs = {tensor.numel for tensor in operands.tensors if tensor.rank > 1 and not tensor.is_index}
+    outputs = [tensor.numel for tensor in operands.tensors if tensor.rank > 1 and not tensor.is_index]
     combined = sorted(takewhile(outputs.__contains__, reversed(operands.integers)), reverse=True)
     if len(combined) < 2 or prod(last) <= max(sizes):
         iterations = prod(last) if reduces or prod(last) in sizes else last[-1]
@@ -57,6 +57,6 @@ def _touched(tensor: Tensor, loops: list[int], tensors: list[Tensor]) -> int:
     for loop in loops:
         sliced += loop if sliced + loop <= tensor.stored else 0
     indices = [each.numel for each in tensors if each.is_index and each.rank]
-    rows = {each.dims[0] for each in tensors if each is not tensor and each.rank > 1 and not each.is_index}
+    rows = [each.dims[0] for each in tensors if each is not tensor and each.rank > 1 and not each.is_index]
     is_table = tensor.rank == 2 and len(indices) == 1 and indices[0] in rows and tensor.dims[0] not in rows
     return min(sliced or tensor.stored, indices[0] * tensor.width if is_table else tensor.stored)

@@ -1,5 +1,6 @@
 """An op's tensors, and the roles that a layout or their structure gives them."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from math import prod
@@ -8,8 +9,9 @@ from typing import Any
 from msgspec import Struct
 
 from perf_models import DType
+from tracelens_graph.base.lockstep import row_by_row, type_of
 from tracelens_graph.base.torch_dtypes import TORCH_DTYPES
-from tracelens_graph.trace.ops import Arg, Dims, Op
+from tracelens_graph.trace.ops import Arg, Dims, Op, scalar_in
 from tracelens_graph.workloads.call import Call, Hints
 
 Roles = Mapping[str, Any]  # a Tensor, a scalar's value, a list's dims, or a constant of the layout
@@ -134,7 +136,7 @@ class Operands(Struct, frozen=True, dict=True):
 
     @property
     def integers(self) -> list[int]:
-        return [value for value in self.inputs if type(value) is int and abs(value) < _TOO_LARGE]
+        return [value for value in self.inputs if type_of(value) is int and abs(value) < _TOO_LARGE]
 
     @cached_property
     def by_name(self) -> dict[str, Any]:
@@ -163,21 +165,21 @@ class Operands(Struct, frozen=True, dict=True):
         return tensor if isinstance(tensor, Tensor) and tensor.numel else None
 
     def integer(self, role: str) -> int | None:
-        value = self.roles.get(role)
-        return int(value) if isinstance(value, int) and abs(value) < _TOO_LARGE else None
+        value: Any = self.roles.get(role)
+        return 0 + value if type_of(value) in (int, bool) and abs(value) < _TOO_LARGE else None
 
     def dtype(self, role: str) -> DType | None:
         """A dtype argument, or the dtype of the tensor in this role."""
-        value = self.roles.get(role)
+        value: Any = self.roles.get(role)
         if isinstance(value, Tensor):
             return value.dtype
-        return value if isinstance(value, DType) else _SCALAR_TYPES.get(value) if type(value) is int else None
+        return value if isinstance(value, DType) else _SCALAR_TYPES.get(value) if type_of(value) is int else None
 
     def sizes(self, role: str) -> Dims | None:
         """A list of whole numbers, or one."""
         value = self.roles.get(role)
         values: list[Any] = value if isinstance(value, list) else [value]
-        return tuple(values) if all(type(each) is int and abs(each) < _TOO_LARGE for each in values) else None
+        return tuple(values) if all(type_of(each) is int and abs(each) < _TOO_LARGE for each in values) else None
 
 
 @lru_cache(256, typed=True)
@@ -193,7 +195,12 @@ def inputs_of(op: Op) -> tuple[Any, ...]:
 
 def tensors_of(ops: Iterable[Op]) -> list[Tensor]:
     """Each kind of tensor that these ops were given."""
-    kinds = dict.fromkeys((arg.type, arg.dims) for op in ops for arg in op.args if arg.dims)
+    kinds: list[tuple[str, Dims]] = []
+    seen: defaultdict[tuple[str, int], list[Dims]] = defaultdict(list)  # a set would not take sizes that vary
+    for arg in (arg for op in ops for arg in op.args if arg.dims):
+        if arg.dims not in (alike := seen[arg.type, len(arg.dims)]):
+            alike.append(arg.dims)
+            kinds.append((arg.type, arg.dims))
     return [Tensor(*kind) for kind in kinds if 0 not in kind[1] and _is_possible(kind[1])]
 
 
@@ -205,7 +212,7 @@ def _input(arg: Arg) -> Any:
     if arg.items or arg.type == "TensorList":
         return arg.items if all(map(_is_possible, arg.items)) else ()
     if not arg.is_tensor:
-        return arg.value
+        return row_by_row(scalar_in, arg.text)
     if not _is_possible(arg.dims):
         return Tensor(arg.type, (0,))
     has_strides = arg.strides is not None and len(arg.strides) == len(arg.dims)

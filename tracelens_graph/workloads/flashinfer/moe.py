@@ -3,6 +3,7 @@
 from typing import Any
 
 from perf_models import DType
+from tracelens_graph.base.lockstep import type_of
 from tracelens_graph.workloads.moe import read_moe
 from tracelens_graph.workloads.operands import Operands, Tensor, require, total_bytes
 from tracelens_graph.workloads.reading import Reading
@@ -87,7 +88,7 @@ def _read(operands: Operands, x: DType, weights: DType, sizes: tuple[int, int, i
 
 def _size(operands: Operands, name: str) -> int:
     value = operands.named(name)
-    return value if type(value) is int else 0
+    return value if type_of(value) is int else 0
 
 
 def _bytes_of(operands: Operands, names: tuple[str, ...]) -> float:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from perf_models import DType
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.base.grouping import grouped
+from tracelens_graph.base.lockstep import type_of
 from tracelens_graph.classify import Category
 from tracelens_graph.workloads import attention
 from tracelens_graph.workloads.cues import kernels_say, says
@@ -124,7 +125,7 @@ def _requests(operands: Operands, q: Tensor) -> Roles:
 def _mask(operands: Operands) -> Roles:
     """The mask's roles, from the arguments' names. `window` counts the keys to the left of the query."""
     keys, left = operands.named("sliding_window"), operands.named("sliding_window_size", "window_left")
-    window = (keys - 1 if keys > 0 else -1) if type(keys) is int else left
+    window = (keys - 1 if keys > 0 else -1) if type_of(keys) is int else left
     causal = operands.named("causal", "is_causal")
     # Transformer Engine's mask type is a string, which no trace records, but its window ends at the query's own key.
     bands = [value for value in operands.inputs if isinstance(value, list) and len(value) == 2 and value[1] == 0]
