@@ -103,3 +103,13 @@ def test_deepseek_r1s_prefill_on_aiter(tmp_path, expansions):
     assert s.total(report, "kv_b_proj", "flops") == 4 * 2 * 50 * 128 * (64 + 48)
     assert s.total(report, "experts_down", "flops") == 3 * 2 * 50 * (4 + 2) * 160 / 8 * 512
     assert s.total(report, "attention", "flops") == 4 * 2 * (50 * 51 / 2) * (96 + 48)
+
+
+def test_passes_that_differ_only_in_their_grids_each_get_their_own_batch(tmp_path):
+    sizes = range(8, 200, 8)
+    steps = [
+        (f"execute_context_0(0)_generation_{n - 1}({n - 1})", s.renamed(forward(), s.CACHE, (s.CACHE, 100, grid)))
+        for n in sizes
+        for grid in [{"grid": [n, 1, 1]}]
+    ]
+    assert s.rows_by_step(s.serve(tmp_path, LLAMA, *steps), "down_proj") == list(sizes)

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracelens_graph.base.arrays import distinct
+from tracelens_graph.base.arrays import distinct, path_hashes, run_starts, sort_order
 
 small = st.integers(-1, 2)
 wide = small | st.sampled_from([-(2**63), 2**63 - 1, 10**6])
@@ -24,3 +24,24 @@ def test_distinct_tells_apart_many_rows_that_share_a_row_number():
     numbers, first = distinct(*np.array(rows).T)
     assert numbers.tolist() == [places[row][0] for row in rows]
     assert first.tolist() == [place for _, place in places.values()]
+
+
+@given(st.lists(st.tuples(small, small, small), max_size=30))
+def test_sort_order_is_a_stable_sort_by_all_columns(rows):
+    columns = np.array(rows, int).reshape(-1, 3).T
+    assert sort_order(*columns).tolist() == sorted(range(len(rows)), key=rows.__getitem__)
+
+
+@given(st.lists(st.tuples(small, small), max_size=30))
+def test_a_run_starts_where_any_column_changes(rows):
+    starts = run_starts(*np.array(rows, int).reshape(-1, 2).T)
+    assert starts.tolist() == [at for at, row in enumerate(rows) if not at or row != rows[at - 1]]
+
+
+@given(st.lists(st.tuples(small, st.integers(1, 3)), max_size=40))
+def test_only_equal_paths_to_the_root_have_equal_hashes(nodes):
+    parents, paths = [max(at - back, -1) for at, (_, back) in enumerate(nodes)], []
+    for (value, _), parent in zip(nodes, parents, strict=True):
+        paths.append((value, *(paths[parent] if parent >= 0 else ())))
+    hashes = path_hashes(np.array([value for value, _ in nodes], int), np.array(parents, int)).tolist()
+    assert list(map(hashes.index, hashes)) == list(map(paths.index, paths))

@@ -1,3 +1,4 @@
+import json
 from dataclasses import dataclass
 
 import pytest
@@ -5,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Struct
 
-from tracelens_graph.base.lockstep import map_in_lockstep, table_in_lockstep
+from tracelens_graph.base.lockstep import map_in_lockstep, row_by_row, table_in_lockstep, type_of
 
 
 class Shape(Struct, frozen=True):
@@ -112,3 +113,26 @@ def test_a_table_has_its_rows_cells_and_their_order_of_columns():
         ("n", [None, *[64] * 199]),
         ("half", [*[None] * 120, *(rows / 2 for rows in range(121, 201))]),
     ]
+
+
+def test_parsed_values_keep_their_types():
+    texts = [*map(str, range(100)), "1.0", "true", "false", *(f"[{n}, 2]" for n in range(40))]
+
+    def describe(text):
+        value = row_by_row(json.loads, text)
+        return "yes" if value is True else value + 1 if type_of(value) is int else value
+
+    results, calls = run(describe, texts)
+    assert repr(results) == repr([*range(1, 101), 1.0, "yes", False, *([n, 2] for n in range(40))])
+    assert calls == 7  # two batches with their leaders, and three rows alone
+
+
+class Site(Struct, eq=False):
+    size: int
+    around: object
+
+
+def test_a_record_that_compares_by_identity_stays_one_object_and_its_unread_fields_may_be_anything():
+    sites = [Site(size, {size}) for size in range(50)]
+    results, calls = run(lambda pair: (pair[0] is pair[1], 2 * pair[1].size), [(site, site) for site in sites])
+    assert (results, calls) == ([(True, 2 * size) for size in range(50)], 2)

@@ -3,7 +3,7 @@ import math
 import pandas as pd
 import pytest
 
-from tests.builders import annotation, api, eager, frame, kernel, op, write_trace
+from tests.builders import BF16, annotation, api, eager, frame, kernel, op, write_trace
 from tests.reports import GEMM, RELU, decode, mm, quietly, relu, report_of, rocm_capture, rocm_replay
 from tracelens_graph import analyze
 
@@ -172,3 +172,12 @@ def test_each_of_many_prompt_lengths_gets_its_own_work_and_parameters(tmp_path):
     assert attentions.pairs.tolist() == pairs
     assert attentions.flops.tolist() == [2 * 8 * each * (64 + 64) for each in pairs]
     assert attentions.bytes.tolist() == [2 * n * 64 * (8 + 8 + 2 + 2) for n in lengths]
+
+
+def test_a_compiled_kernel_gets_the_loop_size_of_each_of_many_calls(tmp_path):
+    events, lengths, name = [], range(2, 60), "triton_poi_fused_copy_0"
+    for n in lengths:  # it reads n of the buffer's 64 rows
+        inputs = [[64, 512], [n, 512], []], [BF16, BF16, "Scalar"]
+        events += [op(name, 1000 * n, 5, *inputs, args={"Concrete Inputs": ["", "", str(512 * n)]})]
+        events += [api(n, 1000 * n + 1), kernel(name, n, 1000 * n + 10, 200 - n)]
+    assert report_of(tmp_path, events).ops.bytes.tolist() == [2 * 2 * 512 * n for n in lengths]

@@ -75,7 +75,7 @@ def _cells(column: "pd.Series[Any]") -> list[str]:
         numbers = np.ascontiguousarray(column.to_numpy())
         return orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1].split(",")
     values = np.asarray(column.array, object).tolist()
-    if column.dtype == object:  # where 1, 1.0 and True may meet
+    if column.dtype == object and len(set(map(type, values))) > 1:  # where 1, 1.0 and True may meet
         return list(map(lru_cache(None, typed=True)(_cell), values))
     return list(map({value: _cell(value) for value in set(values)}.__getitem__, values))
 

@@ -31,7 +31,10 @@ def _is_of(server: Server, name: str) -> bool:
 
 def read_step_mark(annotation: str) -> StepLoad | None:
     """The batch that a server's step annotation describes; None for any other annotation."""
-    return next(filter(None, (server.read_step(annotation) for server in SERVERS)), None)
+    for server in SERVERS:
+        if load := server.read_step(annotation):
+            return load
+    return None
 
 
 def read_capture_mark(annotation: str) -> CaptureLabel | None:

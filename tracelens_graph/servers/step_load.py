@@ -19,6 +19,9 @@ class Lengths(Struct, frozen=True):
     sqsk: int | None = None  # of q * k
 
 
+_NO_REQUESTS = Lengths(0, 0)
+
+
 class StepLoad(Struct, frozen=True):
     """The real batch, before the server pads it to a graph's size. None means that the annotation does not say."""
 
@@ -36,16 +39,15 @@ class StepLoad(Struct, frozen=True):
     @classmethod
     def of(cls, prefill: Lengths | None, decode: Lengths | None) -> "StepLoad":
         """The load of these groups of requests. Decoding requests with several tokens each make a verify step."""
-        present = [group for group in (prefill, decode) if group]
-        counts = [group.sq for group in present]
-        tokens = None if None in counts else sum(filter(None, counts))
+        first, second = prefill or _NO_REQUESTS, decode or _NO_REQUESTS
+        tokens = None if first.sq is None or second.sq is None else first.sq + second.sq
         if prefill:
             phase = "mixed" if decode else "prefill"
         elif decode:
             phase = "verify" if (decode.sq or 0) > decode.requests else "decode"
         else:
             phase = "idle"
-        return cls(phase, sum(group.requests for group in present), tokens, prefill, decode)
+        return cls(phase, first.requests + second.requests, tokens, prefill, decode)
 
 
 def numbers_in(annotation: str) -> dict[str, int]:

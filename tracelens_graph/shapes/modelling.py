@@ -127,8 +127,8 @@ def _look(kind: CallKind) -> Hashable:
     if kind.site is None:
         return id(kind)
     # Which kernels share a role is part of the look, as lockstep does not check it.
-    roles = [role and (role.role, kind.roles.index(role)) for role in kind.roles] if any(kind.roles) else ()
-    return kind.site.op.name, *[kernel.name for kernel in kind.kernels], *roles
+    roles = tuple([role and (role.role, kind.roles.index(role)) for role in kind.roles]) if any(kind.roles) else ()
+    return kind.site.op.name, kind.kernels[0].name, kind.kernels[-1].name, len(kind.kernels), roles
 
 
 def _spread(calls: Calls, parts: list[Part]) -> tuple[Ints, Bools]:
