@@ -160,3 +160,14 @@ def test_the_order_of_deepseek_v2_lites_first_projections_depends_on_the_server(
     sizes = {"q_proj": (8, 8 * 96, 512), "kv_a_proj": (8, 128 + 32, 512), "": None}
     assert [gemms(report).get(role) for role in roles] == [sizes[role] for role in roles]
     assert ("slower" in s.assumptions(report, "q_proj")) == (times[0] != times[1])
+
+
+def test_graphs_with_the_same_kernels_may_run_their_projections_in_different_orders(tmp_path):
+    def graph(first_us, second_us, blocks):
+        products = [(GEMM, us, {"grid": [blocks, 1, 1]}) for us in (first_us, second_us)]
+        return forward([*products, NORM, GEMM, MLA, GEMM, GEMM], [s.DENSE, *[s.DENSE + s.ROUTED] * 3])
+
+    config = {**s.DEEPSEEK, "model_type": "deepseek_v2", "q_lora_rank": None}
+    events = s.serve(tmp_path, config, (DETAILED, graph(10, 20, 1)), (DETAILED, graph(20, 10, 2))).events
+    orders = [step.role.tolist()[2:4] for _, step in events.groupby("step")]
+    assert orders == [["kv_a_proj", "q_proj"], ["q_proj", "kv_a_proj"]]
