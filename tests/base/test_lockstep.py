@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Struct
 
-from tracelens_graph.base.lockstep import map_in_lockstep, row_by_row, table_in_lockstep, type_of
+from tracelens_graph.base.lockstep import map_in_lockstep, table_in_lockstep
+from tracelens_graph.base.stacking import row_by_row, type_of
 
 
 class Shape(Struct, frozen=True):

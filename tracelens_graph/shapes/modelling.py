@@ -11,7 +11,8 @@ from perf_models import Device
 from tracelens_graph.architectures.roles import RoleOp
 from tracelens_graph.base.arrays import NONE, Bools, Ints, Pool, distinct, pick
 from tracelens_graph.base.estimate import Estimate
-from tracelens_graph.base.lockstep import map_in_lockstep, row_by_row
+from tracelens_graph.base.lockstep import map_in_lockstep
+from tracelens_graph.base.stacking import row_by_row
 from tracelens_graph.classify import Category
 from tracelens_graph.servers.step_load import StepLoad
 from tracelens_graph.shapes.costs import Cost, Limit, cost_of, limit_of

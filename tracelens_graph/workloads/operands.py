@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from perf_models import DType
-from tracelens_graph.base.lockstep import row_by_row, type_of
+from tracelens_graph.base.stacking import row_by_row, type_of
 from tracelens_graph.base.torch_dtypes import TORCH_DTYPES
 from tracelens_graph.trace.ops import Arg, Dims, Op, scalar_in
 from tracelens_graph.workloads.call import Call, Hints

@@ -3,7 +3,7 @@
 from typing import Any
 
 from perf_models import DType
-from tracelens_graph.base.lockstep import type_of
+from tracelens_graph.base.stacking import type_of
 from tracelens_graph.workloads.moe import read_moe
 from tracelens_graph.workloads.operands import Operands, Tensor, require, total_bytes
 from tracelens_graph.workloads.reading import Reading

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from perf_models import DType
 from tracelens_graph.base.estimate import Estimate
 from tracelens_graph.base.grouping import grouped
-from tracelens_graph.base.lockstep import type_of
+from tracelens_graph.base.stacking import type_of
 from tracelens_graph.classify import Category
 from tracelens_graph.workloads import attention
 from tracelens_graph.workloads.cues import kernels_say, says
