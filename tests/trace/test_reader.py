@@ -9,6 +9,7 @@ import pytest
 from tests.builders import T0, api, document, eager, frame, kernel, op, span
 from tests.trace.reading import names_of, read_bytes
 from tracelens_graph import TraceError
+from tracelens_graph.trace.columns import KERNEL, MEMSET
 from tracelens_graph.trace.formats.kineto.scanner import MAX_DEPTH
 
 EVENTS = [event for n in range(1, 300) for event in eager("aten::relu", [[4, 8]], f"käl_{n}", n, 10 * n, 2.5)]
@@ -134,6 +135,14 @@ def test_the_names_of_2021(tmp_path):
     trace, _ = read_bytes(tmp_path, dumped(old))
     assert (names_of(trace, trace.annotations), names_of(trace, trace.ops)) == (["ProfilerStep#3"], ["aten::relu"])
     assert (trace.gpu.device.tolist(), trace.gpu.stream.tolist(), trace.launch.tolist()) == ([1, 1], [7, 13], [0, -1])
+
+
+def test_events_of_one_name_keep_their_own_category_and_place(tmp_path):
+    places = [("kernel", 0, 7), ("kernel", 0, 8), ("kernel", 1, 8), ("gpu_memset", 1, 8), ("kernel", 0, 7)]
+    events = [span(cat, "fill", 5 * at, 1, pid=pid, tid=tid) for at, (cat, pid, tid) in enumerate(places)]
+    gpu = read_bytes(tmp_path, dumped(events))[0].gpu
+    assert (gpu.device.tolist(), gpu.stream.tolist()) == ([0, 0, 1, 1, 0], [7, 8, 8, 8, 7])
+    assert gpu.kind.tolist() == [KERNEL, KERNEL, KERNEL, MEMSET, KERNEL]
 
 
 def test_an_odd_argument_spoils_no_other(tmp_path):

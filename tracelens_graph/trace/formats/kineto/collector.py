@@ -37,7 +37,7 @@ _ANNOTATION_NAMES = ("ProfilerStep#", "execute_context_", "execute_new_", "step[
 # Where torch drops the inputs of an op made in Python, the recorder writes it as an annotation, with its inputs' names.
 _OP_AS_ANNOTATION = re.compile(r"tracelens_op#(.+)\(([^()]*)\)")
 _SPAN = "X"  # the `ph` of an event with a duration; flows and instants are not read
-_EVENTS_PER_APPEND = 8192
+_EVENTS_PER_APPEND = 16384
 _EXACT_BELOW_US = 2.0**43  # from here on a float no longer tells nanoseconds apart
 _MAX_US = 4e15  # so that start + duration fits 64 bits
 
@@ -49,6 +49,8 @@ class _Headers(dict[tuple[Any, ...], int]):
         self._keys = collected.pools["key"]
         self.table, self.key = array("b"), array("i")
         self.argument_names: dict[int, str] = {}  # of the ops that are written as annotations
+        # For each name, the cat, pid, tid and number of its last event. Comparing those is faster than hashing them.
+        self.latest: dict[str, tuple[str, int | str, int | str, int]] = {}
 
     def __missing__(self, header: tuple[Any, ...]) -> int:
         cat, name, pid, tid = header
@@ -75,9 +77,14 @@ class _EventFields:
     def take(self, chunk: Chunk, headers: _Headers) -> None:
         """Move the chunk's spans into the batch. The next chunk then reuses the events' memory."""
         header, ts, dur, args, before = self.header, self.ts, self.dur, self.args, len(self.header)
+        latest = headers.latest
         for event in chunk.events:
             if event.ph == _SPAN:
-                header.append(headers[event.cat, event.name, event.pid, event.tid])
+                last = latest.get(event.name)
+                if last is None or last[0] != event.cat or last[1] != event.pid or last[2] != event.tid:
+                    number = headers[event.cat, event.name, event.pid, event.tid]
+                    last = latest[event.name] = (event.cat, event.pid, event.tid, number)
+                header.append(last[3])
                 ts.append(event.ts)
                 dur.append(event.dur)
                 args.append(event.args)
