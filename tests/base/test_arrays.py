@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tracelens_graph.base.arrays import distinct, path_hashes, run_starts, sort_order
+from tracelens_graph.base.arrays import distinct, mix, path_hashes, run_starts, sort_order
 
 small = st.integers(-1, 2)
 wide = small | st.sampled_from([-(2**63), 2**63 - 1, 10**6])
@@ -45,3 +45,9 @@ def test_only_equal_paths_to_the_root_have_equal_hashes(nodes):
         paths.append((value, *(paths[parent] if parent >= 0 else ())))
     hashes = path_hashes(np.array([value for value, _ in nodes], int), np.array(parents, int)).tolist()
     assert list(map(hashes.index, hashes)) == list(map(paths.index, paths))
+
+
+def test_a_row_has_the_same_hash_wherever_it_stands_in_a_long_column():
+    numbers = np.arange(50_001) % 3
+    assert mix(numbers)[::3].tolist() == [0xE220A8397B1DCDAF] * 16_667  # SplitMix64's first output for the seed 0
+    assert mix(numbers, -numbers).tolist() == mix(numbers[:3], -numbers[:3]).tolist() * 16_667

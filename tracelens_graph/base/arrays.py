@@ -18,6 +18,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 _ODD = 0x9E3779B97F4A7C15  # odd, so it has an inverse modulo 2^64
 _WORD = 1 << 64
 _FEW_ROWS = 2000  # up to here a sort is fast enough, and a worker need not import pandas
+_CACHED_ROWS = 1 << 14  # so many hashes stay in the CPU's cache from one pass to the next
 
 
 class Pool(dict[_Key, int], Generic[_Key]):
@@ -40,6 +41,9 @@ def pick(values: NDArray[Any], index: Ints, default: Any = NONE) -> NDArray[Any]
 
 def mix(*columns: NDArray[Any]) -> Hashes:
     """Return a 64-bit hash of each row of integer columns (SplitMix64's finaliser)."""
+    if len(columns[0]) > _CACHED_ROWS:
+        starts = range(0, len(columns[0]), _CACHED_ROWS)
+        return np.concatenate([mix(*(column[at : at + _CACHED_ROWS] for column in columns)) for at in starts])
     state = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
         state += column.astype(np.uint64)

@@ -44,15 +44,16 @@ def find_gaps(analysis: Analysis) -> Gaps:
     timed = np.flatnonzero(gpu.timed)
     found = [_neighbours(timed[rows], analysis) for _, rows in groups(analysis.timing.gpu_of_event[timed])]
     before, after = np.concatenate([np.empty((2, 0), np.int32), *found], axis=1)
-    before, after = before[chosen[before]], after[chosen[before]]
-    start = gpu.start[before] + gpu.duration[before]
-    length = gpu.start[after] - start
-    replay, step = analysis.replays.of_event, analysis.steps.of_event
+    is_chosen = chosen.take(before)
+    before, after = before[is_chosen], after[is_chosen]
+    start = gpu.start.take(before) + gpu.duration.take(before)
+    length = gpu.start.take(after) - start
+    step, replay = analysis.steps.of_event.take(before), analysis.replays.of_event.take(before)
     place = np.full(len(start), BETWEEN_LAUNCHES, np.int8)
-    place[step[before] != step[after]] = BETWEEN_STEPS
-    place[(replay[before] == replay[after]) & (replay[after] != NONE)] = INSIDE_REPLAYS
-    on_gpu = analysis.timing.gpu_of_event[after]
-    recurs = _recurring(on_gpu * len(PLACES) + place, step[before], length)
+    place[step != analysis.steps.of_event.take(after)] = BETWEEN_STEPS
+    place[(replay == analysis.replays.of_event.take(after)) & (replay != NONE)] = INSIDE_REPLAYS
+    on_gpu = analysis.timing.gpu_of_event.take(after)
+    recurs = _recurring(on_gpu * len(PLACES) + place, step, length)
     return Gaps(on_gpu, start, length, before, after, place, recurs)
 
 
@@ -62,7 +63,7 @@ def _neighbours(events: Ints, analysis: Analysis) -> Ints:
     covered = np.maximum.accumulate(end)
     last_to_end = np.maximum.accumulate(np.where(end == covered, np.arange(len(events), dtype=np.int32), 0))
     at = np.flatnonzero(start[1:] > covered[:-1])
-    return np.array([events[last_to_end[at]], events[at + 1]], np.int32)
+    return events.astype(np.int32).take(np.stack([last_to_end[at], at + 1]))
 
 
 def _recurring(series: Ints, step: Ints, length: Ints) -> Bools:

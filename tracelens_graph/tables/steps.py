@@ -24,14 +24,14 @@ def steps_table(analysis: Analysis, work: Work, gaps: Gaps, losses: Losses) -> p
         return np.asarray(sums(slots, values, len(steps) + 1)[1:], np.float64)
 
     def of_calls(per_call: Floats) -> Floats:
-        return per_step(np.nan_to_num(per_call)[analysis.ledger.of_event] * analysis.ledger.is_main)
+        return per_step(np.nan_to_num(per_call).take(analysis.ledger.of_event) * analysis.ledger.is_main)
 
     tokens = optional(load.tokens for load in steps.loads)[steps.load]
     padded = padded_tokens(analysis)
     gpu_us, (wall_us, is_timed) = per_step(gpu.duration) / 1000, _wall_us(analysis, losses)
     stall_us = per_step(gaps.length * gaps.is_stall, slot[gaps.before]) / 1000
     steady_us = np.where(wall_us > stall_us, wall_us - stall_us, wall_us)
-    unmodelled = np.isnan(work.roofline_us)[analysis.ledger.of_event]
+    unmodelled = np.isnan(work.roofline_us).take(analysis.ledger.of_event)
     modelled_percent = 100 - ratio(per_step(gpu.duration * unmodelled) / 10, gpu_us)
     # A kernel with no roofline counts as it ran, so the speed of light never claims what nobody modelled.
     rest_us = per_step(analysis.timing.exclusive * unmodelled) / 1000

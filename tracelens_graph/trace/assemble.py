@@ -73,7 +73,7 @@ class _Builder:
         key, start, end = pop("key"), pop("start"), pop("duration")
         np.maximum(end, 0, out=end)
         end += start
-        columns = {"name": self._name[key], "thread": self._thread[key], "start": start, "end": end}
+        columns = {"name": self._name.take(key), "thread": self._thread.take(key), "start": start, "end": end}
         columns |= {name: pop(name) for name in details}
         del key, start, end
         tie_breaks = [columns[name] for name in (*details[:1], "name")]

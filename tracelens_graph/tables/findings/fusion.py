@@ -31,7 +31,8 @@ def fusible_runs(analysis: Analysis, rows: OpRows, needless: Bools) -> tuple[lis
 
     time_us = sums(run, analysis.timing.exclusive[events], len(starts)) / 1000
     per_call = (rows.work.attainable_us, rows.work.cautious_us, rows.work.hopeful_us)
-    fused = Targets(*(sums(run, us[ledger.of_event[events]] * ledger.is_main[events], len(starts)) for us in per_call))
+    entry, is_main = ledger.of_event[events], ledger.is_main[events]
+    fused = Targets(*(sums(run, us.take(entry) * is_main, len(starts)) for us in per_call))
     # With caution, the fused kernel is no faster than the longest of its parts.
     longest_us = np.zeros(len(starts))
     np.maximum.at(longest_us, run, analysis.timing.exclusive[events] / 1000)

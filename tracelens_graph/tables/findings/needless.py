@@ -77,7 +77,7 @@ class _Copies:
         """Return the places of the copies for which this holds."""
         chosen = np.zeros(len(self._entries), bool)
         chosen[[number for number, copy in self._copies.items() if holds(copy, self._entries[number])]] = True
-        return np.flatnonzero(chosen[self._entry])
+        return np.flatnonzero(chosen.take(self._entry))
 
     def _before(self, fits: Callable[[TensorCopy, Entry], bool], reach: int) -> Ints:
         """Return the places of the copies that fit one of the next calls of their step and stream."""
