@@ -43,9 +43,8 @@ def find_gaps(analysis: Analysis) -> Gaps:
     gpu, chosen = analysis.trace.gpu, analysis.selection.in_steps
     timed = np.flatnonzero(gpu.timed)
     found = [_neighbours(timed[rows], analysis) for _, rows in groups(analysis.timing.gpu_of_event[timed])]
-    before, after = np.concatenate([np.empty((2, 0), np.int32), *found], axis=1)
-    is_chosen = chosen.take(before)
-    before, after = before[is_chosen], after[is_chosen]
+    pairs = np.concatenate([np.empty((2, 0), np.int32), *found], axis=1)
+    before, after = (events[chosen.take(pairs[0])] for events in pairs)
     start = gpu.start.take(before) + gpu.duration.take(before)
     length = gpu.start.take(after) - start
     step, replay = analysis.steps.of_event.take(before), analysis.replays.of_event.take(before)
