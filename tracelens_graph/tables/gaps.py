@@ -44,7 +44,8 @@ def find_gaps(analysis: Analysis) -> Gaps:
     timed = np.flatnonzero(gpu.timed)
     found = [_neighbours(timed[rows], analysis) for _, rows in groups(analysis.timing.gpu_of_event[timed])]
     pairs = np.concatenate([np.empty((2, 0), np.int32), *found], axis=1)
-    before, after = (events[chosen.take(pairs[0])] for events in pairs)
+    is_chosen = chosen.take(pairs[0])
+    before, after = pairs[0][is_chosen], pairs[1][is_chosen]
     start = gpu.start.take(before) + gpu.duration.take(before)
     length = gpu.start.take(after) - start
     step, replay = analysis.steps.of_event.take(before), analysis.replays.of_event.take(before)

@@ -29,13 +29,14 @@ def fusible_runs(analysis: Analysis, rows: OpRows, needless: Bools) -> tuple[lis
     sequence, examples = distinct(range_hashes(gpu.name[events], starts, starts + sizes))
     run = np.repeat(np.arange(len(starts)), sizes)
 
-    time_us = sums(run, analysis.timing.exclusive[events], len(starts)) / 1000
+    exclusive_ns = analysis.timing.exclusive[events]
+    time_us = sums(run, exclusive_ns, len(starts)) / 1000
     per_call = (rows.work.attainable_us, rows.work.cautious_us, rows.work.hopeful_us)
     entry, is_main = ledger.of_event[events], ledger.is_main[events]
     fused = Targets(*(sums(run, us.take(entry) * is_main, len(starts)) for us in per_call))
     # With caution, the fused kernel is no faster than the longest of its parts.
     longest_us = np.zeros(len(starts))
-    np.maximum.at(longest_us, run, analysis.timing.exclusive[events] / 1000)
+    np.maximum.at(longest_us, run, exclusive_ns / 1000)
     fused = fused.with_floor(rows.floor_us)
     fused = fused._replace(cautious_us=np.maximum(fused.cautious_us, longest_us))
     repeats = np.bincount(sequence, minlength=len(examples))
