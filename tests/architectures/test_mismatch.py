@@ -54,6 +54,20 @@ def test_weights_that_could_not_have_been_read_in_the_time(tmp_path):
     assert_refused(decode(tmp_path, LARGE, timed(900)), "gate_up_proj took 3,600 us")
 
 
+@pytest.mark.parametrize(("gate_up_us", "fits"), [(8900, True), (8700, False)])
+def test_one_of_many_prompt_lengths_is_held_against_its_own_flops(tmp_path, gate_up_us, fits):
+    """2 x 1024 x 4096 x 131072 FLOPs take 10995 us, or 8796 us with a clock a quarter higher. 1000 tokens: 8590 us."""
+
+    def prefill(tokens, own_us):
+        kernels = renamed(forward(blocks=[[(GEMM, own_us), s.ACT, GEMM]] * 4), GEMM, (GEMM, 20_000))
+        return f"step[EXTEND bs=1 toks={tokens}]", *map(s.Eager, kernels)
+
+    steps = [prefill(tokens, gate_up_us if tokens == 1024 else 8700) for tokens in (*range(970, 1000), 1024)]
+    report = s.serve(tmp_path, LARGE, *steps)
+    assert ("34,800 us in a pass, but would need at least 35,184 us" in message(report, "config_mismatch")) != fits
+    assert report.events.role.notna().any() == fits
+
+
 @pytest.mark.parametrize(("experts_us", "fits"), [(2200, True), (1500, False)])
 def test_experts_are_held_against_the_fewest_that_can_be_read(tmp_path, experts_us, fits):
     """Two experts take 2147 us, and the seven that uniform routing would read far longer."""

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from functools import cache
 
 import numpy as np
 
@@ -10,14 +9,15 @@ from perf_models import Device
 from tracelens_graph.architectures.batch import EVERY_TOKEN, Count, Demand, PassTokens, find_batch
 from tracelens_graph.architectures.blocks.block import OpSlot
 from tracelens_graph.architectures.config import quoted
-from tracelens_graph.architectures.evidence import Mismatch, Timed, check_time, why_not_product, why_not_reduction
+from tracelens_graph.architectures.evidence import Mismatch, why_not_product, why_not_reduction
 from tracelens_graph.architectures.fit import PassFit, PassFitter, why_unfit
 from tracelens_graph.architectures.parallel import world_of
 from tracelens_graph.architectures.rank import Rank
 from tracelens_graph.architectures.roles import Roles
 from tracelens_graph.architectures.runs import Runs, memsets_of_gemms
 from tracelens_graph.architectures.served import Served
-from tracelens_graph.base.arrays import NONE, Floats, Ints, Pool, distinct, pick
+from tracelens_graph.architectures.time_check import CallFloor, Timed, call_floors, check_time
+from tracelens_graph.base.arrays import NONE, Ints, Pool, distinct, groups, pick
 from tracelens_graph.base.diagnostics import Diagnostics
 from tracelens_graph.base.text import counted
 from tracelens_graph.servers.step_load import StepLoad
@@ -48,7 +48,6 @@ class Assignment:
     def __init__(self, served: Served, trace: Trace, steps: Steps, runs: Runs, devices: list[Device | None]) -> None:
         self.served, self.trace, self.runs, self.devices = served, trace, runs, devices
         self.world = world_of(trace, steps.server, len(devices))
-        self._work = cache(Rank.work)
         fitter = PassFitter(served, self.world)
         self.fits = [self._fit(fitter, kind) for kind in range(len(runs.kinds))]
         demands, demand = self._demands(steps)
@@ -57,16 +56,17 @@ class Assignment:
         first_cell = np.cumsum([0, *(len(runs.kinds[kind]) for kind in runs.kind[examples])])
         self.cell, self.cell_count = first_cell[case_of_run[runs.run]] + runs.place, int(first_cell[-1])
         self.cases = []
-        for at, run in enumerate(examples.tolist()):
-            own_steps, cells = runs.step[case_of_run == at], slice(first_cell[at], first_cell[at + 1])
+        for (at, own), run in zip(groups(case_of_run), examples.tolist(), strict=True):
+            own_steps, cells = runs.step[own], slice(first_cell[at], first_cell[at + 1])
             self.cases.append(_Case(int(runs.kind[run]), demands[demand[run]], int(runs.gpu[run]), own_steps, cells))
         self.total_us = np.bincount(self.cell, trace.gpu.duration[runs.events], self.cell_count) / 1000
         mean_us = self.total_us / np.maximum(np.bincount(self.cell, minlength=self.cell_count), 1)
         for case in self.cases:
             self._find_batches(case)
         self.is_option_used = self._apply_option(served.tokens) if served.tokens else False
+        self._floors = self._find_floors()
         for case in self.cases:
-            measured = (mean_us[case.cells], devices[case.gpu])
+            measured = (mean_us[case.cells].tolist(), case.gpu)
             try:
                 case.passes = [(fit, self._checked(fit, batch, *measured)) for fit, batch in case.passes]
             except Mismatch as mismatch:
@@ -115,38 +115,47 @@ class Assignment:
                 case.passes[at] = fit, find_batch(case.demand, fit.shown, self.world.server, tokens)
         return bool(graphs)
 
-    def _checked(self, fit: PassFit, batch: PassTokens, mean_us: Floats, device: Device | None) -> PassTokens:
+    def _find_floors(self) -> dict[tuple[Rank, OpSlot, int], dict[int, CallFloor | None]]:
+        """Return each product's floors on each GPU, for all the rows that it has in some pass."""
+        sizes: defaultdict[tuple[Rank, OpSlot, int], set[int]] = defaultdict(lambda: {1})
+        for case in self.cases:
+            for fit, batch in case.passes:
+                for own in fit.layout.products:
+                    sizes[fit.layout.rank, own.slot, case.gpu].add(batch.of(own.slot).rows or 1)
+        return {
+            (rank, slot, gpu): call_floors(rank, slot, device, sorted(rows))
+            for (rank, slot, gpu), rows in sizes.items()
+            if (device := self.devices[gpu])
+        }
+
+    def _checked(self, fit: PassFit, batch: PassTokens, mean_us: list[float], gpu: int) -> PassTokens:
         """Return the batch, less a guess at the logits' rows that the time refutes. Raises Mismatch for the config."""
         try:
-            self._check(fit, batch, mean_us, device)
+            self._check(fit, batch, mean_us, gpu)
         except Mismatch:
             if EVERY_TOKEN not in batch.sampled.assumptions:
                 raise
             # Without annotations a prefill looks like a decode step, but only its requests' last tokens get logits.
-            return self._checked(fit, batch._replace(sampled=Count(), has_prefill=True), mean_us, device)
+            return self._checked(fit, batch._replace(sampled=Count(), has_prefill=True), mean_us, gpu)
         return batch
 
-    def _check(self, fit: PassFit, batch: PassTokens, mean_us: Floats, device: Device | None) -> None:
-        products = []
-        for slot, (places, firsts) in fit.layout.places.items():
-            count, op = batch.of(slot), fit.layout.rank.op(slot)
+    def _check(self, fit: PassFit, batch: PassTokens, mean_us: list[float], gpu: int) -> None:
+        products, device = [], self.devices[gpu]
+        for slot, op, places, mains in fit.layout.products:
+            count = batch.of(slot)
             rows = count.rows if count.is_sure else None
             if op.weight:
-                for kernel in {(k.looks, k.op): k for k in (fit.kernels[at] for at in places.tolist())}.values():
+                for kernel in {(k.name, k.grid, k.op): k for k in map(fit.kernels.__getitem__, places)}.values():
                     if kernel.facts.helper:
                         cause = why_not_reduction(kernel, slot.role, op.weight)
                     else:
                         cause = why_not_product(kernel, slot.role, op.weight, rows, self.world.sms)
                     if cause:
                         raise Mismatch(cause)
-            if op.weight or op.module:
-                whole, one_token = (self._work(fit.layout.rank, slot, rows) for rows in (count.rows or 1, 1))
-                if not callable(whole) and not callable(one_token) and whole.model and one_token.model:
-                    weight_bytes = (one_token.model.bytes_range or (one_token.model.bytes,))[0]
-                    # A call whose main kernel was lost has no time, and would look fast.
-                    timed = mean_us[firsts] > 0
-                    calls, time_us = int(np.count_nonzero(timed[places == firsts])), float(mean_us[places[timed]].sum())
-                    products.append(Timed(slot.role, whole.model, weight_bytes, calls, time_us))
+            if device and (floor := self._floors[fit.layout.rank, slot, gpu][count.rows or 1]):
+                # A call whose main kernel was lost has no time, and would look fast.
+                timed = [(at == main, mean_us[at]) for at, main in zip(places, mains, strict=True) if mean_us[main] > 0]
+                products.append(Timed(slot.role, floor, sum(own for own, _ in timed), sum(us for _, us in timed)))
         if device:
             check_time(products, device)
 
@@ -229,9 +238,9 @@ class Assignment:
             for fit, batch in case.passes:
                 own = np.flatnonzero(fit.layout.parts != NONE)
                 layer_of_cell[first + own], part_of_cell[first + own] = fit.layout.layers[own], fit.layout.parts[own]
-                for slot, (places, firsts) in fit.layout.places.items():
-                    op_of_cell[first + places] = uses[fit.layout.rank, slot, batch.of(slot), batch.padded.rows]
-                    call_of_cell[first + places] = firsts
+                rank, (places, mains, slots) = fit.layout.rank, fit.layout.kernel_slots
+                used = [uses[rank, each.slot, batch.of(each.slot), batch.padded.rows] for each in fit.layout.slots]
+                op_of_cell[first + places], call_of_cell[first + places] = np.take(used, slots), mains
         ops = [Rank.role_op(*use, context_length) for use in uses]
         of_event, layer, part = np.full((3, len(self.trace.gpu)), NONE, np.int32)
         for column, of_cell in ((of_event, op_of_cell), (layer, layer_of_cell), (part, part_of_cell)):

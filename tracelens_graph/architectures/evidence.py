@@ -1,12 +1,8 @@
-"""Evidence that a config has the right layers but the wrong widths: recorded shapes, launch grids and time."""
+"""Evidence that a config has the right layers but the wrong widths: recorded shapes, kernel names and launch grids."""
 
 import re
-from collections import defaultdict
-from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
 
-from perf_models import Device, Model, roofline
 from tracelens_graph.architectures.blocks.block import Weight
 from tracelens_graph.architectures.blocks.stem import VOCABULARY_PADDING
 from tracelens_graph.architectures.marks import RunKernel
@@ -16,25 +12,11 @@ from tracelens_graph.trace.ops import Arg, Op
 
 _PRODUCT_OP = re.compile("mm|linear|matmul", re.IGNORECASE)
 _UNPACKED_DTYPE = re.compile(r"float$|double|Half|BFloat16|Float8")
-_LARGEST_CACHE_BYTES = 256 << 20  # so much of the weights may stay on the chip from one pass to the next
-_LEAST_FROM_MEMORY = 0.25  # a cache is at most four times as fast
-_CLOCK_SLACK, _BANDWIDTH_SLACK = 1.25, 1.05  # for a card that runs above its datasheet
 _PADDING = 128  # servers may pad an FP8 weight to whole blocks
-_ALL = "all its matrix products"
 
 
 class Mismatch(Exception):
     """Why a pass that has the model's layers gets no shapes."""
-
-
-class Timed(NamedTuple):
-    """A role's matrix products in one pass."""
-
-    role: str
-    model: Model
-    weight_bytes: float  # of a call, with the fewest experts
-    calls: int
-    time_us: float
 
 
 def why_not_product(kernel: RunKernel, role: str, weight: Weight, rows: int | None, sms: int | None) -> str:
@@ -81,24 +63,3 @@ def _weight_among(matrices: list[Arg], role: str, weight: Weight) -> int | None:
     slack = VOCABULARY_PADDING if role == "lm_head" else 1
     sides = ((at, *pair) for at, arg in enumerate(matrices) for pair in (arg.dims[-2:], arg.dims[:-3:-1]))
     return next((at for at, k, n in sides if k == weight.k and 0 <= n - weight.n < slack), None)
-
-
-def check_time(products: Sequence[Timed], device: Device) -> None:
-    """Raises Mismatch if the pass beats its roofline, or a role reads its weights faster than memory can."""
-    traffic = sum(product.calls * product.weight_bytes for product in products)
-    from_memory = max(1 - _LARGEST_CACHE_BYTES / max(traffic, 1), _LEAST_FROM_MEMORY)
-    least: defaultdict[str, float] = defaultdict(float)
-    measured: defaultdict[str, float] = defaultdict(float)
-    for role, model, weight_bytes, calls, time_us in products:
-        if (limit := roofline(model, device)) and time_us > 0:
-            memory_us = limit.memory_us * weight_bytes / model.bytes * from_memory
-            least[role] += calls * max(limit.compute_us / _CLOCK_SLACK, memory_us / _BANDWIDTH_SLACK)
-            least[_ALL] += calls * max(limit.compute_us, memory_us)
-            measured[role] += time_us
-            measured[_ALL] += time_us
-    for key in sorted(least, key=lambda key: -least[key]):
-        if least[key] > measured[key]:
-            raise Mismatch(
-                f"{key} took {measured[key]:,.0f} us in a pass, but would need at least {least[key]:,.0f} us at the "
-                f"roofline of {device.name}"
-            )

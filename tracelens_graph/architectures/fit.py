@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tracelens_graph.architectures import marks
 from tracelens_graph.architectures.alignment import FoundPass, find_passes
 from tracelens_graph.architectures.batch import Shown, read_grids
 from tracelens_graph.architectures.blocks import Model
-from tracelens_graph.architectures.blocks.block import OpSlot, Weight
+from tracelens_graph.architectures.blocks.block import BlockOp, OpSlot, Weight
 from tracelens_graph.architectures.evidence import Mismatch, recorded_rows
 from tracelens_graph.architectures.marks import RunKernel
 from tracelens_graph.architectures.ordering import Named, Namer
@@ -30,6 +31,15 @@ _GATED = re.compile(r"(?:and|act|silu|gelu)_mul|(?:swi|ge)glu|g1u1|_mul_(?:\w+_)
 _TYPED = marks.PRODUCTS + marks.ATTENTION + marks.NORM + marks.ROPE
 
 
+class PlacedSlot(NamedTuple):
+    """All the calls of one slot in a pass."""
+
+    slot: OpSlot
+    op: BlockOp
+    places: tuple[int, ...]  # of its kernels in the run
+    mains: tuple[int, ...]  # for each of those, the place of its call's main kernel
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
     """What a pass's kernels are, at any batch size."""
@@ -42,12 +52,21 @@ class Layout:
     spoilt: int  # layers with GEMMs that got no role
 
     @cached_property
-    def places(self) -> dict[OpSlot, tuple[Ints, Ints]]:
-        """The places of each slot's kernels in the run, and for each kernel the place of its call's main one."""
+    def slots(self) -> list[PlacedSlot]:
         pairs: dict[OpSlot, list[tuple[int, int]]] = {}
         for slot, places in self.calls:
             pairs.setdefault(slot, []).extend((at, places[0]) for at in places)
-        return {slot: tuple(np.array(own).T) for slot, own in pairs.items()}
+        return [PlacedSlot(slot, self.rank.op(slot), *zip(*own, strict=True)) for slot, own in pairs.items()]
+
+    @cached_property
+    def products(self) -> list[PlacedSlot]:
+        return [own for own in self.slots if own.op.weight or own.op.module]
+
+    @cached_property
+    def kernel_slots(self) -> Ints:
+        """Three rows, for the kernels that have a slot: their places, their main kernels', and their slots' numbers."""
+        triples = [(*pair, at) for at, own in enumerate(self.slots) for pair in zip(own.places, own.mains, strict=True)]
+        return np.array(triples, np.int64).reshape(-1, 3).T
 
     @cached_property
     def batch_products(self) -> list[tuple[int, str, Weight]]:
