@@ -55,7 +55,7 @@ def test_a_name_that_cannot_be_fetched_says_why(tmp_path, fetched, monkeypatch):
     with pytest.raises(TraceError, match=r"Acme/Other .*404"):
         by_name(tmp_path, "Acme/Other")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    with pytest.raises(TraceError, match=r"tracelens-graph\[hub\]"):
+    with pytest.raises(TraceError, match=r'pip install "\.\[hub\]"'):
         by_name(tmp_path, "Acme/Other")
 
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from tracelens_graph.base.errors import TraceError
+from tracelens_graph.base.errors import TraceError, how_to_install
 from tracelens_graph.base.text import printable, shorten
 
 FILE_NAME = "config.json"
@@ -38,7 +38,7 @@ def _fetched(name: str) -> Path:
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:
-        raise TraceError(f"{problem}. To fetch its config: pip install 'tracelens-graph[hub]'") from None
+        raise TraceError(f"{problem}. Fetching it needs an extra. {how_to_install('hub')}") from None
     try:
         return Path(hf_hub_download(name, FILE_NAME))
     except Exception as error:  # the library passes on the errors of whichever HTTP client it uses

@@ -22,7 +22,7 @@ try:
     import jinja2
     from plotly.offline import get_plotlyjs
 except ImportError as error:
-    raise TraceError(f"format html needs the package {error.name}. {how_to_install('html')}") from None
+    raise TraceError(f"pages and plots need the package {error.name}. {how_to_install('html')}") from None
 
 _TEMPLATES = Path(__file__).parents[1] / "templates"
 _STYLES = ("page", "tables", "bars", "report")
