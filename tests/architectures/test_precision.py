@@ -8,6 +8,13 @@ from tracelens_graph.architectures.families import read_family
 X, WEIGHTS, OUT = 8 * 1408, 1408 * 512, 8 * 512  # the elements of down_proj
 FP8 = {"quant_method": "fp8"}
 INT4_GROUPS = {"weights": {"num_bits": 4, "type": "int", "group_size": 128}, "input_activations": None}
+QUARK_FP8 = {"dtype": "fp8_e4m3", "qscheme": "per_tensor", "mx_element_dtype": None}
+QUARK_FP4 = {"dtype": "fp4", "qscheme": "per_group", "group_size": 32, "scale_format": "e8m0", "scale_type": "float"}
+
+
+def quark(weight, inputs, **layers):
+    everywhere = {"weight": weight, "input_tensors": inputs}
+    return {"quant_method": "quark", "global_quant_config": everywhere, "layer_quant_config": layers}
 
 
 @pytest.mark.parametrize(
@@ -25,6 +32,13 @@ INT4_GROUPS = {"weights": {"num_bits": 4, "type": "int", "group_size": 128}, "in
         ({"quant_method": "GPTQ", "bits": 8, "group_size": -1}, PLAIN_GEMM, 2, 1),
         ({"quant_method": "compressed-tensors", "config_groups": {"a": INT4_GROUPS}}, PLAIN_GEMM, 2, 1 / 2 + 2 / 128),
         ({"quant_algo": "NVFP4"}, PLAIN_GEMM, 1 / 2 + 1 / 16, 1 / 2 + 1 / 16),
+        (quark(QUARK_FP8, QUARK_FP8), PLAIN_GEMM, 1, 1),
+        (quark(QUARK_FP8, None), PLAIN_GEMM, 2, 1),
+        (quark(QUARK_FP4, QUARK_FP4), PLAIN_GEMM, 1 / 2 + 1 / 32, 1 / 2 + 1 / 32),
+        (quark(QUARK_FP4, QUARK_FP4, **{"*down_proj": {"weight": QUARK_FP8}}), PLAIN_GEMM, 2, 1),
+        ({**quark(QUARK_FP8, QUARK_FP8), "exclude": ["*mlp*"]}, PLAIN_GEMM, 2, 2),
+        ({"quant_method": "bitsandbytes", "load_in_4bit": True}, PLAIN_GEMM, 2, 1 / 2 + 4 / 64),
+        ({"quant_method": "bitsandbytes", "load_in_8bit": True, "load_in_4bit": False}, PLAIN_GEMM, 1, 1),
     ],
 )
 def test_quantised_weights(tmp_path, quantization, name, x_bytes, weight_bytes):

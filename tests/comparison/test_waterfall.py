@@ -1,5 +1,7 @@
 """The steps of compare.html's waterfall, and its verdict where there is none."""
 
+import re
+
 import pytest
 
 from tests.cli.running import run
@@ -26,3 +28,12 @@ def test_the_page_claims_no_change_that_is_not_there(tmp_path, before, after, ve
     result = run("compare", *traces(tmp_path, before, after), "-o", tmp_path / "out", "--format", "html,xlsx")
     assert result.exit_code == 0 and (tmp_path / "out/compare.xlsx").is_file()
     assert f">{verdict}</h2>" in (tmp_path / "out/compare.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("after_us", "verdict"), [(150, "Slower"), (50, "Faster")])
+def test_the_page_says_which_way_the_time_changed(tmp_path, after_us, verdict):
+    before, after = (rocm_replay(1, 0, [(GEMM, time_us), (RELU, 20)]) for time_us in (100, after_us))
+    run("compare", *traces(tmp_path, before, after), "-o", tmp_path / "out", "--format", "html")
+    page = (tmp_path / "out/compare.html").read_text(encoding="utf-8")
+    assert f">{verdict}</h2>" in page
+    assert re.search(rf"needs 120(\.0+)? .s before and {after_us + 20}(\.0+)? .s after", page)
