@@ -3,8 +3,10 @@
     python scripts/servers/prompt_lengths.py FOLDER vllm:llama ...
 
 launch.py says what the servers need. They record side by side, and have ended when the reports are timed.
+STEPS sets the number of steps. The prompts must fit 4,096 tokens, so vLLM takes 3,900 at most and SGLang 1,900.
 """
 
+import os
 import statistics
 import sys
 import time
@@ -14,23 +16,24 @@ from itertools import count
 from check import finish
 from launch import Server
 
-STEPS = 300
+STEPS = int(os.environ.get("STEPS", 300))
 FEW = 10
-SHORTEST = 2100  # tokens; more than any graph of these servers takes
+SHORTEST = {"vllm": 100, "sglang": 2100}  # tokens; more than any graph of these servers takes
 RUNS = 5
 
 
 def record(server):
     """Takes two snapshots: one with few lengths, then one with many."""
+    shortest = SHORTEST[server.kind]
     server.start()
     try:
-        for length in range(SHORTEST, SHORTEST + FEW):  # the first requests compile kernels
+        for length in range(shortest, shortest + FEW):  # the first requests compile kernels
             server.generate(1, [length])
         for lengths in (FEW, STEPS):
             asking = server.tool("snapshot", "run", "--steps", STEPS, "--timed-steps", 0)
             requests = count()
             while asking.poll() is None:
-                server.generate(1, [SHORTEST + next(requests) % lengths])
+                server.generate(1, [shortest + next(requests) % lengths])
             succeed(asking)
     finally:
         server.stop()
