@@ -18,7 +18,7 @@ from benchmark_trace import Load, write
 from benchmark_wide import decoder, write_batch_sizes, write_prompt_lengths, write_recording
 
 DEMO = Path(__file__).parents[1] / "tracelens_graph/demo"
-PARSE = "import gc, gzip, orjson, os, sys; gc.disable(); d = orjson.loads(gzip.open(sys.argv[1]).read()); os._exit(0)"
+PARSE = Path(__file__).with_name("bare_parse.py")
 PARSED_MEGABYTES = 200  # a parse needs up to eight times the file's size in memory, so a longer one's time is scaled
 UNPACK = "import sys, isal.igzip; file = isal.igzip.open(sys.argv[1])\nwhile file.read(1 << 20): pass"
 PEER = (
@@ -88,7 +88,7 @@ def long_runs(options: argparse.Namespace) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             trace = write(load, Path(scratch, "in"))
             sample = replace(load, megabytes=min(load.megabytes, PARSED_MEGABYTES))
-            parse: Command = [sys.executable, "-c", PARSE, write(sample, Path(scratch, "sample"))]
+            parse: Command = [sys.executable, PARSE, write(sample, Path(scratch, "sample"))]
             beside = parse, options.runs, load.megabytes / sample.megabytes
             print_row(title, report(trace, scratch), *beside)
             if options.peer and load == small:

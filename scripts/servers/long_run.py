@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from check import BATCH, BATCH_TOKENS
 from launch import Server
@@ -18,7 +19,7 @@ from prompt_lengths import report_seconds, succeed
 
 STEPS = 2500
 RUNS = 3
-PARSE = "import gc, gzip, orjson, os, sys; gc.disable(); d = orjson.loads(gzip.open(sys.argv[1]).read()); os._exit(0)"
+PARSE = Path(__file__).parents[1] / "bare_parse.py"
 
 
 def record(server):
@@ -35,7 +36,7 @@ def record(server):
 
 def parse_seconds(server, trace):
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", PARSE, trace], env=server.environment, check=True)
+    subprocess.run([sys.executable, PARSE, trace], env=server.environment, check=True)
     return time.perf_counter() - start
 
 
