@@ -18,7 +18,7 @@ from launch import Server
 
 STEPS = int(os.environ.get("STEPS", 300))
 FEW = 10
-SHORTEST = {"vllm": 100, "sglang": 2100}  # tokens; more than any graph of these servers takes
+SHORTEST = {"vllm": 100, "sglang": 2100}  # tokens; above their graphs, without a draft model or `sizes`
 RUNS = 5
 
 

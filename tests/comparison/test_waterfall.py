@@ -1,4 +1,4 @@
-"""The steps of compare.html's waterfall, and its verdict where there is none."""
+"""The steps of compare.html's waterfall, and its verdict."""
 
 import re
 

@@ -117,6 +117,7 @@ class Assignment:
 
     def _find_floors(self) -> dict[tuple[Rank, OpSlot, int], dict[int, CallFloor | None]]:
         """Return each product's floors on each GPU, for all the rows that it has in some pass."""
+        # Unknown rows count as one, and `_checked` may make the logits' rows unknown.
         sizes: defaultdict[tuple[Rank, OpSlot, int], set[int]] = defaultdict(lambda: {1})
         for case in self.cases:
             for fit, batch in case.passes:
@@ -145,7 +146,7 @@ class Assignment:
             count = batch.of(slot)
             rows = count.rows if count.is_sure else None
             if op.weight:
-                for kernel in {(k.name, k.grid, k.op): k for k in map(fit.kernels.__getitem__, places)}.values():
+                for kernel in {(k.looks, k.op): k for k in map(fit.kernels.__getitem__, places)}.values():
                     if kernel.facts.helper:
                         cause = why_not_reduction(kernel, slot.role, op.weight)
                     else:

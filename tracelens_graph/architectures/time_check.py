@@ -1,7 +1,7 @@
 """Refutes a config whose matrix products could not have run in the measured time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -35,9 +35,9 @@ class Timed(NamedTuple):
     time_us: float
 
 
-def call_floors(rank: Rank, slot: OpSlot, device: Device, rows: Iterable[int]) -> dict[int, CallFloor | None]:
+def call_floors(rank: Rank, slot: OpSlot, device: Device, sizes: Sequence[int]) -> dict[int, CallFloor | None]:
     """Return the product's floor for each number of rows; None where it has no model."""
-    sizes, one_token = list(rows), rank.work(slot, 1)
+    one_token = rank.work(slot, 1)
     if callable(one_token) or not one_token.model:
         return dict.fromkeys(sizes)
     weight_bytes = (one_token.model.bytes_range or (one_token.model.bytes,))[0]
